@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# The servers and the browser that `make test-live` needs. The tests start them, on loopback only.
+set -euo pipefail
+
+packages=(chromium curl fonts-dejavu-core gcc iproute2 mariadb-server munge openssl prometheus
+    prometheus-alertmanager slurm-wlm slurmdbd util-linux)
+if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u)" = installed ]; then
+    exit 0
+fi
+
+# Debian would start each service on every address.
+policy=/usr/sbin/policy-rc.d
+if [ ! -e "$policy" ]; then
+    printf '#!/bin/sh\nexit 101\n' > "$policy"
+    chmod +x "$policy"
+    trap 'rm -f "$policy"' EXIT
+fi
+apt-get update -qq
+DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}"

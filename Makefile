@@ -1,0 +1,41 @@
+PYTHON ?= python3
+PORT ?= 8501
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: setup run test lint test-live format lock
+
+setup: $(READY)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv==0.13.15
+
+$(READY): requirements.txt pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --require-hashes -r requirements.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps -e .
+	touch $@
+
+run: $(READY)
+	$(BIN)/gpuledger --ledger .demo demo
+	$(BIN)/gpuledger --ledger .demo serve --port $(PORT)
+
+test: lint
+	$(BIN)/pytest -n auto --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-live: $(READY)
+	$(BIN)/pytest -m live
+
+format: $(READY)
+	$(BIN)/ruff format --quiet .
+	$(BIN)/ruff check --quiet --fix .
+
+lock: | $(BIN)/uv
+	$(BIN)/uv export --quiet --all-extras --no-emit-project --no-header --output-file requirements.txt
+	rm uv.lock

@@ -1,0 +1,108 @@
+"""`ingest` and `rebuild`."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from gpuledger.app.cli.context import notify, progress, workspace_of
+from gpuledger.models.errors import Refusal
+from gpuledger.models.times import zone_named
+
+if TYPE_CHECKING:
+    from gpuledger.ingest.landing import Landing
+
+commands = typer.Typer()
+KINDS = "kernel, sacct, slurm-events, slurmctld, outages, hosts, metrics, prometheus, k8s, job-logs, checks or auto."
+
+
+@commands.command()
+def ingest(
+    context: typer.Context,
+    kind: Annotated[str, typer.Argument(help=KINDS)],
+    sources: Annotated[list[str], typer.Argument(help="Files, folders, - for stdin, or a Prometheus URL.")],
+    cluster: Annotated[str | None, typer.Option(help="The cluster that this input is about.")] = None,
+    tz: Annotated[str | None, typer.Option(help="The zone of times that carry none.")] = None,
+    host: Annotated[str | None, typer.Option(help="The host, for input that names none.")] = None,
+    year: Annotated[
+        int | None, typer.Option(min=1970, max=2200, help="The year of a log's last line.")
+    ] = None,
+    boot_time: Annotated[
+        str | None, typer.Option(help="When the host booted, to date uptime stamps.")
+    ] = None,
+    job: Annotated[str | None, typer.Option(help="The job that a job log belongs to.")] = None,
+    since: Annotated[
+        str | None, typer.Option("--from", help="Start of the span to fetch, or that was saved.")
+    ] = None,
+    until: Annotated[str | None, typer.Option("--to", help="End of that span.")] = None,
+    date_order: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="How to read 01/02/2026.")] = None,
+    column_map: Annotated[
+        list[str] | None, typer.Option("--map", metavar="OURS=THEIRS", help="Name a column; repeatable.")
+    ] = None,
+) -> None:
+    """Load files or a Prometheus server. Loading the same input again changes nothing.
+
+    Example: gpuledger ingest kernel /var/log/kern.log* --tz UTC
+    """
+    from gpuledger.app.pipeline import land_files, updating
+    from gpuledger.ingest.options import ReadOptions
+
+    workspace = workspace_of(context)
+    with progress() as show:
+        options = ReadOptions(
+            cluster=cluster,
+            timezone=zone_named(tz).key if tz else workspace.settings.timezone,
+            host=host,
+            year=year,
+            boot_time=workspace.time(boot_time, "--boot-time", tz),
+            job=job,
+            since=workspace.time(since, "--from", tz),
+            until=workspace.time(until, "--to", tz),
+            date_order=date_order,
+            columns=_column_names(column_map or []),
+            progress=show,
+        )
+        with updating(workspace.folder, workspace.settings, notify) as batch:
+            land_files(batch, kind, sources, options)
+            show("Deriving")
+    report_landings(batch.landings)
+
+
+@commands.command()
+def rebuild(context: typer.Context) -> None:
+    """Derive everything again from the landed facts, as after a change of rules or aliases.
+
+    Example: gpuledger rebuild
+    """
+    from gpuledger.app.pipeline import updating
+    from gpuledger.models.storage import LedgerFolder
+
+    workspace = workspace_of(context)
+    if not LedgerFolder(workspace.folder).working_file.exists():
+        workspace.open().close()
+    with updating(workspace.folder, workspace.settings, notify):
+        pass
+    notify(f"Rebuilt {workspace.folder}.")
+
+
+def report_landings(landings: "list[Landing]") -> None:
+    said: set[str] = set()
+    for landing in landings:
+        counts = f"{landing.records_read:,} read, {landing.rows_kept:,} kept, {landing.records_rejected:,} rejected"
+        notify(f"{landing.source} ({landing.kind}): {counts}")
+        if landing.rejects:
+            first = landing.rejects[0]
+            notify(
+                f"  First rejected, line {first['line']}: {first['reason']} (all are in the `rejects` view)"
+            )
+        for notice in landing.notices:
+            if notice not in said:
+                notify(f"  {notice}")
+        said.update(landing.notices)
+
+
+def _column_names(pairs: list[str]) -> dict[str, str]:
+    if wrong := [pair for pair in pairs if "=" not in pair]:
+        raise Refusal(f"--map {wrong[0]}: write it as OURS=THEIRS, such as --map host='Server name'.")
+    return {
+        ours.strip().lower(): theirs.strip() for ours, _, theirs in (pair.partition("=") for pair in pairs)
+    }

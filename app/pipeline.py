@@ -1,0 +1,51 @@
+"""Source, parse, land, derive, publish."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from gpuledger.ingest.files import InputFile, find_files
+from gpuledger.ingest.landing import Batch, Landing
+from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.sources import reader_for
+from gpuledger.ingest.writer import writing
+from gpuledger.models.errors import Refusal
+from gpuledger.models.settings import Settings
+from gpuledger.models.storage import LedgerFolder
+from gpuledger.queries.derive import derive
+
+Notify = Callable[[str], None]
+
+
+@contextmanager
+def updating(ledger: Path, settings: Settings, notify: Notify = lambda _: None) -> Iterator[Batch]:
+    """Land sources in the batch. Leaving without an error derives and publishes them together."""
+    with writing(LedgerFolder(ledger), notify) as connection:
+        batch = Batch(connection)
+        yield batch
+        batch.merge()
+        derive(connection, settings)
+
+
+def land_file(batch: Batch, kind: str, file: InputFile, options: ReadOptions) -> Landing:
+    reader = reader_for(kind)
+    options.progress(f"Reading {file.name}")
+    try:
+        with batch.source(kind, file.name, options) as landing:
+            reader.read(file, landing)
+            if landing.rejects and not landing.rows_kept:
+                first = landing.rejects[0]
+                place = f"Line {first['line']}: " if first["line"] else ""
+                raise Refusal(f"No record could be read as {kind}. {place}{first['reason']}")
+    except Refusal as refusal:
+        raise Refusal(f"{file.name}: {refusal}") from refusal
+    return landing
+
+
+def land_files(batch: Batch, kind: str, sources: Iterable[str], options: ReadOptions) -> list[Landing]:
+    reader_for(kind)
+    with ExitStack() as cleanup:
+        files = find_files(sources, cleanup)
+        if not files:
+            raise Refusal("There are no files in that folder. Check the path.")
+        return [land_file(batch, kind, file, options) for file in files]

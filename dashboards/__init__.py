@@ -1,0 +1,1 @@
+"""Pages and Plotly figures. No SQL lives here."""

@@ -1,0 +1,1 @@
+"""Sources in, landed rows out; and the one writer of a ledger."""

@@ -1,0 +1,1 @@
+"""The vocabulary: tables, settings, rules as data, statistics and formats."""

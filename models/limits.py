@@ -1,0 +1,8 @@
+"""Limits on input, set well above real use. Input past one is refused."""
+
+MAX_LINE_BYTES = 4 * 1024**2
+MAX_HOSTS_IN_LIST = 200_000
+MAX_REPLY_BYTES = 1024**3
+MAX_DECOMPRESSION_RATIO = 5_000
+# A small archive of one repeated line has an extreme ratio and is still harmless.
+RATIO_APPLIES_FROM_BYTES = 1024**3

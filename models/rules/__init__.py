@@ -1,0 +1,1 @@
+"""Rules as data: Xids, other events, job states and node reasons."""

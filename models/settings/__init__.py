@@ -1,0 +1,59 @@
+"""`gpuledger.toml`. Every setting has a default, so the file is optional."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from gpuledger.models.errors import Refusal
+from gpuledger.models.settings.base import Section, SettingsPath, ZoneName
+from gpuledger.models.settings.files import FileSource
+from gpuledger.models.settings.kubernetes import KubernetesSource
+from gpuledger.models.settings.prometheus import PrometheusSource
+from gpuledger.models.settings.rules import ReasonRule, XidOverride
+from gpuledger.models.settings.slo import Objectives
+from gpuledger.models.settings.slurm import SlurmSource
+
+FILE_NAME = "gpuledger.toml"
+
+
+class Settings(Section):
+    ledger: SettingsPath | None = None
+    cluster: str | None = None
+    timezone: ZoneName | None = None
+    aliases: dict[str, str] = {}
+
+    files: list[FileSource] = []
+    slurm: list[SlurmSource] = []
+    prometheus: list[PrometheusSource] = []
+    kubernetes: list[KubernetesSource] = []
+
+    xid: list[XidOverride] = []
+    reason: list[ReasonRule] = []
+    slo: Objectives = Objectives()
+
+
+def find_settings(ledger: Path | None) -> Path | None:
+    """The ledger folder's own file, else the one in the working folder."""
+    candidates = [folder / FILE_NAME for folder in (ledger, Path()) if folder is not None]
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def load_settings(path: Path | None) -> Settings:
+    if path is None:
+        return Settings()
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return Settings.model_validate(values, context={"folder": path.absolute().parent})
+    except OSError as error:
+        raise Refusal(f"Cannot read the settings {path}: {error.strerror}. Check --config.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise Refusal(f"{path} is not valid TOML in UTF-8: {error}. Correct it and run again.") from None
+    except ValidationError as error:
+        # Only the place and the complaint: the value might be a secret.
+        problems = "; ".join(
+            f"{'.'.join(map(str, problem['loc']))}: "
+            + ("no such setting" if problem["type"] == "extra_forbidden" else problem["msg"])
+            for problem in error.errors()
+        )
+        raise Refusal(f"{path}: {problems}. docs/settings.md lists every setting.") from None

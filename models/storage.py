@@ -1,0 +1,64 @@
+"""Where things are in a ledger folder, and how every connection is set up."""
+
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+
+@dataclass(frozen=True)
+class LedgerFolder:
+    root: Path
+
+    @property
+    def working_file(self) -> Path:
+        return self.root / "working.duckdb"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.root / "writer.lock"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.root / "snapshots"
+
+    @property
+    def current_link(self) -> Path:
+        return self.root / "current"
+
+    def current_snapshot(self) -> Path | None:
+        """The published file. A folder copied without its links holds the file itself as `current`."""
+        return self.current_link.resolve() if os.path.lexists(self.current_link) else None
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """A fresh in-memory database to attach a ledger file to, so that no instance is shared."""
+    connection = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    )
+    connection.execute("set global TimeZone = 'UTC'")
+    connection.execute("set enable_progress_bar = false")
+    return connection
+
+
+def sql_text(text: object) -> str:
+    """A string literal, for the statements that take no parameters."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers see the old file or the new one, never a part. An existing file keeps its mode."""
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with partial.open("x", encoding="utf-8", newline="") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if path.exists():
+            partial.chmod(path.stat().st_mode)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

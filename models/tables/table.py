@@ -1,0 +1,41 @@
+"""How a landed table is declared."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+TEXT = "VARCHAR"
+TEXTS = "VARCHAR[]"
+TIME = "TIMESTAMPTZ"
+INTEGER = "BIGINT"
+NUMBER = "DOUBLE"
+FLAG = "BOOLEAN"
+
+# The landing fills in `cluster` and `source` where a parser leaves them out.
+PROVENANCE = {"source": TEXT, "line": INTEGER}
+# Stands in `cluster` when neither the input nor the user named one; derivation works it out.
+UNNAMED_CLUSTER = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Facts of one kind.
+
+    Of the rows that share a cluster and `key`, one is kept: the first by `newest_first` (SQL sort
+    terms), then the fullest. That choice does not depend on the order of arrival, so repeated,
+    overlapping and reordered input all give the same table.
+
+    A column named `host` or `hosts` holds names as the source spelt them; derivation resolves them.
+    """
+
+    name: str
+    fields: Mapping[str, str]
+    key: tuple[str, ...]
+    newest_first: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {"cluster": TEXT, **self.fields, **PROVENANCE}
+
+    @property
+    def definition(self) -> str:
+        return ", ".join(f'"{name}" {sql_type}' for name, sql_type in self.columns.items())

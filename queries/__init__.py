@@ -1,0 +1,1 @@
+"""Derived tables, and the typed functions that read them."""

@@ -1,0 +1,59 @@
+"""Rebuilds every derived table from the landed facts.
+
+    landed.X  ->  fact_X                        clusters and hosts resolved
+    staging/SOURCE/NAME.sql  ->  SOURCE_NAME    one source's own steps; temporary
+    all_X                                       fact_X, and every staged table that is named X
+    derived/NAME.sql  ->  NAME                  published
+
+Each file is one SELECT. The order follows from the tables that each one reads.
+"""
+
+import re
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+
+from gpuledger.models.settings import Settings
+from gpuledger.models.tables.common import TABLES as COMMON_TABLES
+from gpuledger.queries.facts import create_facts
+
+SQL_FOLDER = Path(__file__).parent
+_READS = re.compile(r"\b(?:from|join)\s+(\w+)")
+_COMMENT = re.compile(r"--.*")
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: str
+    sql: str
+
+
+def derive(connection: DuckDBPyConnection, settings: Settings) -> None:
+    connection.execute((SQL_FOLDER / "macros.sql").read_text(encoding="utf-8"))
+    create_facts(connection, settings)
+    steps = _steps()
+    reads = {
+        name: sorted(set(_READS.findall(_COMMENT.sub("", step.sql))) & steps.keys() - {name})
+        for name, step in steps.items()
+    }
+    for name in TopologicalSorter(reads).static_order():
+        try:
+            connection.execute(f"create or replace {steps[name].kind} {name} as {steps[name].sql}")
+        except Exception as error:
+            error.add_note(f"while deriving {name}")
+            raise
+
+
+def _steps() -> dict[str, Step]:
+    staged = {f"{path.parent.name}_{path.stem}": path for path in sorted(SQL_FOLDER.glob("staging/*/*.sql"))}
+    steps = {name: Step("temp table", path.read_text(encoding="utf-8")) for name, path in staged.items()}
+    for table in COMMON_TABLES:
+        parts = [f"fact_{table.name}", *(name for name, path in staged.items() if path.stem == table.name)]
+        union = " union all by name ".join(f"select * from {part}" for part in parts)
+        columns = ", ".join(f'"{name}"::{sql_type} as "{name}"' for name, sql_type in table.columns.items())
+        steps[f"all_{table.name}"] = Step("temp view", f"select {columns} from ({union})")
+    for path in sorted(SQL_FOLDER.glob("derived/*.sql")):
+        steps[path.stem] = Step("table", path.read_text(encoding="utf-8"))
+    return steps

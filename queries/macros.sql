@@ -1,0 +1,12 @@
+-- Interval arithmetic on zoned times goes through the calendar, which is slow; these do not.
+create or replace macro plus_seconds(moment, seconds) as
+    make_timestamptz(epoch_us(moment) + (seconds::double * 1000000)::bigint);
+create or replace macro seconds_between(earlier, later) as (epoch_us(later) - epoch_us(earlier)) / 1000000;
+create or replace macro whole_second(moment) as make_timestamptz(epoch_us(moment) // 1000000 * 1000000);
+-- Stand-ins for an open start or end. Arithmetic on 'infinity' gives null.
+create or replace macro distant_past() as make_timestamptz(0::bigint);
+create or replace macro distant_future() as make_timestamptz(8000000000000000);
+-- Seconds that two spans share.
+create or replace macro overlap_seconds(start_a, end_a, start_b, end_b) as
+    greatest(0, seconds_between(greatest(start_a, start_b), least(end_a, end_b)));
+create or replace macro is_platform(cause) as coalesce(cause in ('hardware', 'driver', 'scheduler'), false);

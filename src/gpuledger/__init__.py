@@ -1,0 +1,1 @@
+"""Reliability analytics for GPU fleets."""

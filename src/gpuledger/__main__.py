@@ -1,0 +1,3 @@
+from gpuledger.app.cli import main
+
+main()
