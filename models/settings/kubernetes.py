@@ -1,7 +1,18 @@
 """`[[kubernetes]]`: a Kubernetes cluster that `sync` collects from."""
 
-from gpuledger.models.settings.base import Section
+from datetime import timedelta
+
+from gpuledger.models.settings.base import Duration, Section, SettingsPath
 
 
 class KubernetesSource(Section):
+    """With no `kubeconfig`, the pod's service account is used, or else the file that kubectl would use."""
+
     cluster: str | None = None
+    kubeconfig: SettingsPath | None = None
+    context: str | None = None
+    timeout: Duration = timedelta(seconds=60)
+
+    @property
+    def name(self) -> str:
+        return f"kubernetes:{self.context or self.cluster or self.kubeconfig or 'default'}"
