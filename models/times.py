@@ -53,18 +53,23 @@ def parse_time(text: str, zone: ZoneSource, order: DateOrder | None = None) -> d
         raise ValueError(f"{text[:60]!r} is not a date and time like 2026-03-01T14:30:00Z") from None
 
 
-def date_order_of(texts: Iterable[str]) -> DateOrder | None:
+def date_order_of(texts: Iterable[str], given: DateOrder | None = None) -> DateOrder | None:
     """The order that a file's own dates prove: 25/03/2026 can only be day first."""
-    proven = {_proven_order(match) for text in texts if (match := _YEAR_LAST.match(text.strip()))} - {None}
-    if len(proven) > 1:
-        raise AmbiguousDate("some dates put the day first and others the month")
-    return proven.pop() if proven else None
+    proofs: dict[DateOrder, str] = {given: f"--date-order {given}"} if given else {}
+    for text in texts:
+        match = _YEAR_LAST.match(_WEEKDAY.sub("", text.strip().lower()))
+        if match and (order := _proven_order(match)):
+            proofs.setdefault(order, repr(match[0]))
+    if len(proofs) > 1:
+        raise AmbiguousDate(f"{proofs['dmy']} puts the day first and {proofs['mdy']} the month")
+    return next(iter(proofs), None)
 
 
 def _proven_order(match: re.Match[str]) -> DateOrder | None:
-    if int(match[1]) > 12 or match[2] == ".":
+    first, second = int(match[1]), int(match[3])
+    if second <= 12 < first <= 31:
         return "dmy"
-    return "mdy" if int(match[3]) > 12 else None
+    return "mdy" if first <= 12 < second <= 31 else None
 
 
 def _parse(text: str, order: DateOrder | None) -> datetime:
@@ -102,8 +107,8 @@ def _offset(clock: re.Match[str]) -> tzinfo | None:
 def _date(text: str, order: DateOrder | None) -> tuple[int, int, int]:
     if match := _YEAR_LAST.fullmatch(text):
         first, second = int(match[1]), int(match[3])
-        order = order or _proven_order(match)
-        if order is None and first != second:
+        order = order or _proven_order(match) or ("dmy" if match[2] == "." else None)
+        if order is None and first != second and 1 <= min(first, second) <= max(first, second) <= 12:
             raise AmbiguousDate(f"{text!r} could be day first or month first")
         day, month = (first, second) if order == "dmy" else (second, first)
         return _year(match[4]), month, day
@@ -115,4 +120,5 @@ def _date(text: str, order: DateOrder | None) -> tuple[int, int, int]:
 
 
 def _year(digits: str) -> int:
-    return int(digits) + (2000 if len(digits) == 2 else 0)
+    year = int(digits)
+    return year + (0 if len(digits) > 2 else 1900 if year >= 70 else 2000)
