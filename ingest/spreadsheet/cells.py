@@ -1,0 +1,108 @@
+"""What a cell's text means. A ValueError gives the reason to reject its row."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, tzinfo
+from functools import cache
+from typing import Any
+
+from gpuledger.ingest.landing import Landing
+from gpuledger.ingest.spreadsheet.layout import fold
+from gpuledger.ingest.spreadsheet.rows import Row
+from gpuledger.models import hostlist
+from gpuledger.models.errors import Refusal
+from gpuledger.models.limits import MAX_TABLE_ROWS
+from gpuledger.models.times import AmbiguousDate, DateOrder, date_order_of, parse_time
+
+_BLANK = {"", "-", "--", "–", "—", "n/a", "#n/a", "na", "null", "none", "nan", "nat", "\\n"}
+_FLAGS = dict.fromkeys(("yes", "y", "true", "t", "1", "x"), True) | dict.fromkeys(
+    ("no", "n", "false", "f", "0"), False
+)
+_CLOCK_ONLY = re.compile(r"\d\d?:\d\d[^/]{0,24}")
+_SAYS_UTC = re.compile(r"(?<![a-z])(?:utc|gmt)(?! ?[+-]|[a-z])", re.IGNORECASE)
+_NUMBERED_NAME = re.compile(r"[a-z][^\d]*\d.*", re.IGNORECASE)
+
+
+def text_of(row: Row, column: str) -> str | None:
+    text = row.cells.get(column, "")
+    return None if text.lower() in _BLANK else text
+
+
+def flag_of(row: Row, column: str) -> bool | None:
+    text = text_of(row, column)
+    if text is not None and fold(text) not in _FLAGS:
+        raise ValueError(f"{column}: {text[:40]!r} is neither yes nor no")
+    return None if text is None else _FLAGS[fold(text)]
+
+
+def hosts_of(row: Row, default: str | None) -> list[str]:
+    text = text_of(row, "host") or default
+    if not text:
+        raise ValueError("the host is empty")
+    text = unicodedata.normalize("NFKC", text).replace(";", ",").replace("\n", ",")
+    # Spaces separate `gpu01 gpu02`, but `rack 7` and `all nodes` are not two hosts each.
+    words = [part.split() for part in text.split(",")]
+    is_prose = any(len(each) > 1 and not all(map(_NUMBERED_NAME.fullmatch, each)) for each in words)
+    hosts = [] if is_prose else hostlist.expand(text)
+    if not hosts or not all(fold(host) not in ("", "all", "unknown", "tbd") for host in hosts):
+        raise ValueError(f"{text[:60]!r} is not a host name or a host list")
+    return hosts
+
+
+class Times:
+    """Reads a table's times. The order of day and month is settled once, from all of them."""
+
+    def __init__(self, rows: Sequence[Row], columns: Sequence[str], landing: Landing) -> None:
+        self._landing = landing
+        self._zone = cache(landing.zone)
+        self._order = _settle_order(rows, columns, landing.options.date_order)
+
+    def read(self, row: Row, column: str, *date_columns: str) -> datetime | None:
+        """`column` holds a whole time, or a time of day whose date is in one of the `date_columns`."""
+        text = text_of(row, column)
+        date = next(filter(None, (text_of(row, each) for each in date_columns)), None)
+        if text and _CLOCK_ONLY.fullmatch(text) and date:
+            text = f"{date} {text}"
+        elif not text and date_columns:
+            text = text_of(row, date_columns[0])
+        if not text:
+            return None
+        says_utc = any(_SAYS_UTC.search(row.headings.get(each, "")) for each in (column, *date_columns))
+        zone: Callable[[], tzinfo] = (lambda: UTC) if says_utc else self._zone
+        try:
+            moment = parse_time(text, zone, self._order)
+        except AmbiguousDate as error:
+            raise Refusal(f"Line {row.line}: {error}. Pass --date-order dmy or --date-order mdy.") from None
+        except ValueError as error:
+            raise ValueError(f"{column}: {error}") from None
+        return moment
+
+
+def _settle_order(rows: Sequence[Row], columns: Sequence[str], given: DateOrder | None) -> DateOrder | None:
+    try:
+        return date_order_of((row.cells.get(column, "") for row in rows for column in columns), given)
+    except AmbiguousDate as error:
+        raise Refusal(
+            f"Its dates cannot be read with certainty: {error}. Correct one or the other."
+        ) from None
+
+
+def facts_by_host(
+    rows: Sequence[Row], landing: Landing, parse: Callable[[Row], dict[str, Any]]
+) -> Iterator[dict[str, Any]]:
+    """What `parse` makes of each row, once for each of its hosts. Rows that make no sense are rejected."""
+    count = 0
+    for row in rows:
+        try:
+            hosts = hosts_of(row, None if "host" in row.cells else landing.options.host)
+            fact = {**parse(row), "cluster": text_of(row, "cluster"), "line": row.line}
+        except ValueError as error:
+            landing.reject(row.line, str(error), row.text)
+            continue
+        count += len(hosts)
+        if count > MAX_TABLE_ROWS:
+            raise Refusal(
+                f"Its host lists come to over {MAX_TABLE_ROWS:,} rows. Split it into smaller files."
+            )
+        yield from ({**fact, "host": host} for host in hosts)
