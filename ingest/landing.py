@@ -78,6 +78,15 @@ class Landing:
     def set_cursor(self, name: str, value: str) -> None:
         self.cursors[name] = value
 
+    def landed_before(self, table: Table, condition: str, parameters: list[Any]) -> pl.DataFrame:
+        """Rows that earlier runs of this source landed, for a collector that extends them."""
+        named = self.options.cluster
+        query = f"""
+            select * replace (nullif(cluster, ?) as cluster) from landed.{table.name}
+            where source = ? and cluster = coalesce(?, cluster) and {condition}"""
+        values = [named or UNNAMED_CLUSTER, self.source, named, *parameters]
+        return self._batch.connection.sql(query, params=values).pl()
+
     def stored_cursors(self) -> dict[str, str]:
         return {self._cursor_key(name): value for name, value in self.cursors.items()}
 
