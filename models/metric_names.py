@@ -1,0 +1,46 @@
+"""The metrics that we read, under each name that exporters have given them."""
+
+import csv
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+# How a node condition's status is stored as a number.
+CONDITION_STATUSES = ("False", "True", "Unknown")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`shape` is one of:
+
+    gauge      rolled up for charts
+    code       an event on each change to a non-zero value
+    flag       an event on leaving zero
+    lifetime   a counter; an event when it grows
+    volatile   the same, and it starts again from zero with the driver
+    state      read by a staging query of its own
+    """
+
+    metric: str
+    exporter: str
+    shape: str
+    event: str | None
+    names: tuple[str, ...]
+
+
+@cache
+def known_metrics() -> tuple[Metric, ...]:
+    text = files("gpuledger.models.rules").joinpath("metrics.csv").read_text(encoding="utf-8")
+    return tuple(
+        Metric(
+            row["metric"], row["exporter"], row["shape"], row["event"] or None, tuple(row["names"].split())
+        )
+        for row in csv.DictReader(text.splitlines())
+    )
+
+
+@cache
+def metrics_by_name() -> dict[str, Metric]:
+    """OpenMetrics puts `_total` after the name of whatever is declared a counter."""
+    named = {name: metric for metric in known_metrics() for name in metric.names}
+    return named | {f"{name}_total": metric for name, metric in named.items() if metric.exporter == "dcgm"}
