@@ -160,7 +160,7 @@ def _regular_files(path: Path) -> Iterator[InputFile]:
 def _copy_of(stream: IO[bytes], name: str, cleanup: ExitStack) -> InputFile:
     from tempfile import NamedTemporaryFile
 
-    copy = cleanup.enter_context(NamedTemporaryFile(prefix="gpuledger-"))
+    copy = cleanup.enter_context(NamedTemporaryFile(prefix="gpuledger-"))  # noqa: SIM115
     shutil.copyfileobj(stream, copy)
     copy.flush()
     return InputFile(Path(copy.name), name, is_regular=False)

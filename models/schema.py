@@ -27,9 +27,7 @@ def bring_up_to_date(connection: DuckDBPyConnection) -> None:
 
 def refuse_newer(version: int) -> None:
     if version > FORMAT_VERSION:
-        raise Refusal(
-            f"This ledger has format {version}, and this gpuledger reads up to {FORMAT_VERSION}. Upgrade gpuledger."
-        )
+        raise Refusal(f"This ledger has format {version}; we read up to {FORMAT_VERSION}. Upgrade gpuledger.")
 
 
 def read_meta(connection: DuckDBPyConnection, name: str) -> str | None:

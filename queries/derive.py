@@ -3,6 +3,7 @@
     landed.X  ->  fact_X                        clusters and hosts resolved
     staging/SOURCE/NAME.sql  ->  SOURCE_NAME    one source's own steps; temporary
     all_X                                       fact_X, and every staged table that is named X
+    intermediate/NAME.sql  ->  NAME             shared steps; temporary
     derived/NAME.sql  ->  NAME                  published
 
 Each file is one SELECT. The order follows from the tables that each one reads.
@@ -15,9 +16,13 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
+from gpuledger.models import schema
+from gpuledger.models.catalog import Catalog
 from gpuledger.models.settings import Settings
 from gpuledger.models.tables.common import TABLES as COMMON_TABLES
-from gpuledger.queries.facts import create_facts
+from gpuledger.queries.edition import code_edition, rules_edition
+from gpuledger.queries.facts import create_facts, create_table
+from gpuledger.queries.rule_tables import RULE_TABLES
 
 SQL_FOLDER = Path(__file__).parent
 _READS = re.compile(r"\b(?:from|join)\s+(\w+)")
@@ -33,6 +38,7 @@ class Step:
 def derive(connection: DuckDBPyConnection, settings: Settings) -> None:
     connection.execute((SQL_FOLDER / "macros.sql").read_text(encoding="utf-8"))
     create_facts(connection, settings)
+    catalog = Catalog(settings)
     steps = _steps()
     reads = {
         name: sorted(set(_READS.findall(_COMMENT.sub("", step.sql))) & steps.keys() - {name})
@@ -40,10 +46,15 @@ def derive(connection: DuckDBPyConnection, settings: Settings) -> None:
     }
     for name in TopologicalSorter(reads).static_order():
         try:
-            connection.execute(f"create or replace {steps[name].kind} {name} as {steps[name].sql}")
+            if name in RULE_TABLES:
+                create_table(connection, name, RULE_TABLES[name].compute(connection, catalog))
+            else:
+                connection.execute(f"create or replace {steps[name].kind} {name} as {steps[name].sql}")
         except Exception as error:
             error.add_note(f"while deriving {name}")
             raise
+    schema.write_meta(connection, "code_edition", code_edition())
+    schema.write_meta(connection, "rules_edition", rules_edition(settings))
 
 
 def _steps() -> dict[str, Step]:
@@ -56,4 +67,6 @@ def _steps() -> dict[str, Step]:
         steps[f"all_{table.name}"] = Step("temp view", f"select {columns} from ({union})")
     for path in sorted(SQL_FOLDER.glob("derived/*.sql")):
         steps[path.stem] = Step("table", path.read_text(encoding="utf-8"))
-    return steps
+    for path in sorted(SQL_FOLDER.glob("intermediate/*.sql")):
+        steps[path.stem] = Step("temp table", path.read_text(encoding="utf-8"))
+    return steps | {name: Step("table", table.subjects) for name, table in RULE_TABLES.items()}

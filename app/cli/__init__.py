@@ -14,6 +14,7 @@ from gpuledger.models.errors import Refusal
 # Each has a `commands` Typer. The order is that of the help.
 COMMAND_MODULES = (
     "ingest",
+    "sql",
 )  # fmt: skip
 
 cli = typer.Typer(

@@ -67,9 +67,9 @@ class Workspace:
         return self.ledger_option or self.settings.ledger or DEFAULT_LEDGER
 
     def open(self) -> "Ledger":
-        from gpuledger.queries.ledger import Ledger
+        from gpuledger.app.opening import open_ledger
 
-        return Ledger(self.folder)
+        return open_ledger(self.folder, self.settings, notify)
 
     def zone(self, name: str | None = None) -> tzinfo:
         if name := name or self.settings.timezone:

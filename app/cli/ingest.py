@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from gpuledger.ingest.landing import Landing
 
 commands = typer.Typer()
-KINDS = "kernel, sacct, slurm-events, slurmctld, outages, hosts, metrics, prometheus, k8s, job-logs, checks or auto."
+KINDS = (
+    "kernel, sacct, slurm-events, slurmctld, outages, hosts, metrics, prometheus, k8s, job-logs, checks "
+    "or auto."
+)
 
 
 @commands.command()
@@ -87,13 +90,13 @@ def rebuild(context: typer.Context) -> None:
 def report_landings(landings: "list[Landing]") -> None:
     said: set[str] = set()
     for landing in landings:
-        counts = f"{landing.records_read:,} read, {landing.rows_kept:,} kept, {landing.records_rejected:,} rejected"
-        notify(f"{landing.source} ({landing.kind}): {counts}")
+        notify(
+            f"{landing.source} ({landing.kind}): {landing.records_read:,} read, "
+            f"{landing.rows_kept:,} kept, {landing.records_rejected:,} rejected"
+        )
         if landing.rejects:
             first = landing.rejects[0]
-            notify(
-                f"  First rejected, line {first['line']}: {first['reason']} (all are in the `rejects` view)"
-            )
+            notify(f"  Line {first['line']}: {first['reason']} (see the `rejects` view)")
         for notice in landing.notices:
             if notice not in said:
                 notify(f"  {notice}")

@@ -1,0 +1,22 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Literal
+
+import typer
+
+OutputFormat = Literal["table", "json", "csv"]
+
+Format = Annotated[OutputFormat, typer.Option("--format", help="How to print the result.")]
+Cluster = Annotated[str | None, typer.Option("--cluster", help="Only this cluster.")]
+Pool = Annotated[str | None, typer.Option("--pool", help="Only the hosts of this pool.")]
+Since = Annotated[str | None, typer.Option("--from", metavar="TIME", help="Start; the oldest data if unset.")]
+Until = Annotated[
+    str | None, typer.Option("--to", metavar="TIME", help="End, excluded; the newest data if unset.")
+]
+AsOf = Annotated[str | None, typer.Option("--as-of", metavar="TIME", help="Use only what was known then.")]
+Zone = Annotated[str | None, typer.Option("--tz", help="The zone of times given without one.")]
+By = Annotated[
+    Literal["cluster", "pool", "model", "driver"] | None,
+    typer.Option("--by", help="One row for each of these."),
+]
+Limit = Annotated[int, typer.Option("--limit", min=1, help="How many rows to list.")]

@@ -1,0 +1,64 @@
+"""Printing a result. Data goes to stdout; notes go to stderr."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from gpuledger.app.cli.context import notify, printable
+from gpuledger.app.cli.options import OutputFormat
+from gpuledger.models.tabular import Row, format_value, heading, to_csv, to_json
+
+
+def emit(
+    output: OutputFormat,
+    data: Any,
+    *,
+    headline: str | None = None,
+    tables: Mapping[str, Sequence[Row]],
+    csv_rows: Sequence[Row] | None = None,
+    notes: Iterable[str] = (),
+) -> None:
+    """JSON is `data`. A table is the headline and the titled tables. CSV is `csv_rows` or the first."""
+    if output == "json":
+        sys.stdout.write(to_json(data))
+    elif output == "csv":
+        sys.stdout.write(to_csv(next(iter(tables.values()), []) if csv_rows is None else csv_rows))
+    else:
+        parts = [printable(headline)] if headline else []
+        parts += [
+            (f"{printable(title)}\n" if title else "") + render(rows)
+            for title, rows in tables.items()
+            if rows
+        ]
+        print("\n\n".join(parts))
+    for note in notes:
+        notify(note)
+
+
+def render(
+    rows: Sequence[Row], show: Callable[[str, Any], str] = format_value, title: Callable[[str], str] = heading
+) -> str:
+    """Aligned columns that are never cut or wrapped, so that grep works on them."""
+    from rich.cells import cell_len
+
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    columns = []
+    for name in names:
+        cells = [title(name), *(show(name, row.get(name)) for row in rows)]
+        cells = [printable(cell).replace("\n", "\\n") for cell in cells]
+        width = max(map(cell_len, cells))
+        cells.insert(1, "-" * width)
+        is_numeric = any(type(row.get(name)) in (int, float) for row in rows)
+        gaps = [" " * (width - cell_len(cell)) for cell in cells]
+        columns.append(
+            [gap + cell if is_numeric else cell + gap for gap, cell in zip(gaps, cells, strict=True)]
+        )
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def pick(rows: Iterable[Any], *names: str) -> list[Row]:
+    """Some fields of dataclasses or mappings, as rows."""
+    return [
+        {name: row[name] if isinstance(row, Mapping) else getattr(row, name) for name in names}
+        for row in rows
+    ]

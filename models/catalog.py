@@ -1,0 +1,100 @@
+"""What an event or a node reason means: the shipped rules, under a site's overrides."""
+
+import re
+from dataclasses import dataclass, replace
+
+from gpuledger.models.rules import rule_rows
+from gpuledger.models.settings import Settings
+from gpuledger.models.settings.rules import ReasonRule, XidOverride
+
+CAUSES = ("hardware", "driver", "scheduler", "user", "unknown")
+PLATFORM_CAUSES = CAUSES[:3]
+_XID_IN_REASON = re.compile(r"(?<!s)xid(?:[\s:#=_-]|error|code)*(\d{1,3})(?!\d)", re.IGNORECASE)
+_CAUSE_OF_ROLE = {"application": "user", "ambiguous": "unknown", "consequence": None, "info": None}
+
+
+@dataclass(frozen=True)
+class EventRule:
+    role: str
+    cause: str | None
+    family: str
+    # The host stays `faulty` until something is done, rather than losing one job.
+    needs_repair: bool
+    meaning: str
+    action: str | None = None
+
+
+@dataclass(frozen=True)
+class ReasonMeaning:
+    cause: str
+    family: str
+    is_planned: bool = False
+
+
+class Catalog:
+    def __init__(self, settings: Settings) -> None:
+        # An override for one model outranks one for all.
+        self._overrides = sorted(settings.xid, key=lambda override: override.model is not None)
+        self._site_reasons = settings.reason
+        self._shipped_reasons = [ReasonRule.model_validate(row) for row in rule_rows("node_reasons")]
+        self._rules = {
+            (row["kind"], int(row["code"]) if "code" in row else None, row["severity"] or None): EventRule(
+                role=row["role"],
+                cause=row["cause"] or None,
+                family=row["family"],
+                needs_repair=row["needs_repair"] == "true",
+                meaning=row["meaning"],
+                action=row.get("action") or None,
+            )
+            for row in (*rule_rows("event_kinds"), *rule_rows("xids"))
+        }
+
+    def event(
+        self, kind: str, code: int | None = None, severity: str | None = None, model: str | None = None
+    ) -> EventRule:
+        keys = ((kind, code, severity), (kind, code, None), (kind, None, severity), (kind, None, None))
+        unlisted = EventRule("info", None, "other", False, "An event that the catalog does not list")
+        rule = next((self._rules[key] for key in keys if key in self._rules), unlisted)
+        for override in self._overrides:
+            if (override.kind, override.code) == (kind, code) and _fits(override.model, model):
+                rule = _overridden(rule, override)
+        return rule
+
+    def reason(self, text: str | None, model: str | None = None) -> ReasonMeaning:
+        """The site's rules decide first, then a fatal Xid named in the text, then the shipped rules."""
+        text = text or ""
+        return (
+            _first_match(self._site_reasons, text, model)
+            or self._named_xid(text, model)
+            or _first_match(self._shipped_reasons, text.replace("_", " "), model)
+            or ReasonMeaning("unknown", "other")
+        )
+
+    def _named_xid(self, text: str, model: str | None) -> ReasonMeaning | None:
+        for code in _XID_IN_REASON.findall(text):
+            rule = self.event("xid", int(code), model=model)
+            if rule.role in ("fatal", "warning") and rule.cause:
+                return ReasonMeaning(rule.cause, rule.family)
+        return None
+
+
+def _first_match(rules: list[ReasonRule], text: str, model: str | None) -> ReasonMeaning | None:
+    for rule in rules:
+        if _fits(rule.model, model) and re.search(rule.pattern, text, re.IGNORECASE):
+            return ReasonMeaning(rule.cause, rule.family, rule.is_planned)
+    return None
+
+
+def _fits(wanted: str | None, model: str | None) -> bool:
+    return wanted is None or wanted.lower() in (model or "").lower()
+
+
+def _overridden(rule: EventRule, override: XidOverride) -> EventRule:
+    rule = replace(rule, **override.model_dump(exclude={"code", "kind", "model"}, exclude_none=True))
+    if override.role is None and override.cause == "user":
+        rule = replace(rule, role="application")
+    elif override.role is None and override.cause in PLATFORM_CAUSES and rule.role != "warning":
+        rule = replace(rule, role="fatal")
+    # A fault that a site calls fatal, without saying whose, is not the user's.
+    cause = _CAUSE_OF_ROLE.get(rule.role, rule.cause if rule.cause in PLATFORM_CAUSES else "hardware")
+    return replace(rule, cause=cause, needs_repair=rule.needs_repair and rule.role == "fatal")

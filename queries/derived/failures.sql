@@ -1,0 +1,93 @@
+-- One row per failure of a host: an unplanned outage or a fatal incident. An incident, the drain that
+-- it led to and the outage that followed are one failure, dated and named by whichever came first.
+-- Nothing here depends on what happened after a failure began, so that a backtest cannot peek.
+with taken_out as (
+    -- A drain is the moment that the host was given up on, though its outage starts later.
+    select
+        record.cluster, record.host, least(drain.requested_at, record.started_at) as started_at,
+        coalesce(record.ended_at, distant_future()) as until,
+        record.cause, record.family, record.reason, null::bigint as incident_id, record.started_at as known_at
+    from outage_records as record
+    left join drains as drain
+        on drain.cluster = record.cluster and drain.host = record.host and drain.drained_at = record.started_at
+    -- Our own exclusions must not feed themselves.
+    where not record.is_planned and record.family != 'excluded' and record.cause != 'user'
+),
+
+signs as (
+    select * exclude (started_at), started_at as opens_at from taken_out
+    union all by name
+    select
+        cluster, host, started_at as opens_at, started_at as known_at, last_event_at as until,
+        cause, family, incident_id, code, gpu_uuid, pci,
+        case kind when 'xid' then 'Xid ' || code when 'sxid' then 'SXid ' || code else kind end || ': ' || meaning as reason
+    from incidents
+    where is_fatal
+),
+
+-- An outage within an hour of an incident, or any time before its repair, is that incident's.
+with_fault as (
+    select signs.*, fault.ended_at as repaired_at, fault.incident_id is not null as needed_repair
+    from signs
+    left join faults as fault using (incident_id)
+),
+
+marked as (
+    select
+        *,
+        case
+            when incident_id is not null then known_at > max(if(incident_id is null, until, null)) over earlier
+            else opens_at > max(
+                case
+                    when incident_id is null then until
+                    when needed_repair then greatest(coalesce(repaired_at, distant_future()), plus_seconds(until, 3600))
+                    else plus_seconds(until, 3600)
+                end
+            ) over earlier
+        end is not false as starts_failure
+    from with_fault
+    window earlier as (
+        partition by cluster, host order by known_at, incident_id, until, reason
+        rows between unbounded preceding and 1 preceding
+    )
+),
+
+firsts as (
+    select cluster, host, known_at as started_at, cause, family, reason, incident_id, code, gpu_uuid, pci
+    from marked
+    where starts_failure
+),
+
+-- Failures less than two minutes apart form a burst.
+bursts as (
+    select *, sum(starts_burst::int) over (partition by cluster order by started_at) as burst
+    from (
+        select *, coalesce(seconds_between(lag(started_at) over (partition by cluster order by started_at, host), started_at) > 120, true) as starts_burst
+        from firsts
+    )
+),
+
+-- In a large fleet a few failures coincide by chance, so the bar rises with its size.
+fleet_sizes as (
+    select cluster, greatest(4, ceil(count(*) / 1000)) as shared_from from hosts group by cluster
+),
+
+sized as (
+    select
+        row_number() over (order by cluster, started_at, host) as failure_id,
+        bursts.*,
+        count(distinct host) over (partition by cluster, burst) as burst_hosts,
+        shared_from
+    from bursts
+    join fleet_sizes using (cluster)
+)
+
+select
+    sized.* exclude (burst, burst_hosts, shared_from),
+    if(burst_hosts >= shared_from, min(failure_id) over (partition by sized.cluster, burst), null) as shared_event_id,
+    if(burst_hosts >= shared_from, burst_hosts, 1) as shared_hosts,
+    driver.driver_version
+from sized
+asof left join driver_spans as driver
+    on driver.cluster = sized.cluster and driver.host = sized.host and sized.started_at >= driver.started_at
+order by failure_id

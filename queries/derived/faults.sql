@@ -1,0 +1,39 @@
+-- One row per fatal incident that leaves its host in need of repair, and when that need ended.
+with broken as (
+    select incident_id, cluster, host, started_at, last_event_at, cleared_at, cause, family
+    from incidents
+    where needs_repair
+),
+
+recoveries as (
+    select cluster, host, occurred_at as recovered_at, 'reboot' as recovery
+    from events
+    where kind = 'boot' or (kind = 'driver_load' and origin = 'kernel')
+    union all
+    select cluster, host, ended_at, 'returned to service' from outages where ended_at is not null
+    union all
+    select cluster, host, occurred_at, 'passed a check' from events where kind = 'check' and severity = 'passed'
+    union all
+    -- A job that took every GPU and completed shows that they work.
+    select placement.cluster, placement.host, placement.started_at, 'completed a whole-host job'
+    from placements as placement
+    semi join broken using (cluster, host)
+    join hosts using (cluster, host)
+    join attempts using (attempt_id)
+    where placement.gpus >= hosts.gpus and attempts.reported_outcome = 'completed'
+),
+
+first_recoveries as (
+    select cluster, host, recovered_at, min(recovery) as recovery
+    from recoveries
+    where recovered_at is not null
+    group by all
+)
+
+select
+    broken.* exclude (cleared_at, last_event_at),
+    least(next.recovered_at, broken.cleared_at) as ended_at,
+    if(broken.cleared_at < coalesce(next.recovered_at, distant_future()), 'cleared', next.recovery) as recovery
+from broken
+asof left join first_recoveries as next
+    on next.cluster = broken.cluster and next.host = broken.host and broken.started_at < next.recovered_at

@@ -1,0 +1,76 @@
+-- One row per host that any source names.
+with facts as (
+    select
+        *,
+        case origin when 'inventory' then 0 when 'metric' then 2 else 1 end as preference,
+        listed_at < max(listed_at) over (partition by cluster, origin) as is_dropped
+    from all_host_facts
+),
+
+described as (
+    select
+        cluster,
+        host,
+        first(gpus order by preference, observed_at desc, gpus) filter (gpus is not null) as gpus,
+        -- The exporter gives the full product name, where Slurm has a short type.
+        first(model order by origin != 'inventory', origin != 'metric', observed_at desc, model)
+            filter (model is not null) as model,
+        first(rack order by preference, observed_at desc, rack) filter (rack is not null) as rack,
+        first(pool order by preference, observed_at desc, pool) filter (pool is not null) as pool,
+        first(in_service_from order by preference, in_service_from)
+            filter (in_service_from is not null) as in_service_from,
+        coalesce(
+            max(in_service_to) filter (origin = 'inventory'),
+            max(coalesce(in_service_to, case when is_dropped then listed_at end))
+        ) as in_service_to,
+        bool_or(origin != 'metric') as is_described,
+        bool_or(origin in ('slurm', 'k8s')) as is_in_scheduler,
+        bool_or(origin = 'k8s' or listed_at is not null) as is_in_listing
+    from facts
+    group by all
+),
+
+scheduled as (
+    select cluster, host from host_lists
+    union select cluster, host from all_node_records where origin != 'list'
+    union select cluster, host from all_node_changes
+),
+
+with_outages as (
+    select distinct cluster, host from all_node_records
+),
+
+combined as (
+    select
+        cluster,
+        host,
+        described.* exclude (cluster, host),
+        coalesce(is_in_scheduler, false) or scheduled.host is not null as is_scheduled,
+        coalesce(is_described, false) or is_scheduled or with_outages.host is not null as is_listed
+    from (select distinct cluster, host from host_names)
+    left join described using (cluster, host)
+    left join scheduled using (cluster, host)
+    left join with_outages using (cluster, host)
+)
+
+select
+    cluster,
+    host,
+    gpus,
+    model,
+    rack,
+    pool,
+    in_service_from,
+    in_service_to,
+    -- A scheduler, an inventory or an outage list names it; not merely logs or metrics.
+    is_listed,
+    -- Its time counts. Beside a listing, an unlisted name is a login node or a name that did not join.
+    is_listed or not bool_or(coalesce(is_described, false)) over in_cluster as is_in_fleet,
+    -- The scheduler would accept the name, as far as we know.
+    case
+        when bool_or(is_in_listing) over in_cluster then coalesce(is_in_listing, false)
+        else is_listed or not bool_or(is_listed) over in_cluster
+    end as is_schedulable
+from combined
+window in_cluster as (partition by cluster)
+order by cluster, host

@@ -1,0 +1,72 @@
+-- One row per fault on one host, however many events and sources it had.
+with totals as (
+    select
+        incident_id,
+        max(occurred_at) as last_event_at,
+        sum(repeats)::bigint as events,
+        bool_or(needs_repair and role = 'fatal') as needs_repair,
+        -- Only when every gauge that showed the fault has gone back.
+        if(
+            bool_and(cleared_at is not null) filter (role = 'fatal' and origin in ('metric', 'node')),
+            max(cleared_at) filter (role = 'fatal'),
+            null
+        ) as cleared_at,
+        list_sort(list(distinct gpu_uuid) filter (gpu_uuid is not null and role = 'fatal')) as gpu_uuids,
+        list_sort(list(distinct pci) filter (pci is not null and role = 'fatal')) as pcis,
+        -- A switch, a port or the driver itself can hurt every GPU of the host.
+        bool_or(role = 'fatal' and (kind not in ('xid', 'ecc_uncorrected', 'row_remap_failure') or coalesce(pci, gpu_uuid) is null))
+            as is_host_wide
+    from events
+    where incident_id is not null
+    group by incident_id
+),
+
+-- A gauge that lights up on every GPU at once does not say which one failed.
+simultaneous as (
+    select incident_id, occurred_at, kind, count(distinct coalesce(gpu_uuid, pci)) > 1 as is_unplaced
+    from events
+    where origin = 'metric' and incident_id is not null
+    group by all
+),
+
+named as (
+    select
+        totals.incident_id,
+        lead.cluster,
+        lead.host,
+        lead.occurred_at as started_at,
+        lead.not_before,
+        totals.last_event_at,
+        totals.cleared_at,
+        lead.kind,
+        lead.code,
+        lead.role,
+        lead.cause,
+        lead.family,
+        lead.role = 'fatal' as is_fatal,
+        totals.needs_repair,
+        if(is_unplaced, null, lead.pci) as pci,
+        if(is_unplaced, null, lead.gpu_uuid) as gpu_uuid,
+        lead.serial,
+        totals.gpu_uuids,
+        totals.pcis,
+        totals.is_host_wide,
+        totals.events,
+        lead.meaning,
+        lead.message,
+        lead.source,
+        lead.line
+    from totals
+    join events as lead on lead.event_id = totals.incident_id
+    left join simultaneous
+        on simultaneous.incident_id = totals.incident_id
+        and simultaneous.occurred_at = lead.occurred_at
+        and simultaneous.kind = lead.kind
+        and lead.origin = 'metric'
+)
+
+select named.*, driver.driver_version
+from named
+asof left join driver_spans as driver
+    on driver.cluster = named.cluster and driver.host = named.host and named.started_at >= driver.started_at
+order by incident_id

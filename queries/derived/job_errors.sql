@@ -1,0 +1,25 @@
+-- One row per line of job output that matches a signature, with the attempt that it belongs to.
+with ids as (
+    select distinct attempt_id, cluster, unnest([job_id, raw_id]) as any_id, submitted_at, reported_outcome
+    from attempts
+    where job_id in (select job_id from all_job_errors) or raw_id in (select job_id from all_job_errors)
+),
+
+errors as (
+    select row_number() over () as error_id, * from all_job_errors
+)
+
+select
+    coalesce(ids.cluster, nullif(errors.cluster, '')) as cluster,
+    ids.attempt_id,
+    errors.* exclude (error_id, cluster)
+from errors
+left join ids on ids.any_id = errors.job_id and errors.cluster in ('', ids.cluster)
+-- A dated line belongs to the attempt of its time; an undated one to the last that did not succeed.
+qualify row_number() over (
+    partition by error_id
+    order by
+        coalesce(ids.submitted_at > errors.occurred_at, ids.reported_outcome not in ('failed', 'cancelled')),
+        ids.submitted_at desc,
+        ids.cluster
+) = 1

@@ -1,0 +1,79 @@
+-- One row per attempt, with its verdict.
+with host_lists_described as (
+    select
+        cluster,
+        host_lists.hosts,
+        list(host order by host) as resolved_hosts,
+        if(min(pool) = max(pool), min(pool), if(count(pool) > 0, 'mixed', null)) as pool,
+        if(min(model) = max(model), min(model), if(count(model) > 0, 'mixed', null)) as model
+    from host_lists
+    left join hosts as described using (cluster, host)
+    group by all
+),
+
+drivers as (
+    select attempt_id, if(min(driver_version) = max(driver_version), min(driver_version), 'mixed') as driver_version
+    from placements as placement
+    asof join driver_spans as driver
+        on driver.cluster = placement.cluster and driver.host = placement.host and placement.started_at >= driver.started_at
+    group by attempt_id
+),
+
+with_failed_steps as (
+    select distinct attempt_id
+    from steps
+    where state in ('FAILED', 'OUT_OF_MEMORY', 'NODE_FAIL') or (exit_signal > 0 and step_id != 'extern')
+)
+
+select
+    attempt.cluster,
+    attempt.job_id,
+    attempt.attempt,
+    attempt.name,
+    attempt.state,
+    if(verdict.cause is not null, 'failed', attempt.reported_outcome) as outcome,
+    attempt.gpus,
+    attempt.submitted_at,
+    attempt.started_at,
+    attempt.ended_at,
+    coalesce(verdict.cause, if(outcome = 'failed', 'unknown', null)) as cause,
+    verdict.culprit_host,
+    coalesce(verdict.rule, if(outcome = 'failed', 'no_evidence', null)) as rule,
+    coalesce(verdict.confidence, if(outcome = 'failed', 'low', null)) as confidence,
+    verdict.summary,
+    verdict.incident_id,
+    attempt."user",
+    attempt.account,
+    attempt."partition",
+    described.pool,
+    described.model,
+    drivers.driver_version,
+    described.resolved_hosts as hosts,
+    attempt.exit_code,
+    attempt.exit_signal,
+    attempt.cancelled_by,
+    attempt.reason,
+    attempt.comment,
+    attempt.time_limit_seconds,
+    attempt.gpus * seconds_between(attempt.started_at, attempt.ended_at) / 3600 as gpu_hours,
+    -- It failed before its own code could run.
+    outcome = 'failed' and (
+        attempt.started_at is null
+        or attempt.state in ('BOOT_FAIL', 'START_FAILED', 'BAD_IMAGE')
+        or coalesce(verdict.rule in ('prolog_failure', 'launch_failure'), false)
+    ) as is_start_failure,
+    -- The script exited 0 although a step did not. A rerun inherits its predecessor's derived exit code.
+    outcome = 'completed' and (
+        with_failed_steps.attempt_id is not null or (attempt.attempt = 1 and coalesce(attempt.derived_exit, '0:0') != '0:0')
+    ) as has_failed_step,
+    attempt.attempt_id,
+    attempt.raw_id,
+    attempt.scheduler,
+    attempt.source,
+    attempt.line
+from attempts as attempt
+left join verdicts as verdict using (attempt_id)
+left join drivers using (attempt_id)
+left join with_failed_steps using (attempt_id)
+left join host_lists_described as described on described.cluster = attempt.cluster and described.hosts = attempt.hosts
+order by attempt.attempt_id

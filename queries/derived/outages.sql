@@ -1,0 +1,51 @@
+-- One row per outage: a host's overlapping or touching records, merged. Planned ones merge apart.
+with records as (
+    select *, coalesce(ended_at, distant_future()) as until from outage_records
+),
+
+marked as (
+    select *, coalesce(started_at > max(until) over earlier, true) as starts_outage
+    from records
+    window earlier as (
+        partition by cluster, host, is_planned order by started_at, until
+        rows between unbounded preceding and 1 preceding
+    )
+),
+
+numbered as (
+    select *, sum(starts_outage::int) over (partition by cluster, host, is_planned order by started_at) as number
+    from marked
+),
+
+merged as (
+    select
+        cluster,
+        host,
+        is_planned,
+        min(started_at) as started_at,
+        nullif(max(until), distant_future()) as ended_at,
+        count(*) as records,
+        -- The earliest record that names a cause speaks for the outage.
+        first(
+            {'cause': cause, 'family': family, 'reason': reason, 'source': source, 'line': line}
+            order by cause = 'unknown', started_at, reason, cause, source, line
+        ) as lead
+    from numbered
+    group by cluster, host, is_planned, number
+)
+
+select
+    row_number() over (order by cluster, host, started_at, is_planned) as outage_id,
+    cluster,
+    host,
+    started_at,
+    ended_at,
+    lead.cause,
+    lead.family,
+    lead.reason,
+    is_planned,
+    records,
+    lead.source,
+    lead.line
+from merged
+order by outage_id

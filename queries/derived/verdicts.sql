@@ -1,0 +1,29 @@
+-- One row per attempt that has a cause: of the candidates, the lowest priority decides.
+--
+--   10  a person's override            55  an application Xid that follows one GPU
+--   20  a fatal incident               58  a lost node, a failed launch, an administrator's cancel
+--   30  a host leaving service         60  a time or memory limit
+--   35  a logged prolog failure        65  a user error in the job's output
+--   40  preemption or eviction         70  an application Xid
+--   45  a logged node failure          80  an ambiguous Xid, 85 ambiguous output
+--   50  a platform error in its output 90  a plain non-zero exit
+with overridden as (
+    select
+        attempt.attempt_id, 10 as priority, 0 as tiebreak, override.cause, 'override' as rule, 'high' as confidence,
+        override.host as culprit_host, override.author || ' decided: ' || override.note as summary,
+        override.decided_at as evidence_at, override.note as evidence
+    from all_overrides as override
+    join attempts as attempt using (cluster, job_id, submitted_at)
+    qualify row_number() over (partition by attempt.attempt_id order by override.decided_at desc) = 1
+),
+
+candidates as (
+    select * from overridden where cause is not null
+    union all by name select * from verdicts_by_fault
+    union all by name select * from verdicts_by_node
+    union all by name select * from verdicts_by_report
+)
+
+select attempt_id, cause, rule, confidence, culprit_host, incident_id, summary, evidence_at, evidence, source, line
+from candidates
+qualify row_number() over (partition by attempt_id order by priority, tiebreak, culprit_host, cause, line) = 1

@@ -1,0 +1,58 @@
+"""The rules as tables that SQL can join. Each distinct code or reason is judged once."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+import polars as pl
+from duckdb import DuckDBPyConnection
+
+from gpuledger.models.catalog import Catalog
+from gpuledger.models.rules import rule_rows
+
+_TEXTS = ("cause", "family")
+
+
+@dataclass(frozen=True)
+class RuleTable:
+    """`subjects` selects what is to be judged; `judge` adds the verdict's columns to those rows."""
+
+    subjects: str
+    judge: Callable[[Catalog, pl.DataFrame], pl.DataFrame]
+
+    def compute(self, connection: DuckDBPyConnection, catalog: Catalog) -> pl.DataFrame:
+        return self.judge(catalog, connection.sql(self.subjects).pl())
+
+
+def _judge_events(catalog: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
+    types = dict.fromkeys(("role", *_TEXTS, "meaning", "action"), pl.String) | {"needs_repair": pl.Boolean}
+    return subjects.hstack(pl.DataFrame([asdict(catalog.event(*row)) for row in subjects.rows()], types))
+
+
+def _judge_reasons(catalog: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
+    types = dict.fromkeys(_TEXTS, pl.String) | {"is_planned": pl.Boolean}
+    return subjects.hstack(pl.DataFrame([asdict(catalog.reason(*row)) for row in subjects.rows()], types))
+
+
+def _judge_states(_: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
+    rules = pl.DataFrame(rule_rows("job_states")).select(pl.all().replace("", None))
+    return subjects.join(rules, on="state")
+
+
+RULE_TABLES = {
+    "event_rules": RuleTable(
+        "select distinct kind, code, severity, model from all_events left join hosts using (cluster, host)",
+        _judge_events,
+    ),
+    "reason_rules": RuleTable(
+        """
+        select distinct reason, model
+        from (
+            select cluster, host, reason from all_node_records
+            union select cluster, host, reason from all_node_changes
+            union select cluster, host, message from all_events where kind = 'node_condition'
+        ) left join hosts using (cluster, host)
+        """,
+        _judge_reasons,
+    ),
+    "state_rules": RuleTable("select distinct state from all_attempts", _judge_states),
+}
