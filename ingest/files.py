@@ -20,6 +20,7 @@ import zstandard
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_DECOMPRESSION_RATIO, MAX_LINE_BYTES, RATIO_APPLIES_FROM_BYTES
+from gpuledger.models.storage import belongs_to_a_ledger
 
 CHUNK_BYTES = 4 * 1024**2
 HEAD_BYTES = 64 * 1024
@@ -152,7 +153,8 @@ def find_files(sources: Iterable[str], cleanup: ExitStack) -> list[InputFile]:
 def _regular_files(path: Path) -> Iterator[InputFile]:
     for candidate in sorted(path.rglob("*")) if path.is_dir() else [path]:
         is_hidden = any(part.startswith(".") for part in candidate.relative_to(path).parts)
-        if candidate.is_file() and not is_hidden:
+        # A ledger holds copies of log lines, and opening its working file would drop DuckDB's lock.
+        if candidate.is_file() and not is_hidden and not belongs_to_a_ledger(candidate.absolute()):
             # A name that is not UTF-8 cannot be stored as it is.
             yield InputFile(candidate, str(candidate.absolute()).encode(errors="replace").decode())
 

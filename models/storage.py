@@ -33,6 +33,14 @@ class LedgerFolder:
         return self.current_link.resolve() if os.path.lexists(self.current_link) else None
 
 
+def belongs_to_a_ledger(path: Path) -> bool:
+    """Whether a writer made this file. Inputs and settings may be kept in a ledger's folder too."""
+    is_inner = path.parent.name in ("snapshots", "spill")
+    folder = LedgerFolder(path.parent.parent if is_inner else path.parent)
+    own = (folder.working_file, folder.root / "working.duckdb.wal", folder.lock_file, folder.current_link)
+    return (is_inner or path in own) and folder.snapshots.is_dir() and folder.working_file.exists()
+
+
 def connect() -> duckdb.DuckDBPyConnection:
     """A fresh in-memory database to attach a ledger file to, so that no instance is shared."""
     connection = duckdb.connect(
