@@ -41,7 +41,7 @@ def find_header(lines: Sequence[str], layout: Layout, chosen: Mapping[str, str])
         Header(index, separator, headings, layout.match(headings, chosen))
         for index, line in enumerate(lines[:HEADER_WITHIN_LINES])
         for separator in SEPARATORS
-        if (separator in line or separator == ",") and (headings := _loose_cells(line, separator))
+        if (separator in line or separator == ",") and (headings := loose_cells(line, separator))
     )
     return max(
         candidates,
@@ -127,10 +127,10 @@ def _quoted_cells(lines: Sequence[str], index: int, separator: str) -> tuple[lis
     try:
         return [cell.strip() for cell in next(reader)], reader.line_num
     except csv.Error:
-        return [] if line.count('"') % 2 else _loose_cells(line, separator), 1
+        return [] if line.count('"') % 2 else loose_cells(line, separator), 1
 
 
-def _loose_cells(line: str, separator: str) -> list[str]:
+def loose_cells(line: str, separator: str) -> list[str]:
     try:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
     except csv.Error:
