@@ -15,6 +15,7 @@ from gpuledger.models.errors import Refusal
 COMMAND_MODULES = (
     "ingest",
     "sql",
+    "sync",
 )  # fmt: skip
 
 cli = typer.Typer(

@@ -9,6 +9,7 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.times import zone_named
 
 if TYPE_CHECKING:
+    from gpuledger.app.auto import Outcome
     from gpuledger.ingest.landing import Landing
 
 commands = typer.Typer()
@@ -46,6 +47,7 @@ def ingest(
 
     Example: gpuledger ingest kernel /var/log/kern.log* --tz UTC
     """
+    from gpuledger.app.auto import AUTO, Outcome, land_folder
     from gpuledger.app.pipeline import land_files, updating
     from gpuledger.ingest.options import ReadOptions
 
@@ -65,9 +67,14 @@ def ingest(
             progress=show,
         )
         with updating(workspace.folder, workspace.settings, notify) as batch:
-            land_files(batch, kind, sources, options)
+            if kind == AUTO:
+                outcome = land_folder(batch, sources, options)
+            else:
+                outcome = Outcome(land_files(batch, kind, sources, options))
             show("Deriving")
-    report_landings(batch.landings)
+    report_outcome(outcome)
+    if outcome.failures:
+        raise typer.Exit(1)
 
 
 @commands.command()
@@ -85,6 +92,14 @@ def rebuild(context: typer.Context) -> None:
     with updating(workspace.folder, workspace.settings, notify):
         pass
     notify(f"Rebuilt {workspace.folder}.")
+
+
+def report_outcome(outcome: "Outcome") -> None:
+    report_landings(outcome.landings)
+    for source, why in outcome.skipped.items():
+        notify(f"Skipped {source}: {why}.")
+    for source, error in outcome.failures.items():
+        notify(f"Failed {source}: {error}")
 
 
 def report_landings(landings: "list[Landing]") -> None:

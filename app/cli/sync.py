@@ -1,0 +1,123 @@
+"""`init` and `sync`."""
+
+import signal
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from gpuledger.app.cli.context import Workspace, notify, progress, workspace_of
+from gpuledger.app.cli.ingest import report_outcome
+from gpuledger.models.durations import parse_duration
+from gpuledger.models.errors import Refusal
+
+commands = typer.Typer()
+TEMPLATE = Path(__file__).parents[1] / "settings_template.toml"
+
+
+@commands.command()
+def init(context: typer.Context) -> None:
+    """Write a commented gpuledger.toml: here, or in the folder given as --ledger.
+
+    Example: gpuledger init
+    """
+    from gpuledger.models.settings import FILE_NAME
+
+    workspace = workspace_of(context)
+    path = workspace.settings_file or (workspace.ledger_option or Path()) / FILE_NAME
+    text = TEMPLATE.read_text(encoding="utf-8")
+    try:
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True)
+        with path.open("x", encoding="utf-8") as stream:
+            stream.write(text)
+    except FileExistsError:
+        raise Refusal(f"{path} exists already. Edit it, or move it away to start again.") from None
+    except OSError as error:
+        raise Refusal(f"Cannot write {path}: {error.strerror}. Choose another place with --config.") from None
+    notify(f"Wrote {path}. Uncomment the sources that you have, then run `gpuledger sync`.")
+
+
+@commands.command()
+def sync(
+    context: typer.Context,
+    every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Repeat at this interval until stopped.")
+    ] = None,
+) -> None:
+    """Collect from every source in gpuledger.toml. One that fails does not stop the others.
+
+    Example: gpuledger sync --every 5m
+    """
+    from gpuledger.app.sync import require_sources
+
+    workspace = workspace_of(context)
+    interval = None if every is None else _interval(every)
+    require_sources(workspace.settings)
+    if interval:
+        _keep_syncing(workspace, interval)
+    elif not _round(workspace, _StopSignal()):
+        raise typer.Exit(1)
+
+
+class _StopSignal:
+    """The first SIGTERM or Ctrl-C asks to stop at the next safe point. The second does not wait."""
+
+    received = False
+
+    def listen(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._handle)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        self.received = True
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _round(workspace: Workspace, stop: _StopSignal) -> bool:
+    """Whether every source could be read."""
+    from gpuledger.app.sync import Stopped, sync_round
+
+    with progress() as show:
+
+        def show_or_stop(text: str) -> None:
+            if stop.received:
+                raise Stopped
+            show(text)
+
+        outcome = sync_round(workspace.folder, workspace.settings, notify, show_or_stop)
+    report_outcome(outcome)
+    notify(
+        f"Synced at {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}: "
+        f"{len(outcome.landings):,} read, {len(outcome.failures):,} failed."
+    )
+    return not outcome.failures
+
+
+def _keep_syncing(workspace: Workspace, interval: timedelta) -> None:
+    from gpuledger.app.auto import Outcome
+    from gpuledger.app.sync import repeat
+
+    stop = _StopSignal()
+    stop.listen()
+
+    def survive_round() -> None:
+        outcome = Outcome()
+        with outcome.surviving("this round"):
+            _round(workspace, stop)
+        report_outcome(outcome)
+
+    repeat(survive_round, interval, lambda: stop.received)
+    notify("Stopped.")
+
+
+def _interval(text: str) -> timedelta:
+    try:
+        interval = parse_duration(text)
+    except ValueError as error:
+        raise Refusal(f"--every: {error}.") from None
+    if interval < timedelta(seconds=1):
+        raise Refusal("--every must be 1s or more, such as 5m.")
+    return interval
