@@ -85,7 +85,8 @@ class Landing:
             select * replace (nullif(cluster, ?) as cluster) from landed.{table.name}
             where source = ? and cluster = coalesce(?, cluster) and {condition}"""
         values = [named or UNNAMED_CLUSTER, self.source, named, *parameters]
-        return self._batch.connection.sql(query, params=values).pl()
+        rows: pl.DataFrame = self._batch.connection.sql(query, params=values).pl()
+        return rows
 
     def stored_cursors(self) -> dict[str, str]:
         return {self._cursor_key(name): value for name, value in self.cursors.items()}

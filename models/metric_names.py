@@ -1,9 +1,9 @@
 """The metrics that we read, under each name that exporters have given them."""
 
-import csv
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+
+from gpuledger.models.rules import rule_rows
 
 # How a node condition's status is stored as a number.
 CONDITION_STATUSES = ("False", "True", "Unknown")
@@ -30,12 +30,11 @@ class Metric:
 
 @cache
 def known_metrics() -> tuple[Metric, ...]:
-    text = files("gpuledger.models.rules").joinpath("metrics.csv").read_text(encoding="utf-8")
     return tuple(
         Metric(
             row["metric"], row["exporter"], row["shape"], row["event"] or None, tuple(row["names"].split())
         )
-        for row in csv.DictReader(text.splitlines())
+        for row in rule_rows("metrics")
     )
 
 

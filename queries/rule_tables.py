@@ -7,6 +7,8 @@ import polars as pl
 from duckdb import DuckDBPyConnection
 
 from gpuledger.models.catalog import Catalog
+from gpuledger.models.metric_names import CONDITION_STATUSES, known_metrics
+from gpuledger.models.node_conditions import judge_condition
 from gpuledger.models.rules import rule_rows
 
 _TEXTS = ("cause", "family")
@@ -38,6 +40,19 @@ def _judge_states(_: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
     return subjects.join(rules, on="state")
 
 
+def _describe_metrics(_: Catalog, __: pl.DataFrame) -> pl.DataFrame:
+    rows = [(each.metric, each.exporter, each.shape, each.event, each.names[0]) for each in known_metrics()]
+    return pl.DataFrame(rows, ["metric", "exporter", "shape", "event", "name"], orient="row")
+
+
+def _judge_conditions(_: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
+    statuses = [(name, CONDITION_STATUSES[int(value)]) for name, value in subjects.rows()]
+    rows = [(status, judge_condition(name, status)) for name, status in statuses]
+    return subjects.hstack(
+        pl.DataFrame(rows, dict.fromkeys(("status", "judgement"), pl.String), orient="row")
+    )
+
+
 RULE_TABLES = {
     "event_rules": RuleTable(
         "select distinct kind, code, severity, model from all_events left join hosts using (cluster, host)",
@@ -55,4 +70,9 @@ RULE_TABLES = {
         _judge_reasons,
     ),
     "state_rules": RuleTable("select distinct state from all_attempts", _judge_states),
+    "metric_rules": RuleTable("select 1", _describe_metrics),
+    "metric_condition_rules": RuleTable(
+        "select distinct detail, value from fact_metric_runs where metric = 'node_condition'",
+        _judge_conditions,
+    ),
 }

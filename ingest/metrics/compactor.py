@@ -26,13 +26,14 @@ WIDE_BLANK = 9.2e18
 
 _VALUE = pl.col("value")
 _GAUGES = {metric.metric for metric in known_metrics() if metric.shape == "gauge"}
+_OF_NODES = {metric.metric for metric in known_metrics() if metric.exporter == "kube"}
 # Keeping only what matters of these makes their runs long.
 _REDUCED = {
     SIGHTING: pl.lit(1.0),
     "gpu_busy": (_VALUE >= BUSY_PERCENT).cast(pl.Float64),
     "throttle_reasons": (_VALUE.cast(pl.Int64, strict=False) & FAULT_THROTTLE_BITS).cast(pl.Float64),
 }
-_ROUTE_TYPES = {
+_ROUTE_TYPES: dict[str, Any] = {
     "id": pl.UInt32,
     "metric": pl.Enum([*(metric.metric for metric in known_metrics()), SIGHTING, "node_ready"]),
     "is_recoded": pl.Boolean,
@@ -59,10 +60,10 @@ class Compactor:
         self._open_pieces = pl.DataFrame(schema=runs.ROLLUP_TYPES)
         self._landed_until: pl.DataFrame | None = None
 
-    def resume(self, since: datetime) -> None:
+    def resume(self, cursor: datetime) -> None:
         """Extend what this source landed last, so that a sync every few minutes adds no rows."""
-        self._runs = self._latest(RUNS, since).select(*runs.RUN_TYPES)
-        self._open_pieces = self._latest(ROLLUPS, since).select(*runs.ROLLUP_TYPES)
+        self._runs = self._latest(RUNS, cursor).select(*runs.RUN_TYPES)
+        self._open_pieces = self._latest(ROLLUPS, cursor).select(*runs.ROLLUP_TYPES)
         self._landed_until = pl.concat(
             frame.select("id", landed_until="last_at") for frame in (self._runs, self._open_pieces)
         )
@@ -147,15 +148,21 @@ class Compactor:
     def _land(self, table: Table, rows: pl.DataFrame) -> None:
         if rows.is_empty():
             return
-        if table is RUNS:
-            rows = rows.with_columns(step_seconds=(runs.STEP / 1000).round())
         ids, known = rows["id"].unique(), list(self._ids)
         series = pl.DataFrame([known[each] for each in ids], _SERIES_TYPES, orient="row").with_columns(ids)
         times = [(pl.col(name) * 1000).cast(UTC_TIME) for name in _TIMES if name in rows.columns]
-        self.landing.add(table, rows.with_columns(times).join(series, on="id").drop("id"))
+        rows = rows.join(series, on="id").drop("id")
+        if table is RUNS:
+            origin = (
+                pl.when(pl.col("metric").is_in(_OF_NODES)).then(pl.lit("k8s")).otherwise(pl.lit("metric"))
+            )
+            rows = rows.with_columns(step_seconds=(runs.STEP / 1000).round(), origin=origin)
+        self.landing.add(table, rows.with_columns(times))
 
-    def _latest(self, table: Table, since: datetime) -> pl.DataFrame:
-        rows = self.landing.landed_before(table, "last_at >= ?", [since])
+    def _latest(self, table: Table, cursor: datetime) -> pl.DataFrame:
+        rows = self.landing.landed_before(
+            table, "last_at between ? and ?", [cursor - timedelta(days=1), cursor]
+        )
         rows = rows.sort("last_at", "samples").unique(Series._fields, keep="last")
         ids = [self._id_of(Series(*row)) for row in rows.select(Series._fields).iter_rows()]
         times = [pl.col(name).dt.epoch("ms") for name in _TIMES if name in rows.columns]

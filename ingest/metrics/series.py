@@ -18,7 +18,7 @@ _SCRAPER_LABELS = ("job", "prometheus_replica", "replica", "__replica__")
 _STATUSES = {status.lower(): float(number) for number, status in enumerate(CONDITION_STATUSES)}
 # Only these series of a metric matter, as (label, pattern). Python and PromQL read the patterns alike.
 SERIES_WANTED = {
-    "exporter_up": ("job", "(?i).*(dcgm|gpu-exporter|gpuledger).*"),
+    "exporter_up": ("job", "(?i).*(dcgm|gpu-exporter|gpu-metrics).*"),
     "node_gpus": ("resource", "nvidia_com_gpu"),
     "pod_gpus": ("resource", "nvidia_com_gpu"),
     "pod_finished": ("phase", "Succeeded|Failed"),
@@ -68,6 +68,9 @@ def targets_of(labels: Labels, labelling: Labelling) -> list[Target]:
     if not host:
         raise BadSeries("no label names the host; pass --host, or --map host=LABEL")
     series = series._replace(host=host)
+    if metric.metric == "exporter_up" and re.fullmatch(r"[\d.]+:\d+|\[.*", host):
+        # A pod's address matches no GPU's host, and would count as a host of its own.
+        return []
     if metric.exporter not in ("dcgm", "agent"):
         return [Target(series)]
     series = series._replace(

@@ -17,6 +17,7 @@ RUNS = Table(
     "metric_runs",
     {
         **_SERIES,
+        "origin": TEXT,  # k8s where the host is spelt as the scheduler spells it, else metric
         "value": NUMBER,
         "first_at": TIME,
         "last_at": TIME,

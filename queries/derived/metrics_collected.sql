@@ -1,0 +1,26 @@
+-- One row per cluster and metric that we can read. One with no hosts is not collected, which is not zero.
+with sampled as (
+    select cluster, host, metric, first_at, last_at from fact_metric_runs
+    union all
+    select cluster, host, metric, first_at, last_at from fact_metric_rollups
+),
+
+found as (
+    select
+        cluster,
+        metric,
+        -- A pod's phase names no host.
+        greatest(count(distinct host), 1) as hosts,
+        min(first_at) as first_at,
+        max(last_at) as last_at
+    from sampled
+    group by all
+),
+
+known_clusters as (select cluster from host_names union select cluster from found)
+
+select cluster, metric, coalesce(hosts, 0) as hosts, first_at, last_at, exporter, name
+from known_clusters
+cross join metric_rules
+left join found using (cluster, metric)
+order by cluster, exporter, metric

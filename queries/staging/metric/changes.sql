@@ -1,0 +1,56 @@
+-- One row per change of a series' value, and one for its first value. A gap in the samples is no change.
+with states as (
+    select
+        * replace (
+            -- Thermal slowdown by software is a fault only when it lasts.
+            if(metric = 'throttle_reasons' and value = 32 and first_at = last_at, 0, value) as value
+        ),
+        lag(last_at) over in_order as earlier_at,
+        lead(first_at) over in_order as later_at
+    from metric_states
+    where metric not in ('sighting', 'gpu_busy', 'exporter_up')
+    window in_order as (partition by series_id order by first_at)
+),
+
+-- Newer exporters leave the Xid series out until there is an Xid. There, a GPU seen without one is at zero.
+xids_without_zeros as (
+    select state.*, span.first_at as seen_from, span.last_at as seen_until, span.usual_seconds as scrape_seconds,
+        span.gap_seconds as absence_seconds
+    from (select * from states where metric = 'xid' qualify min(value) over (partition by cluster, host) > 0) as state
+    join metric_spans as span
+        on span.scope = 'gpu' and span.cluster = state.cluster and span.host = state.host and span.name = state.gpu_key
+        and state.first_at between span.first_at and span.last_at
+),
+
+implied_zeros as (
+    select *, plus_seconds(first_at, -scrape_seconds) as zero_at
+    from xids_without_zeros
+    where seconds_between(coalesce(earlier_at, seen_from), first_at) > absence_seconds and seen_from < first_at
+    union all
+    select *, plus_seconds(last_at, scrape_seconds)
+    from xids_without_zeros
+    where seconds_between(last_at, least(later_at, seen_until)) > absence_seconds
+),
+
+completed as (
+    select * exclude (earlier_at, later_at) from states
+    union all by name
+    select series_id, cluster, host, metric, 0 as value, zero_at as first_at, zero_at as last_at from implied_zeros
+),
+
+compared as (
+    select
+        *,
+        lag(value) over in_order as previous_value,
+        lag(last_at) over in_order as previous_at,
+        max(last_at) over (partition by series_id) as series_last_at
+    from completed
+    window in_order as (partition by series_id order by first_at)
+    qualify (value, reason) is distinct from (previous_value, lag(reason) over in_order)
+)
+
+select
+    * exclude (series_last_at) replace (coalesce(lead(previous_at) over in_order, series_last_at) as last_at),
+    lead(first_at) over in_order as next_at
+from compared
+window in_order as (partition by series_id order by first_at)

@@ -1,0 +1,36 @@
+-- One row per growth of an error counter. What a counter held at its first sample is of unknown age.
+with growths as (
+    select
+        change.*,
+        rule.event,
+        -- After a reset, all that a volatile counter holds is new.
+        case when value > previous_value then value - previous_value
+            when rule.shape = 'volatile' and value < previous_value then value end as growth
+    from metric_changes as change
+    join metric_rules as rule using (metric)
+    where rule.shape in ('lifetime', 'volatile') and growth > 0
+),
+
+-- Time spent throttled grows at every scrape while it lasts: that is one event.
+episodes as (
+    select *
+    from growths
+    qualify event != 'thermal_throttle'
+        or previous_at is distinct from lag(first_at) over (partition by series_id order by first_at)
+)
+
+select
+    cluster,
+    host,
+    gpu_uuid,
+    gpu,
+    pci,
+    event as kind,
+    first_at as occurred_at,
+    previous_at as not_before,
+    format('{} went from {:.0f} to {:.0f}', metric, previous_value, value) as message,
+    json_object('metric', metric, 'value', value, 'growth', growth) as details,
+    source
+from episodes
+-- The volatile and the lifetime counter count the same errors.
+qualify row_number() over (partition by cluster, host, gpu_key, event, first_at order by metric, detail) = 1

@@ -1,0 +1,13 @@
+-- One row per change in the metrics that means something.
+with combined as (
+    select * from metric_gauge_events
+    union all by name select * from metric_counter_events
+    union all by name select * from metric_pcie_events
+    union all by name select * from metric_missing_events
+    union all by name select * from metric_host_events
+)
+
+select
+    * exclude (gpu) replace (concat('GPU ' || gpu || ': ', message) as message),
+    if(kind = 'node_condition', 'node', 'metric') as origin
+from combined

@@ -1,0 +1,49 @@
+-- One row per stretch of a series that was seen to hold one value. Stretches of two values never overlap.
+with runs as (
+    select
+        run.* replace (if(run.metric like 'agent_%', null, detail) as detail),
+        if(run.metric like 'agent_%', run.detail, null) as reason,
+        -- The agent cannot always read the UUID of a GPU that it has lost.
+        if(run.metric like 'agent_%', coalesce(gpu, pci, gpu_uuid), coalesce(gpu_uuid, pci, gpu)) as gpu_key,
+        usual_seconds,
+        gap_seconds
+    from fact_metric_runs as run
+    join metric_cadence as cadence
+        on cadence.cluster = run.cluster and cadence.host is not distinct from run.host and cadence.metric = run.metric
+),
+
+numbered as (
+    select *, dense_rank() over (order by cluster, host, gpu_key, metric, detail) as series_id from runs
+),
+
+marked as (
+    select *, first_at > max(last_at) over earlier is not false as is_clear
+    from numbered
+    window earlier as (partition by series_id order by first_at rows between unbounded preceding and 1 preceding)
+),
+
+clumped as (
+    select *, sum(is_clear::int) over (partition by series_id order by first_at) as clump from marked
+),
+
+-- Samples from other input may lie between those of a run, and a sparse run says nothing of the time between.
+judged as (
+    select
+        * exclude (is_clear, clump),
+        min(value) over in_clump != max(value) over in_clump or step_seconds > gap_seconds as is_taken_apart
+    from clumped
+    window in_clump as (partition by series_id, clump)
+),
+
+taken_apart as (
+    select
+        *,
+        plus_seconds(first_at, round(seconds_between(first_at, last_at) * position / greatest(samples - 1, 1), 3))
+            as sample_at
+    from (select *, unnest(range(samples)) as position from judged where is_taken_apart)
+    qualify row_number() over (partition by series_id, sample_at order by value desc, reason, source) = 1
+)
+
+select * from judged where is_taken_apart is not true
+union all
+select * exclude (position, sample_at) replace (sample_at as first_at, sample_at as last_at) from taken_apart
