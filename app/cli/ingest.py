@@ -69,6 +69,10 @@ def ingest(
         with updating(workspace.folder, workspace.settings, notify) as batch:
             if kind == AUTO:
                 outcome = land_folder(batch, sources, options)
+            elif kind == "prometheus":
+                from gpuledger.app.prometheus import land_servers
+
+                outcome = Outcome(land_servers(batch, sources, workspace.settings, options))
             else:
                 outcome = Outcome(land_files(batch, kind, sources, options))
             show("Deriving")

@@ -1,8 +1,74 @@
 """`[[prometheus]]`: a Prometheus server that `sync` collects from."""
 
-from gpuledger.models.settings.base import Section
+import re
+from datetime import timedelta
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, StringConstraints, field_validator, model_validator
+
+from gpuledger.models.settings.base import Duration, Section, SettingsPath
+
+LabelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
+HeaderValue = Annotated[str, StringConstraints(pattern=r"^[!-~]([ -~]*[!-~])?$")]
+# What is left on a URL that was copied from the browser or from a query.
+_PAGE = re.compile(r"/(?:api/v1(?:/query|/query_range)?|graph|query)$")
 
 
 class PrometheusSource(Section):
     cluster: str | None = None
-    url: str
+    url: str = Field(repr=False)
+
+    token_file: SettingsPath | None = None
+    token_env: str | None = None
+    username: str | None = None
+    password_file: SettingsPath | None = None
+    password_env: str | None = None
+    ca_file: SettingsPath | None = None
+    tenant: HeaderValue | None = None
+    headers: dict[HeaderName, HeaderValue] = Field(default={}, repr=False)
+
+    match: dict[LabelName, str] = {}
+    host_label: LabelName | None = None
+    history: Duration | None = None
+    rollup: Annotated[Duration, Field(ge=timedelta(minutes=1))] = timedelta(hours=1)
+    timeout: Annotated[Duration, Field(gt=timedelta(0))] = timedelta(minutes=2)
+    retries: int = Field(default=3, ge=0, le=10)
+
+    @property
+    def address(self) -> str:
+        """The URL without any login, query or page in it."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{_PAGE.sub('', parts.path.rstrip('/'))}"
+
+    @property
+    def name(self) -> str:
+        """Free of secrets. Entries that read different data from one server differ in it."""
+        scope = [f"tenant={self.tenant}"] if self.tenant else []
+        scope += [f"{label}={value}" for label, value in sorted(self.match.items())]
+        return f"{self.address} ({', '.join(scope)})" if scope else self.address
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        try:
+            parts = urlsplit(url.strip())
+            is_usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            is_usable = False
+        # An unescaped `/`, `?` or `#` in a password pushes the rest of it past the host.
+        if not is_usable or url.count("@") != parts.netloc.count("@"):
+            raise ValueError(
+                "write it like https://prometheus.example.org:9090, with any password percent-encoded"
+            )
+        return url.strip()
+
+    @model_validator(mode="after")
+    def _has_one_login(self) -> Self:
+        secrets = [self.token_file, self.token_env, self.password_file, self.password_env]
+        if sum(secret is not None for secret in secrets) > 1:
+            raise ValueError("give only one of token_file, token_env, password_file and password_env")
+        if bool(self.username) != bool(self.password_file or self.password_env):
+            raise ValueError("username goes together with password_file or password_env")
+        return self
