@@ -24,7 +24,8 @@ _DATE_FORMS = (
     re.compile(r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[ /-]?(?P<m>[a-z]{3,9})\.?,?[ /-]?(?P<y>\d{4}|\d\d)"),
     re.compile(r"(?P<m>[a-z]{3,9})\.? (?P<d>\d\d?)(?:st|nd|rd|th)?,? (?P<y>\d{4})"),
 )
-_EPOCH = re.compile(r"(\d{9,10}|\d{12,13})(\.\d+)?")
+_EPOCH = re.compile(r"(\d{9,10}|\d{13})(\.\d+)?")
+_COMPACT = re.compile(r"(\d{8})(\d{4}|\d{6})")
 _SPREADSHEET_SERIAL = re.compile(r"[3-6]\d{4}(?:[.,]\d+)?")
 
 
@@ -79,9 +80,11 @@ def _parse(text: str, order: DateOrder | None) -> datetime:
         seconds = round(float(text.replace(",", ".")) * 86400)
         return datetime.fromisoformat("1899-12-30") + timedelta(seconds=seconds)
     try:
-        return datetime.fromisoformat(text)
+        return datetime.fromisoformat(
+            "T".join(match.groups()) if (match := _COMPACT.fullmatch(text)) else text
+        )
     except ValueError:
-        text = _WEEKDAY.sub("", text.lower())
+        text = _WEEKDAY.sub("", text.lower()).replace(" +0000 utc", " utc")
     clock = _CLOCK.search(text)
     year, month, day = _date(
         (text[: clock.start()] + text[clock.end() :] if clock else text).strip(", "), order
@@ -89,7 +92,9 @@ def _parse(text: str, order: DateOrder | None) -> datetime:
     if not clock:
         return datetime(year, month, day, tzinfo=None)  # noqa: DTZ001
     hour = int(clock["h"])
-    if clock["half"]:
+    if clock["half"] == "am" and hour > 12:
+        raise ValueError
+    if clock["half"] and hour < 24:
         hour = hour % 12 + (12 if clock["half"] == "pm" else 0)
     microsecond = int((clock["fraction"] or "")[:6].ljust(6, "0"))
     return datetime(
