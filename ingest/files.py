@@ -2,9 +2,9 @@
 
 import bz2
 import codecs
-import glob
 import gzip
 import lzma
+import os
 import shutil
 import sys
 import zlib
@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from glob import iglob
 from itertools import chain
 from pathlib import Path
 from typing import IO, cast
@@ -138,23 +139,32 @@ def find_files(sources: Iterable[str], cleanup: ExitStack) -> list[InputFile]:
         if source == "-":
             found["stdin"] = _copy_of(sys.stdin.buffer, "stdin", cleanup)
             continue
-        paths = [Path(source)] if Path(source).exists() else sorted(map(Path, glob.glob(source)))  # noqa: PTH207
-        if not paths:
-            raise Refusal(f"{source}: no such file or folder. Check the path.")
-        for path in paths:
-            if path.is_dir() or path.is_file():
-                found |= {file.name: file for file in _regular_files(path)}
-            else:
-                with path.open("rb") as pipe:
-                    found[str(path)] = _copy_of(pipe, str(path), cleanup)
+        try:
+            found |= {file.name: file for file in _files_at(source, cleanup)}
+        except OSError as error:
+            raise Refusal(f"{source}: {error.strerror}. Check the path, and that you may read it.") from None
     return list(found.values())
+
+
+def _files_at(source: str, cleanup: ExitStack) -> Iterator[InputFile]:
+    matches = [source] if source and Path(source).exists() else sorted(iglob(source, recursive=True))  # noqa: PTH207
+    if not matches:
+        raise Refusal(f"{source}: no such file or folder. Check the path.")
+    for path in map(Path, matches):
+        if path.is_dir() or path.is_file():
+            yield from _regular_files(path)
+        else:
+            with path.open("rb") as pipe:
+                yield _copy_of(pipe, str(path), cleanup)
 
 
 def _regular_files(path: Path) -> Iterator[InputFile]:
     for candidate in sorted(path.rglob("*")) if path.is_dir() else [path]:
         is_hidden = any(part.startswith(".") for part in candidate.relative_to(path).parts)
+        # A closed folder is passed on, so that reading it is refused and not silently left out.
+        is_input = candidate.is_file() or (candidate.is_dir() and not os.access(candidate, os.R_OK))
         # A ledger holds copies of log lines, and opening its working file would drop DuckDB's lock.
-        if candidate.is_file() and not is_hidden and not belongs_to_a_ledger(candidate.absolute()):
+        if is_input and not is_hidden and not belongs_to_a_ledger(candidate.absolute()):
             # A name that is not UTF-8 cannot be stored as it is.
             yield InputFile(candidate, str(candidate.absolute()).encode(errors="replace").decode())
 
