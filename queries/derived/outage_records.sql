@@ -16,6 +16,9 @@ from_changes as (
 
 records as (
     select * from all_node_records
+    -- Whoever closes an outage in a list often rewrites its reason too.
+    qualify origin != 'list' or ended_at is not null
+        or count(ended_at) over (partition by cluster, host, origin, started_at) = 0
     union all by name
     select * from from_changes where origin != 'slurm' or cluster not in (select cluster from event_tables)
 ),
