@@ -53,6 +53,7 @@ def sync_round(ledger: Path, settings: Settings, notify: Notify, progress: Notif
         for source in settings.files:
             for path in source.paths:
                 _collect_files(batch, source, str(path), options, outcome)
+        batch.forget_old_failures()
         progress("Deriving")
     return outcome
 

@@ -134,6 +134,10 @@ class Batch:
         self._serial += 1
         self._record(Landing(self, kind, source, options), error)
 
+    def forget_old_failures(self) -> None:
+        """After trying every source: a failure that was not recorded again is of one no longer configured."""
+        self.connection.execute("delete from landed.readings where error is not null or kind = 'files'")
+
     def hold(self, table: Table, frame: pl.DataFrame) -> None:
         if table.name not in self._tables:
             self._tables[table.name] = table

@@ -1,0 +1,37 @@
+import pytest
+
+from gpuledger.app.auto import land_folder
+from gpuledger.app.pipeline import updating
+from gpuledger.ingest.options import ReadOptions
+from gpuledger.models.errors import Refusal
+
+
+def test_auto_reads_what_it_can_and_names_what_it_skipped_or_refused(site):
+    site.write("a.txt", "host,start,end\ngpu01,2026-03-02T00:00Z,\n")
+    site.write("deep/b", "node;gpus\ngpu01;8\n")
+    site.write("c.csv", "host,start,end\ngpu02,01/02/2026,\n")
+    site.write("d.xlsx", b"PK\x03\x04 and the rest of a workbook")
+    site.write("notes.md", "Remember to order fans.\n")
+    site.write("new.log", "")
+    result = site.run("ingest", "auto", ".")
+    assert result.returncode == 1
+    for said in (
+        "a.txt (outages): 1 read",
+        "c.csv: Line 2",
+        "d.xlsx: It is a workbook",
+        "notes.md: its start looks like no kind",
+        "new.log: it is empty",
+    ):
+        assert said in result.stderr
+    assert "duckdb" not in result.stderr
+    assert site.tuples("select host, gpus from outages join hosts using (cluster, host)") == [("gpu01", 8)]
+
+
+def test_a_folder_with_nothing_readable_is_refused_and_publishes_nothing(site):
+    site.write("notes.md", "Remember to order fans.\n")
+    with (
+        pytest.raises(Refusal, match=r"(?s)No file there.*notes\.md"),
+        updating(site.folder, site.settings) as batch,
+    ):
+        land_folder(batch, [str(site.root)], ReadOptions())
+    assert not (site.folder / "current").exists()
