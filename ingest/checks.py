@@ -65,7 +65,7 @@ def _event(row: Row, times: Times) -> dict[str, Any]:
     verdict = "passed" if _has_passed(row) else "failed"
     name, gpu, said = text_of(row, "check") or "check", text_of(row, "gpu"), text_of(row, "message")
     uuid = gpu if gpu and gpu.startswith("GPU-") else None
-    where = f" on GPU {gpu}" if gpu and not uuid else ""
+    where = f" on GPU {gpu.removesuffix('.0')}" if gpu and not uuid else ""
     return {
         "origin": "check",
         "kind": "check",

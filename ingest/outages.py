@@ -61,6 +61,8 @@ def read(file: InputFile, landing: Landing) -> None:
     rows = read_rows(read_lines(file, landing), LAYOUT, landing)
     times = Times(rows, ("start", "end", "start_date", "end_date"), landing)
     landing.add(NODE_RECORDS, list(facts_by_host(rows, landing, lambda row: _record(row, times))))
+    if any(_is_bare_date(row.cells.get("start") or row.cells.get("start_date", "")) for row in rows):
+        landing.notice("A date without a time of day means 00:00, so an outage within one day has no length.")
     strange = Counter(text for row in rows if (text := text_of(row, "cause")) and fold(text) not in _CAUSES)
     if strange:
         landing.notice(
@@ -68,6 +70,10 @@ def read(file: InputFile, landing: Landing) -> None:
             f"{', '.join(repr(text[:40]) for text, _ in strange.most_common(5))}. "
             "Ours are hardware, driver, scheduler, user, unknown and planned."
         )
+
+
+def _is_bare_date(text: str) -> bool:
+    return ":" not in text and sum(map(text.count, "/.-")) == 2
 
 
 def _record(row: Row, times: Times) -> dict[str, Any]:

@@ -20,6 +20,7 @@ _FLAGS = dict.fromkeys(("yes", "y", "true", "t", "1", "x"), True) | dict.fromkey
     ("no", "n", "false", "f", "0"), False
 )
 _CLOCK_ONLY = re.compile(r"\d\d?:\d\d[^/]{0,24}")
+_SHORT_YEAR = re.compile(r"\d\d?[/.-]\d\d?[/.-]\d\d(?!\d)")
 _SAYS_UTC = re.compile(r"(?<![a-z])(?:utc|gmt)(?! ?[+-]|[a-z])", re.IGNORECASE)
 _NUMBERED_NAME = re.compile(r"[a-z][^\d]*\d.*", re.IGNORECASE)
 
@@ -55,6 +56,7 @@ class Times:
 
     def __init__(self, rows: Sequence[Row], columns: Sequence[str], landing: Landing) -> None:
         self._landing = landing
+        self._has_shown_short_year = False
         self._zone = cache(landing.zone)
         self._order = _settle_order(rows, columns, landing.options.date_order)
 
@@ -66,6 +68,8 @@ class Times:
             text = f"{date} {text}"
         elif not text and date_columns:
             text = text_of(row, date_columns[0])
+            if text and column in row.cells:
+                raise ValueError(f"{column}: there is a date but no time of day")
         if not text:
             return None
         says_utc = any(_SAYS_UTC.search(row.headings.get(each, "")) for each in (column, *date_columns))
@@ -76,6 +80,9 @@ class Times:
             raise Refusal(f"Line {row.line}: {error}. Pass --date-order dmy or --date-order mdy.") from None
         except ValueError as error:
             raise ValueError(f"{column}: {error}") from None
+        if not self._has_shown_short_year and _SHORT_YEAR.match(text):
+            self._has_shown_short_year = True
+            self._landing.notice(f"Years have two digits: {text!r} was read as {moment:%Y-%m-%d %H:%M} UTC.")
         return moment
 
 

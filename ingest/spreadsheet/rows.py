@@ -67,6 +67,10 @@ def read_rows(lines: Sequence[str], layout: Layout, landing: Landing) -> list[Ro
             places, headings = _accept(header, layout, landing)
             continue
         landing.records_read += 1
+        if any(line.count(header.separator) >= len(header.headings) - 1 > 0 for line in text.split("\n")[1:]):
+            landing.notice(
+                f"A quote on line {index + 1} takes in lines that look like rows. Check that it should."
+            )
         try:
             rows.append(Row(index + 1, text, _named(cells, header, places, layout), headings))
         except ValueError as error:
@@ -146,7 +150,8 @@ def _is_total(cells: Sequence[str], places: Mapping[str, int]) -> bool:
 
 def _is_header(cells: Sequence[str], header: Header, layout: Layout, chosen: Mapping[str, str]) -> bool:
     if len(header.places) == 1:
-        return list(map(fold, cells)) == list(map(fold, header.headings))
+        # What was taken for the header may be a title, such as `Hosts`.
+        return list(map(fold, cells)) in (list(map(fold, header.headings)), ["host"], ["hostname"])
     found = layout.match(cells, chosen)
     return len(found) > 1 and not layout.missing(found)
 

@@ -1,0 +1,60 @@
+import pytest
+
+from tests.ingest.tables import parse, reasons, values
+from tests.support import at, public_data
+
+HEADER = "host,start,end,cause,reason\n"
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause", "is_planned", "reason"),
+    [
+        ("hardware", "hardware", False, "why"),
+        ("HW failure", "hardware", False, "why"),
+        ("Firmware", "driver", False, "why"),
+        ("unknown", "unknown", False, "why"),
+        ("Scheduled maintenance", None, True, "why"),
+        ("unplanned", None, False, "why"),
+        ("", None, None, "why"),
+        ("flood", None, None, "flood: why"),
+    ],
+)
+def test_a_stated_cause_decides_and_any_other_is_left_to_the_reason_rules(cell, cause, is_planned, reason):
+    found = values("outages", f"{HEADER}a,2026-03-02,,{cell},why", "cause", "is_planned", "reason")
+    assert found == [(cause, is_planned, reason)]
+
+
+def test_a_planned_column_outranks_the_cause():
+    text = "host,start,end,cause,planned\na,2026-03-02,,firmware,yes\n"
+    assert values("outages", text, "is_planned") == [(True,)]
+
+
+@pytest.mark.parametrize("cell", ['"gpu[01,03]"', "gpu[01,03]", "gpu01 gpu03", "gpu01; gpu03"])
+def test_a_host_cell_may_list_several_hosts(cell):
+    assert values("outages", f"{HEADER}{cell},2026-03-02,,,", "host") == [("gpu01",), ("gpu03",)]
+
+
+def test_an_outage_may_be_open_or_of_no_length_but_not_of_unknown_or_negative_length():
+    ends = ["", "ongoing", "NULL", "2026-03-02", "2026-03-01", "unknown"]
+    text = HEADER + "".join(f"a,2026-03-02,{end},,\n" for end in ends)
+    assert values("outages", text, "ended_at") == [(None,), (None,), (None,), (at(),)]
+    assert [line for line, _ in reasons("outages", text)] == [6, 7]
+
+
+def test_one_date_column_serves_both_times_of_day():
+    text = "host,date,start,end\na,2026-03-02,9:00,11:30\nb,2026-03-02,23:00,1:00\nc,2026-03-02,,\n"
+    assert values("outages", text, "started_at", "ended_at") == [(at(hours=9), at(hours=11, minutes=30))]
+
+
+def test_a_later_list_closes_an_open_outage_even_under_another_reason(site):
+    opened = site.write("monday.csv", f"{HEADER}a,2026-03-02,,,looking into it\n")
+    closed = site.write("friday.csv", f"{HEADER}a,2026-03-02,2026-03-06,hardware,GPU swapped\n")
+    site.ingest("outages", closed, opened)
+    assert site.tuples("select ended_at, cause from outages") == [(at(days=4), "hardware")]
+
+
+@pytest.mark.parametrize(("name", "records", "hosts"), [("infinitehbd", 584, 400), ("lanl-19", 3284, 1024)])
+def test_the_public_lists_are_read_whole(name, records, hosts):
+    for kind, count in (("outages", records), ("hosts", hosts)):
+        _, landing = parse(kind, (public_data(name) / f"{kind}.csv").read_bytes())
+        assert (landing.records_read, landing.rows_kept, landing.records_rejected) == (count, count, 0)
