@@ -142,10 +142,10 @@ class Batch:
         if table.name not in self._tables:
             self._tables[table.name] = table
             self.connection.execute(
-                f"create temp table incoming_{table.name} ({table.definition}, serial int)"
+                f"create temp table incoming_{table.name} ({table.definition}, arrival int)"
             )
         self._buffers.setdefault(table.name, []).append(
-            frame.with_columns(serial=pl.lit(self._serial, pl.Int32))
+            frame.with_columns(arrival=pl.lit(self._serial, pl.Int32))
         )
         self._buffered_rows += len(frame)
         if self._buffered_rows > BUFFERED_ROWS:
@@ -157,7 +157,7 @@ class Batch:
         for table in self._tables.values():
             if self._abandoned:
                 self.connection.execute(
-                    f"delete from incoming_{table.name} where serial in ?", [self._abandoned]
+                    f"delete from incoming_{table.name} where arrival in ?", [self._abandoned]
                 )
             _merge(self.connection, table)
         self._tables.clear()
@@ -198,9 +198,9 @@ def _merge(connection: DuckDBPyConnection, table: Table) -> None:
         f"""
         insert into {landed} by name
         with contested as (select {", ".join(key)} from {incoming} group by all having count(*) > 1)
-        select * exclude (serial) from {incoming} as new anti join contested as old on {same_key}
+        select * exclude (arrival) from {incoming} as new anti join contested as old on {same_key}
         union all
-        (select * exclude (serial) from {incoming} as new semi join contested as old on {same_key}
+        (select * exclude (arrival) from {incoming} as new semi join contested as old on {same_key}
          qualify row_number() over (partition by {", ".join(key)} order by {best_first}) = 1)
         """
     )
