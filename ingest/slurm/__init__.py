@@ -1,0 +1,1 @@
+"""Slurm: accounting, node events and the controller log, saved or live."""

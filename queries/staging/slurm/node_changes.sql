@@ -1,0 +1,60 @@
+-- One row per moment at which Slurm was seen to change a host's state.
+with logged as (
+    from fact_slurm_node_reports where is_logged
+),
+
+-- A listing has whole seconds, and would sort before the log's exact line for the same change.
+listed as (
+    select listed.*
+    from fact_slurm_node_reports as listed
+    anti join logged
+        on logged.cluster = listed.cluster and logged.host = listed.host
+        and whole_second(logged.occurred_at) = listed.occurred_at
+        and logged.action in ('drain', 'drained', 'down', 'up', 'registered')
+    where not listed.is_logged
+),
+
+-- A node that registers again loses its down state but keeps a drain, unless a reboot was asked for since.
+registrations as (
+    select registered.* replace ('up' as action)
+    from (from logged where action = 'registered') as registered
+    asof left join (
+        select cluster, host, occurred_at, bool_and(action in ('drain', 'drained')) as is_drain
+        from fact_slurm_node_reports
+        where action in ('drain', 'drained', 'up', 'reboot')
+        group by all
+    ) as earlier
+        on earlier.cluster = registered.cluster and earlier.host = registered.host
+        and earlier.occurred_at <= registered.occurred_at
+    asof left join fact_slurm_node_events as event
+        on event.cluster = registered.cluster and event.host = registered.host
+        and event.started_at <= registered.occurred_at
+    -- Where the event table speaks, it knows better.
+    where case
+        when coalesce(event.ended_at, event.seen_open_at) > plus_seconds(registered.occurred_at, 2) then false
+        when event.ended_at >= plus_seconds(registered.occurred_at, -2) then true
+        else earlier.is_drain is not true
+    end
+),
+
+news as (
+    from logged where action in ('drain', 'drained', 'down', 'up')
+    union all by name from listed
+    union all by name from registrations
+    union all by name select * replace ('drain' as action) from slurm_reboot_drains
+)
+
+select news.cluster, news.host, 'slurm' as origin, news.occurred_at, news.action as state,
+    -- The reason is logged just before the state, with the killing of jobs in between.
+    coalesce(
+        news.reason,
+        case when news.action != 'up' and seconds_between(given.occurred_at, news.occurred_at) <= 10
+            then given.reason end
+    ) as reason,
+    news.message, news.source, news.line
+from news
+asof left join (from logged where action = 'reason') as given
+    on given.cluster = news.cluster and given.host = news.host and given.occurred_at <= news.occurred_at
+qualify row_number() over (
+    partition by news.cluster, news.host, news.occurred_at, news.action order by news.message
+) = 1
