@@ -1,0 +1,147 @@
+"""Peels the host, time and program off each line, leaving the kernel's own words as `body`."""
+
+import polars as pl
+
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
+_CLOCK = r"[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"
+_ISO = rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[T ]{_CLOCK}(?:Z|[+-][0-9]{{2}}:?[0-9]{{2}})?"
+_WORD = r"[^ :\[\]]{2,12}"
+# What grep, dmesg -r and -x, Talos and forwarded syslog put first.
+_PRIORITY = (
+    r"^\s*(?:(?:[^ :]*/[^ :]+|(?:kern|syslog|messages|dmesg)[^ :]*):(?:[0-9]+:)?(?P<next>[A-Z0-9\[]))?"
+    r"(?:<[0-9]{1,3}>(?:1 )?|(?:kern|user|daemon|syslog) *: *[a-z]{3,7} *: )?"
+)
+_COLLECTOR = rf"^({_NAME}): "
+# Words that come before a colon in the kernel's own lines, or in a pasted program's.
+_NOT_A_HOST = (
+    r"^(?:NVRM|kernel|kern|user|daemon|mce|watchdog|INFO|BUG|AER|nvidia.*|ib[0-9]+|ssh|pdsh|clush|dmesg"
+    r"|sudo|slurm[a-z]*d|srun|bash|logger|Date|uname|warning|error)$"
+)
+_KMSG = r"^[0-9]{1,4},[0-9]+,([0-9]{1,16}),[^;]{0,80};"
+_SYSLOG_STAMP = (
+    rf"^(?:(?:[^ 0-9]{{2,5}} )?{_ISO}(?: (?:[A-Z]{{1,3}}[SDE]T|UTC|GMT|MSK|[+-][0-9]{{2,4}}))?"
+    rf"|{_WORD} +[0-9]{{1,2}} (?:[0-9]{{4}} )?{_CLOCK}|[0-9]{{10}}\.[0-9]{{6}}) +"
+)
+_DMESG_STAMP = (
+    rf"^\[(?:{_ISO}Z\]:|[^\[\]]{{6,40}} {_CLOCK}[^\[\]]{{0,40}}\]"
+    r"|[^ \[\]]{2,12} *[0-9]{1,2} [0-9]{2}:[0-9]{2}\]) "
+)
+_UPTIME = r"^\[ *(?:\+?[0-9]{1,10}\.[0-9]+)? *(?:< *[0-9.]+>)?\] ?(?:\[ *[TC][0-9]+\] )?"
+_KERNEL_TAG = (
+    rf"^(?:{_NAME} +)?(?:(?:kern\.[a-z]+ )?kernel(?:\[[0-9]+\])?: ?"
+    r"|kernel \S+ \S+ (?:-|(?:\[[^\]]*\])+) \x{feff}?)"
+)
+_OTHER_TAG = rf"^(?:({_NAME}) +)?(?:[^ :]+: |[^ :]+ (?:-|[0-9]+) \S+ [-\[])"
+_FABRIC_MANAGER = r"^\[[A-Z]{4,8}\] \[tid [0-9]+\] "
+_TRUSTED_PROGRAM = (
+    rf"^(?:{_NAME} +)?(?:nv-fabricmanager|systemd-networkd)(?:\[[0-9]+\])?: "
+    r"(detected NVSwitch .*|ib\w+: Lost carrier)"
+)
+_OLD_REPEAT = rf"^(?:({_NAME}) +)?last message repeated ([0-9]{{1,9}}) times?"
+_REPEAT = r"^message repeated ([0-9]{1,9}) times: \[ ?"
+_XID_AFTER_UNKNOWN_PREFIX = r"^(.+?)((?:NVRM: Xid|nvidia-nvswitch[0-9]+: SXid) \(.*)"
+MESSAGE_CHARACTERS_KEPT = 2_000
+
+_body = pl.col("body")
+
+
+def peeled(lines: pl.DataFrame) -> pl.DataFrame:
+    """Adds `host`, `stamp`, `uptime_s`, `repeats`, `body`, and flags for who wrote the line."""
+    frame = lines.lazy().rename({"text": "body"}).with_columns(_body.str.head(2 * MESSAGE_CHARACTERS_KEPT))
+    collector = _body.str.extract(_COLLECTOR)
+    frame = frame.with_columns(collector=pl.when(~collector.str.contains(_NOT_A_HOST)).then(collector))
+    frame = frame.with_columns(
+        body=pl.when(pl.col("collector").is_null()).then(_body).otherwise(_body.str.replace(_COLLECTOR, ""))
+    ).with_columns(
+        is_indented=_body.str.contains(r"^\s+NVRM: "), body=_body.str.replace(_PRIORITY, "${next}")
+    )
+    for name, pattern in (
+        ("kmsg", _KMSG),
+        ("syslog_stamp", _SYSLOG_STAMP),
+        ("dmesg_stamp", _DMESG_STAMP),
+        ("fabric_manager", _FABRIC_MANAGER),
+        ("early_uptime", _UPTIME),
+        ("kernel_tag", _KERNEL_TAG),
+        ("repeat", _REPEAT),
+        ("late_uptime", _UPTIME),
+    ):
+        frame = _take(frame, name, pattern)
+    return _tidied(_interpreted(frame)).collect()
+
+
+def _take(frame: pl.LazyFrame, name: str, pattern: str) -> pl.LazyFrame:
+    """Move a leading match from the body to its own column."""
+    return frame.with_columns(_body.str.extract(pattern, 0).alias(name)).with_columns(
+        _body.str.strip_prefix(pl.col(name).fill_null(""))
+    )
+
+
+def _interpreted(frame: pl.LazyFrame) -> pl.LazyFrame:
+    def has(name: str) -> pl.Expr:
+        return pl.col(name).is_not_null()
+
+    uptime = pl.coalesce("late_uptime", "early_uptime")
+    is_dmesg_iso = pl.col("syslog_stamp").str.contains(r"T[0-9:]{8},[0-9]{6}[+-]").fill_null(False)
+    untagged = pl.when(has("syslog_stamp") & ~is_dmesg_iso & ~has("kernel_tag") & uptime.is_null()).then(
+        _body
+    )
+    is_other = (pl.col("outer_tag") != "kernel").fill_null(False)
+    is_dmesg = (has("dmesg_stamp") | is_dmesg_iso) & ~has("fabric_manager")
+    old_repeats = _body.str.extract(_OLD_REPEAT, 2)
+    return frame.select(
+        "line",
+        "heading",
+        "shipped_us",
+        "boot_id",
+        "is_indented",
+        host=pl.coalesce(
+            "collector",
+            pl.col("kernel_tag").str.extract(rf"^({_NAME}) +kern"),
+            "outer_host",
+            untagged.str.extract(_OLD_REPEAT),
+            untagged.str.extract(_OTHER_TAG),
+        ),
+        stamp=pl.coalesce("syslog_stamp", "dmesg_stamp").str.strip_chars(" []:"),
+        uptime_s=pl.coalesce(
+            uptime.str.extract(r"^\[ *([0-9.]+)").cast(pl.Float64, strict=False),
+            pl.col("kmsg").str.extract(_KMSG).cast(pl.Int64) / 1e6,
+            pl.when(pl.col("outer_uptime").is_between(0, 1e10)).then("outer_uptime"),
+        ).round(6),
+        repeats=pl.coalesce(pl.col("repeat").str.extract(_REPEAT), old_repeats).cast(pl.Int64),
+        repeats_previous=old_repeats.is_not_null(),
+        is_step=uptime.str.contains("+", literal=True).fill_null(False),
+        is_dmesg=is_dmesg,
+        is_kernel=~is_other
+        & (is_dmesg | has("kernel_tag") | has("kmsg") | has("outer_tag") | uptime.is_not_null()),
+        is_program=is_other | untagged.str.contains(_OTHER_TAG).fill_null(False),
+        is_fabric_manager=has("fabric_manager"),
+        is_broken=(pl.col("outer_tag") == "unreadable").fill_null(False),
+        is_quoted=is_other & ~pl.col("outer_tag").is_in(["nv-fabricmanager", "systemd-networkd"]),
+        body=pl.when(has("repeat"))
+        .then(_body.str.strip_chars_end().str.strip_suffix("]"))
+        .otherwise(untagged.str.extract(_TRUSTED_PROGRAM).fill_null(_body)),
+    )
+
+
+def _tidied(frame: pl.LazyFrame) -> pl.LazyFrame:
+    """One spelling for a body, however its line breaks were carried; and Xids behind an unknown prefix."""
+    frame = frame.with_columns(
+        _body.str.replace_all(r"\s*(?:#012|\\x0a|[\r\n])\s*", " ")
+        .str.strip_chars()
+        .str.head(MESSAGE_CHARACTERS_KEPT)
+    )
+    doubtful = pl.when(~pl.col("is_kernel") & ~pl.col("is_program")).then(_body)
+    prefix = doubtful.str.extract(_XID_AFTER_UNKNOWN_PREFIX, 1)
+    kernel_tail = r"(?:kernel: )?(?:\[ *([0-9]{1,10}\.[0-9]+)\] )?$"
+    is_rescued = (~prefix.str.replace(kernel_tail, "").str.contains(r"""[^0-9 ]: |\]:|['"$#=]""")).fill_null(
+        False
+    )
+    return frame.with_columns(
+        body=pl.when(is_rescued).then(doubtful.str.extract(_XID_AFTER_UNKNOWN_PREFIX, 2)).otherwise(_body),
+        host=pl.coalesce(
+            "host", pl.when(is_rescued).then(prefix.str.extract(r" ([A-Za-z][\w.-]*) kernel: "))
+        ),
+        uptime_s=pl.coalesce(
+            "uptime_s", pl.when(is_rescued).then(prefix.str.extract(kernel_tail).cast(pl.Float64))
+        ),
+    )
