@@ -10,3 +10,5 @@ create or replace macro distant_future() as make_timestamptz(8000000000000000);
 create or replace macro overlap_seconds(start_a, end_a, start_b, end_b) as
     greatest(0, seconds_between(greatest(start_a, start_b), least(end_a, end_b)));
 create or replace macro is_platform(cause) as coalesce(cause in ('hardware', 'driver', 'scheduler'), false);
+-- Shorter silences lie between any two rotated logs, and are not worth reporting.
+create or replace macro is_gap(seconds) as coalesce(seconds > 600, false);

@@ -16,6 +16,7 @@ COMMAND_MODULES = (
     "ingest",
     "sql",
     "sync",
+    "doctor",
 )  # fmt: skip
 
 cli = typer.Typer(

@@ -1,0 +1,185 @@
+"""Which questions the data can answer, and how to get the rest."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuledger.models.durations import DAY
+from gpuledger.queries.ledger import Ledger
+
+Answer = Literal["yes", "partly", "no"]
+# Nine weeks before the first cut-off, and the week that it predicts.
+BACKTEST_DAYS = 70
+
+_STOCK = """
+-- One row per cluster: how much there is of each thing that an answer needs.
+with seen as (
+    select cluster, hosts.host, list(distinct subject) as subjects
+    from hosts
+    join coverage using (cluster)
+    where coverage.host = hosts.host
+    group by all
+),
+
+seen_everywhere as (
+    select cluster, list(distinct subject) as subjects from coverage where host is null group by all
+),
+
+fleet as (
+    select
+        cluster,
+        gpus,
+        gpus is distinct from 0 as may_have_gpus,
+        list_concat(seen.subjects, if(is_listed, everywhere.subjects, [])) as subjects
+    from hosts
+    left join seen using (cluster, host)
+    left join seen_everywhere as everywhere using (cluster)
+    where is_in_fleet
+),
+
+host_counts as (
+    select
+        cluster,
+        count(*) as hosts,
+        count(gpus) as with_gpu_count,
+        count(*) filter (may_have_gpus) as gpu_hosts,
+        count(*) filter (list_contains(subjects, 'state')) as with_state,
+        count(*) filter (may_have_gpus and list_has_any(subjects, ['kernel', 'metrics'])) as with_evidence,
+        count(*) filter (may_have_gpus and list_contains(subjects, 'metrics')) as with_metrics
+    from fleet
+    group by cluster
+),
+
+watched_jobs as (
+    select
+        cluster,
+        count(*) as failed_jobs,
+        count(*) filter (ended_at >= since and started_at <= until) as watched_jobs
+    from jobs
+    left join (
+        select cluster, min(started_at) as since, max(ended_at) as until
+        from coverage where subject in ('kernel', 'metrics') group by all
+    ) using (cluster)
+    where cause is not null and started_at is not null
+    group by cluster
+)
+
+select
+    cluster,
+    coalesce(columns(host_counts.* exclude (cluster)), 0),
+    coalesce(failed_jobs, 0) as failed_jobs,
+    coalesce(watched_jobs, 0) as watched_jobs,
+    (select count(*) from jobs where cluster = clusters.cluster) as attempts,
+    (select count(*) from drains where cluster = clusters.cluster) as drains,
+    (select count(*) from drains where cluster = clusters.cluster and is_measurable) as timed_drains,
+    exists (from coverage where cluster = clusters.cluster and subject = 'drains') as sees_drains,
+    (select count(*) from failures where cluster = clusters.cluster) as failures,
+    coalesce(seconds_between(first_at, last_at), 0) as history_seconds
+from clusters
+left join host_counts using (cluster)
+left join watched_jobs using (cluster)
+where coalesce(cluster = $cluster, true)
+order by cluster
+"""
+_OR_SYNC = "or add [[slurm]] or [[kubernetes]] to gpuledger.toml and run `gpuledger sync`"
+_EVIDENCE = "Run `gpuledger ingest kernel LOG_FOLDER` or `gpuledger ingest prometheus URL`."
+
+
+@dataclass(frozen=True)
+class Question:
+    cluster: str
+    question: str
+    answerable: Answer
+    # Both are None when it can be answered in full.
+    lacking: str | None
+    fix: str | None
+
+
+@dataclass(frozen=True)
+class _Stock:
+    cluster: str
+    hosts: int
+    with_gpu_count: int
+    gpu_hosts: int
+    with_state: int
+    with_evidence: int
+    with_metrics: int
+    failed_jobs: int
+    watched_jobs: int
+    attempts: int
+    drains: int
+    timed_drains: int
+    sees_drains: bool
+    failures: int
+    history_seconds: float
+
+
+def questions(ledger: Ledger, cluster: str | None) -> list[Question]:
+    stocks = [_Stock(**row) for row in ledger.rows(_STOCK, cluster=cluster)]
+    return [
+        Question(stock.cluster, question, answer, *((None, None) if answer == "yes" else (lacking, fix)))
+        for stock in stocks
+        for question, answer, lacking, fix in _judge(stock)
+    ]
+
+
+def _judge(stock: _Stock) -> Iterator[tuple[str, Answer, str, str]]:
+    availability = (
+        *_share(stock.with_state, stock.hosts, "No record of being in or out of service"),
+        f"Run `gpuledger ingest slurm-events FILE` or `gpuledger ingest outages FILE`, {_OR_SYNC}.",
+    )
+    yield "Were the hosts available?", *availability
+    gpu_counts = (
+        *_share(stock.with_gpu_count, stock.hosts, "No GPU count"),
+        "Run `gpuledger ingest hosts FILE` on a table with the columns host and gpus.",
+    )
+    needs_state = availability[0] != "yes" and gpu_counts[0] != "no"
+    yield "Were the GPUs available?", *(availability if needs_state else gpu_counts)
+    no_jobs = "No jobs are loaded.", f"Run `gpuledger ingest sacct FILE`, {_OR_SYNC}."
+    yield "How many jobs succeeded?", "yes" if stock.attempts else "no", *no_jobs
+    yield "Why did each job fail?", *(_attribution(stock) if stock.attempts else ("no", *no_jobs))
+    yield (
+        "Where did drain time go?",
+        _answer(stock.timed_drains, stock.drains) if stock.drains else "yes" if stock.sees_drains else "no",
+        f"No request time, or no word of the work that held the host, for {stock.drains - stock.timed_drains:,} "
+        f"of {stock.drains:,} drains."
+        if stock.drains
+        else "No source records drain requests.",
+        f"Run `gpuledger ingest slurmctld /var/log/slurm/slurmctld.log*`, {_OR_SYNC} every few minutes.",
+    )
+    yield (
+        "Which hosts should stay out?",
+        *_share(stock.with_evidence, stock.gpu_hosts, "No kernel log or GPU metric", bool(stock.failures)),
+        _EVIDENCE,
+    )
+    yield (
+        "Are GPUs wearing out or overheating?",
+        *_share(stock.with_metrics, stock.gpu_hosts, "No GPU metrics"),
+        "Run dcgm-exporter or `gpuledger agent` on each host, then `gpuledger ingest prometheus URL`.",
+    )
+    yield (
+        "Does the risk ranking beat simple rules?",
+        "yes" if stock.failures and stock.history_seconds >= BACKTEST_DAYS * DAY else "no",
+        f"A backtest needs {BACKTEST_DAYS} days with failures in them; "
+        f"days loaded: {stock.history_seconds // DAY:,.0f}, failures: {stock.failures:,}.",
+        "Load older history with `gpuledger ingest slurm-events FILE` or `gpuledger ingest outages FILE`.",
+    )
+
+
+def _attribution(stock: _Stock) -> tuple[Answer, str, str]:
+    """The scheduler's own verdict is always there, but alone it blames users for GPU faults."""
+    answer, lacking = _share(stock.with_evidence, stock.gpu_hosts, "No kernel log or GPU metric", True)
+    if answer == "yes" and (unwatched := stock.failed_jobs - stock.watched_jobs):
+        answer = "partly"
+        lacking = f"No log or metric spans {unwatched:,} of {stock.failed_jobs:,} failed attempts."
+    return answer, f"{lacking} A GPU fault can look like a user's error.", _EVIDENCE
+
+
+def _share(hosts: int, of: int, what: str, has_fallback: bool = False) -> tuple[Answer, str]:
+    answer = _answer(hosts, of)
+    lacking = f"{what} for {of - hosts:,} of {of:,} hosts." if hosts else f"{what} for any host."
+    return "partly" if answer == "no" and has_fallback else answer, lacking
+
+
+def _answer(have: int, need: int) -> Answer:
+    return "no" if not have else "partly" if have < need else "yes"
