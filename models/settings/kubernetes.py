@@ -12,6 +12,8 @@ class KubernetesSource(Section):
     kubeconfig: SettingsPath | None = None
     context: str | None = None
     timeout: Duration = timedelta(seconds=60)
+    # Keys, or patterns such as example.com/*, of taints that steer work and are not drains.
+    placement_taints: list[str] = []
 
     @property
     def name(self) -> str:

@@ -1,0 +1,121 @@
+# Runs `gpuledger sync --every 1m` in the cluster that it reads. It can change nothing there.
+# Set `image` to one of your own that has gpuledger installed; see docs/sources/kubernetes.md.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpuledger
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpuledger
+  namespace: gpuledger
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuledger-read
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods, events]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuledger-read
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpuledger-read
+subjects:
+  - kind: ServiceAccount
+    name: gpuledger
+    namespace: gpuledger
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpuledger
+  namespace: gpuledger
+data:
+  gpuledger.toml: |
+    timezone = "UTC"
+
+    [[kubernetes]]
+    cluster = "kubernetes"
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: ledger
+  namespace: gpuledger
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests:
+      storage: 20Gi
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gpuledger
+  namespace: gpuledger
+spec:
+  replicas: 1
+  # A ledger has one writer.
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuledger
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuledger
+    spec:
+      serviceAccountName: gpuledger
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: sync
+          image: gpuledger:local
+          imagePullPolicy: IfNotPresent
+          command: [gpuledger, sync, --every, 1m]
+          env:
+            - name: GPULEDGER_DIR
+              value: /ledger
+            - name: GPULEDGER_CONFIG
+              value: /etc/gpuledger/gpuledger.toml
+          resources:
+            requests:
+              cpu: 500m
+              memory: 2Gi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: ledger
+              mountPath: /ledger
+            - name: settings
+              mountPath: /etc/gpuledger
+            - name: scratch
+              mountPath: /tmp
+      volumes:
+        - name: ledger
+          persistentVolumeClaim:
+            claimName: ledger
+        - name: settings
+          configMap:
+            name: gpuledger
+        - name: scratch
+          emptyDir: {}

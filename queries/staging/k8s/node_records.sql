@@ -1,0 +1,19 @@
+-- One row per span in which a node was not Ready.
+select
+    down.cluster,
+    down.host,
+    'k8s' as origin,
+    down.started_at,
+    down.ended_at,
+    'down' as state,
+    concat_ws('; ', down.text, string_agg(condition.text, '; ' order by condition.text)) as reason,
+    down.source,
+    down.line
+from k8s_node_spans as down
+left join k8s_node_spans as condition
+    on condition.cluster = down.cluster
+    and condition.host = down.host
+    and condition.is_fatal
+    and down.first_number between condition.first_number and condition.last_number
+where down.subject = 'down'
+group by down.cluster, down.host, down.started_at, down.ended_at, down.first_number, down.text, down.source, down.line

@@ -1,0 +1,113 @@
+-- One row per sign of a bad end, with the run of the pod that it ended and the state that it points to.
+with pods as (
+    select * from k8s_pod_lives where role = 'job'
+),
+
+own as (
+    select uid, sign.origin, sign.run, sign.occurred_at, sign.reason, sign.message, sign.exit_code
+    from fact_k8s_pod_signs as sign
+    join pods using (uid)
+    -- An image that was pulled in the end did no harm.
+    where sign.origin != 'waiting' or not (pods.has_run or pods.phase = 'Succeeded')
+),
+
+told as (
+    select pods.uid, 'event' as origin, event.occurred_at, event.reason, event.message
+    from fact_k8s_events as event
+    asof join pods on pods.cluster = event.cluster and pods.pod = event.pod and event.occurred_at >= pods.created_at
+    where event.reason in ('Preempted', 'Evicted', 'Evict', 'TaintManagerEviction')
+        and event.occurred_at <= coalesce(pods.finished_at, distant_future())
+),
+
+-- A Job counts its failed pods. Those that were not seen to fail are among the ones that were replaced.
+absent as (
+    select
+        *,
+        ended_at is not null and finished_at is null as is_absent,
+        min(created_at) over (
+            partition by owner_uid order by created_at groups between 1 following and unbounded following
+        ) as replaced_at,
+        coalesce(
+            replaced_at is not null and count(*) filter (is_absent) over (partition by owner_uid order by created_at, uid)
+                <= job_failed_pods - count(*) filter (phase = 'Failed') over (partition by owner_uid),
+            false
+        ) as is_counted_failed
+    from pods
+    qualify is_absent
+),
+
+-- Its Job, or the loss of its node, can explain a pod that does not explain itself.
+around as (
+    select uid, 'job' as origin, job_decided_at as occurred_at, job_reason as reason, job_message as message
+    from pods
+    where job_reason = 'DeadlineExceeded' and job_decided_at <= plus_seconds(coalesce(ended_at, job_decided_at), 2)
+        and phase is distinct from 'Succeeded'
+    union all
+    select uid, 'node', node_deleted_at, 'NodeDeleted', 'the node was deleted'
+    from pods
+    where node_deleted_at <= ended_at and coalesce(finished_at > node_deleted_at, true)
+    union all
+    select uid, 'absence', least(replaced_at, ended_at), 'Replaced', 'its Job counted the pod as failed'
+    from absent
+    where is_counted_failed
+    union all
+    select uid, 'absence', least(job_decided_at, ended_at), coalesce(job_reason, 'Failed'), job_message
+    from absent
+    where job_outcome = 'Failed' and not is_counted_failed
+    union all
+    select uid, 'absence', ended_at, 'Vanished', 'the pod was gone before its end was seen'
+    from absent
+    where job_outcome is null and not is_counted_failed
+),
+
+combined as (
+    select * from own
+    union all by name select * from told
+    union all by name select * from around
+)
+
+select
+    uid,
+    least(coalesce(run, restarts), restarts) as run,
+    origin,
+    greatest(occurred_at, created_at) as occurred_at,
+    concat_ws(': ', reason, message) as reason,
+    exit_code,
+    case
+        when origin = 'absence' then if(combined.reason = 'Vanished', 'VANISHED', 'UNEXPLAINED')
+        when origin = 'deletion' then 'CANCELLED'
+        when combined.reason = 'OOMKilled' then 'OUT_OF_MEMORY'
+        when combined.reason = 'DeadlineExceeded' then 'TIMEOUT'
+        when combined.reason in ('PreemptionByScheduler', 'Preempted', 'Preempting', 'Evict') then 'PREEMPTED'
+        when combined.reason in ('NodeLost', 'NodeNotReady', 'NodeDeleted', 'DeletionByPodGC') then 'NODE_FAIL'
+        -- The kubelet evicts a pod that outgrows its own storage limit.
+        when combined.reason = 'Evicted' and regexp_matches(message, 'exceed(s|ed) (the|its) (total |local )?(limit|ephemeral)')
+            then 'FAILED'
+        when origin in ('disruption', 'event') or combined.reason in ('Evicted', 'Shutdown', 'NodeShutdown', 'Terminated')
+            then 'EVICTED'
+        when origin = 'exit' and combined.reason in ('ContainerStatusUnknown', 'Unknown') then 'UNEXPLAINED'
+        when origin = 'waiting' or combined.reason in ('StartError', 'ContainerCannotRun') then
+            case
+                when regexp_matches(message, 'executable file not found|exec: .*(no such file|permission denied)|exec format')
+                    then 'BAD_IMAGE'
+                when combined.reason not similar to '.*(Image|Config).*' then 'START_FAILED'
+                when regexp_matches(message, '(?i)timeout|timed out|connection re|no space left|toomanyrequests|: 50[0-4] ')
+                    then 'START_FAILED'
+                else 'BAD_IMAGE'
+            end
+        -- Any other reason of the pod's own is the kubelet refusing to admit it.
+        when origin = 'status' and combined.reason != 'Failed' then 'START_FAILED'
+        when origin = 'status' then 'UNEXPLAINED'
+        else 'FAILED'
+    end as state,
+    -- Of one run's signs the lowest tier decides, then the earliest.
+    case
+        when origin = 'absence' or combined.reason = 'Failed' then 5
+        -- A kill says only that something else ended it.
+        when origin = 'exit' and state in ('FAILED', 'UNEXPLAINED') and exit_code in (137, 143) then 4
+        when origin = 'deletion' then 3
+        when combined.reason = 'ImagePullBackOff' then 2
+        else 1
+    end as tier
+from combined
+join pods using (uid)
