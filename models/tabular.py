@@ -11,8 +11,10 @@ from decimal import Decimal
 from typing import Any
 
 from gpuledger.models.durations import format_duration
+from gpuledger.models.statistics import TOO_FEW
 
 Row = Mapping[str, Any]
+_HEADINGS = {"is_too_few": TOO_FEW, "host_seconds": "host time", "seconds": "time"}
 # A column's name tells how to show it.
 _SHARE_ENDINGS = (
     "availability",
@@ -109,4 +111,6 @@ def format_value(name: str, value: Any, zone: tzinfo = UTC) -> str:
 
 
 def heading(name: str) -> str:
-    return name.replace("_seconds", "").removeprefix("is_").replace("_", " ")
+    if name in _HEADINGS:
+        return _HEADINGS[name]
+    return name.replace("_seconds", "").removeprefix("is_").replace("_", " ").replace("gpu", "GPU")

@@ -26,6 +26,7 @@ from gpuledger.queries.rule_tables import RULE_TABLES
 
 SQL_FOLDER = Path(__file__).parent
 _READS = re.compile(r"\b(?:from|join)\s+(\w+)")
+_OWN_NAMES = re.compile(r"(\w+) as (?:materialized )?\(")
 _COMMENT = re.compile(r"--.*")
 
 
@@ -34,16 +35,19 @@ class Step:
     kind: str
     sql: str
 
+    @property
+    def reads(self) -> set[str]:
+        sql = _COMMENT.sub("", self.sql)
+        return set(_READS.findall(sql)) - set(_OWN_NAMES.findall(sql))
+
 
 def derive(connection: DuckDBPyConnection, settings: Settings) -> None:
     connection.execute((SQL_FOLDER / "macros.sql").read_text(encoding="utf-8"))
+    _drop_derived(connection)
     create_facts(connection, settings)
     catalog = Catalog(settings)
     steps = _steps()
-    reads = {
-        name: sorted(set(_READS.findall(_COMMENT.sub("", step.sql))) & steps.keys() - {name})
-        for name, step in steps.items()
-    }
+    reads = {name: sorted(step.reads & steps.keys() - {name}) for name, step in steps.items()}
     for name in TopologicalSorter(reads).static_order():
         try:
             if name in RULE_TABLES:
@@ -55,6 +59,13 @@ def derive(connection: DuckDBPyConnection, settings: Settings) -> None:
             raise
     schema.write_meta(connection, "code_edition", code_edition())
     schema.write_meta(connection, "rules_edition", rules_edition(settings))
+
+
+def _drop_derived(connection: DuckDBPyConnection) -> None:
+    """No step can then read an earlier run's table, and none of an older version lingers."""
+    listed = "select table_name from duckdb_tables() where database_name = 'ledger' and schema_name = 'main'"
+    for (name,) in connection.sql(listed).fetchall():
+        connection.execute(f'drop table ledger.main."{name}"')
 
 
 def _steps() -> dict[str, Step]:

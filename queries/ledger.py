@@ -1,5 +1,6 @@
 """Read-only access to the published snapshot."""
 
+import re
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -52,7 +53,7 @@ class Ledger:
 
     def frame(self, sql: str, **parameters: Any) -> pl.DataFrame:
         """Run a query. Values go in as `$name`; those that it does not mention are ignored."""
-        used = {name: value for name, value in parameters.items() if f"${name}" in sql}
+        used = {name: value for name, value in parameters.items() if re.search(rf"\${name}\b", sql)}
         with self.cursor() as cursor:
             frame: pl.DataFrame = cursor.sql(sql, params=used or None).pl()
         return frame

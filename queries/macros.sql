@@ -12,3 +12,5 @@ create or replace macro overlap_seconds(start_a, end_a, start_b, end_b) as
 create or replace macro is_platform(cause) as coalesce(cause in ('hardware', 'driver', 'scheduler'), false);
 -- Shorter silences lie between any two rotated logs, and are not worth reporting.
 create or replace macro is_gap(seconds) as coalesce(seconds > 600, false);
+create or replace macro event_name(kind, code) as
+    case kind when 'xid' then 'Xid ' || code when 'sxid' then 'SXid ' || code else replace(kind, '_', ' ') end;

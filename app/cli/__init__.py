@@ -14,6 +14,11 @@ from gpuledger.models.errors import Refusal
 # Each has a `commands` Typer. The order is that of the help.
 COMMAND_MODULES = (
     "ingest",
+    "availability",
+    "jobs",
+    "drains",
+    "failures",
+    "rma",
     "sql",
     "sync",
     "doctor",

@@ -18,6 +18,7 @@ from gpuledger.models.times import parse_time, zone_named
 if TYPE_CHECKING:
     from gpuledger.models.settings import Settings
     from gpuledger.queries.ledger import Ledger
+    from gpuledger.queries.scope import Scope
 
 DEFAULT_LEDGER = Path("ledger")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -89,6 +90,27 @@ class Workspace:
             return None if text is None else parse_time(text, lambda: self.zone(zone_name))
         except ValueError as error:
             raise Refusal(f"{flag}: {error}. Write it year first.") from None
+
+    @contextmanager
+    def reading(
+        self,
+        cluster: str | None,
+        pool: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
+        zone_name: str | None = None,
+    ) -> "Iterator[tuple[Ledger, Scope]]":
+        """The ledger, and the part of it that a report's options select."""
+        from gpuledger.queries.scope import Scope, check_scope, simulated_clusters
+
+        scope = Scope(
+            cluster, pool, self.time(since, "--from", zone_name), self.time(until, "--to", zone_name)
+        )
+        with self.open() as ledger:
+            check_scope(ledger, scope)
+            if simulated := [name for name in simulated_clusters(ledger) if cluster in (None, name)]:
+                notify(f"The data of cluster {', '.join(simulated)} is simulated.")
+            yield ledger, scope
 
 
 def workspace_of(context: typer.Context) -> Workspace:

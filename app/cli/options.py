@@ -4,6 +4,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from gpuledger.models.durations import parse_duration
+from gpuledger.models.errors import Refusal
+
 OutputFormat = Literal["table", "json", "csv"]
 
 Format = Annotated[OutputFormat, typer.Option("--format", help="How to print the result.")]
@@ -16,7 +19,18 @@ Until = Annotated[
 AsOf = Annotated[str | None, typer.Option("--as-of", metavar="TIME", help="Use only what was known then.")]
 Zone = Annotated[str | None, typer.Option("--tz", help="The zone of times given without one.")]
 By = Annotated[
-    Literal["cluster", "pool", "model", "driver"] | None,
-    typer.Option("--by", help="One row for each of these."),
+    Literal["cluster", "pool", "model", "driver", "rack"] | None,
+    typer.Option("--by", help="One row for each."),
+]
+ByFault = Annotated[
+    Literal["family", "cluster", "pool", "model", "driver", "rack"],
+    typer.Option("--by", help="One row for each."),
 ]
 Limit = Annotated[int, typer.Option("--limit", min=1, help="How many rows to list.")]
+
+
+def seconds_in(length: str, flag: str) -> float:
+    try:
+        return parse_duration(length).total_seconds()
+    except ValueError as error:
+        raise Refusal(f"{flag}: {error}.") from None

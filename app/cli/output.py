@@ -6,7 +6,8 @@ from typing import Any
 
 from gpuledger.app.cli.context import notify, printable
 from gpuledger.app.cli.options import OutputFormat
-from gpuledger.models.tabular import Row, format_value, heading, to_csv, to_json
+from gpuledger.models.statistics import TOO_FEW
+from gpuledger.models.tabular import Row, format_share, format_value, heading, to_csv, to_json
 
 
 def emit(
@@ -33,6 +34,16 @@ def emit(
         print("\n\n".join(parts))
     for note in notes:
         notify(note)
+
+
+def sample_notes(is_too_few: bool, coverage: float | None, of_what: str) -> list[str]:
+    """What a reader must know before trusting a figure."""
+    notes = [f"The sample is small: {TOO_FEW}."] if is_too_few else []
+    if coverage is not None and coverage < 1:
+        notes.append(
+            f"Coverage is {format_share(coverage)} {of_what}. `gpuledger doctor` says what is missing."
+        )
+    return notes
 
 
 def render(

@@ -19,7 +19,8 @@ blockers as (
     select
         request.request_id,
         count(*) as workloads,
-        first(placement order by coalesce(placement.ended_at, distant_future()) desc, placement.job_id) as last
+        first(placement order by coalesce(placement.ended_at, distant_future()) desc, placement.job_id)
+            as last
     from requests as request
     join placements as placement using (cluster, host)
     where placement.started_at <= request.requested_at
@@ -62,7 +63,8 @@ requested as (
         drained_at,
         returned_at,
         is_measurable,
-        coalesce(drained_at = requested_at or (workloads = 0 and seconds_between(requested_at, drained_at) <= 2), false)
+        coalesce(drained_at = requested_at
+            or (workloads = 0 and seconds_between(requested_at, drained_at) <= 2), false)
             as is_idle,
         if(is_idle, null, last.job_id) as blocking_job_id,
         if(is_idle, null, last.pod) as blocking_pod,
@@ -91,7 +93,8 @@ unrequested as (
 unrequested_numbered as (
     select *, sum(starts_drain::int) over (partition by cluster, host order by drained_at) as number
     from (
-        select *, coalesce(drained_at > lag(until) over (partition by cluster, host order by drained_at, until), true) as starts_drain
+        select *, coalesce(drained_at > lag(until)
+            over (partition by cluster, host order by drained_at, until), true) as starts_drain
         from unrequested
     )
 ),

@@ -10,8 +10,10 @@ with loads as (
 changes as (
     select *
     from loads
-    qualify driver_version is distinct from lag(driver_version) over (partition by cluster, host order by started_at)
+    qualify driver_version is distinct
+    from lag(driver_version) over (partition by cluster, host order by started_at)
 )
 
-select *, lead(started_at, 1, distant_future()) over (partition by cluster, host order by started_at) as ended_at
+select *, lead(started_at, 1, distant_future()) over (partition by cluster, host order by started_at)
+    as ended_at
 from changes

@@ -9,7 +9,8 @@ with taken_out as (
         record.cause, record.family, record.reason, null::bigint as incident_id, record.started_at as known_at
     from outage_records as record
     left join drains as drain
-        on drain.cluster = record.cluster and drain.host = record.host and drain.drained_at = record.started_at
+        on drain.cluster = record.cluster and drain.host = record.host
+            and drain.drained_at = record.started_at
     -- Our own exclusions must not feed themselves.
     where not record.is_planned and record.family != 'excluded' and record.cause != 'user'
 ),
@@ -20,7 +21,7 @@ signs as (
     select
         cluster, host, started_at as opens_at, started_at as known_at, last_event_at as until,
         cause, family, incident_id, code, gpu_uuid, pci,
-        case kind when 'xid' then 'Xid ' || code when 'sxid' then 'SXid ' || code else kind end || ': ' || meaning as reason
+        event_name(kind, code) || ': ' || meaning as reason
     from incidents
     where is_fatal
 ),
@@ -36,11 +37,13 @@ marked as (
     select
         *,
         case
-            when incident_id is not null then known_at > max(if(incident_id is null, until, null)) over earlier
+            when incident_id is not null then known_at > max(if(incident_id is null, until, null))
+                over earlier
             else opens_at > max(
                 case
                     when incident_id is null then until
-                    when needed_repair then greatest(coalesce(repaired_at, distant_future()), plus_seconds(until, 3600))
+                    when needed_repair then greatest(coalesce(repaired_at, distant_future()),
+                        plus_seconds(until, 3600))
                     else plus_seconds(until, 3600)
                 end
             ) over earlier
@@ -62,7 +65,8 @@ firsts as (
 bursts as (
     select *, sum(starts_burst::int) over (partition by cluster order by started_at) as burst
     from (
-        select *, coalesce(seconds_between(lag(started_at) over (partition by cluster order by started_at, host), started_at) > 120, true) as starts_burst
+        select *, coalesce(seconds_between(lag(started_at)
+            over (partition by cluster order by started_at, host), started_at) > 120, true) as starts_burst
         from firsts
     )
 ),
@@ -84,10 +88,22 @@ sized as (
 
 select
     sized.* exclude (burst, burst_hosts, shared_from),
-    if(burst_hosts >= shared_from, min(failure_id) over (partition by sized.cluster, burst), null) as shared_event_id,
+    if(burst_hosts >= shared_from, min(failure_id) over (partition by sized.cluster, burst), null)
+        as shared_event_id,
     if(burst_hosts >= shared_from, burst_hosts, 1) as shared_hosts,
-    driver.driver_version
+    span.driver_version,
+    -- The host's state was being observed, so there is exposure to set this failure against.
+    coalesce(span.state != 'unknown' and sized.started_at < span.ended_at, false) as is_covered,
+    -- A warning before it would have been seen.
+    exists (
+        from coverage
+        where coverage.cluster = sized.cluster
+            and coverage.host = sized.host
+            and coverage.subject in ('kernel', 'metrics')
+            and coverage.started_at < sized.started_at
+            and coverage.ended_at >= plus_seconds(sized.started_at, -3600)
+    ) as is_watched
 from sized
-asof left join driver_spans as driver
-    on driver.cluster = sized.cluster and driver.host = sized.host and sized.started_at >= driver.started_at
+asof left join host_time as span
+    on span.cluster = sized.cluster and span.host = sized.host and sized.started_at >= span.started_at
 order by failure_id

@@ -12,7 +12,8 @@ recoveries as (
     union all
     select cluster, host, ended_at, 'returned to service' from outages where ended_at is not null
     union all
-    select cluster, host, occurred_at, 'passed a check' from events where kind = 'check' and severity = 'passed'
+    select cluster, host, occurred_at, 'passed a check' from events where kind = 'check'
+        and severity = 'passed'
     union all
     -- A job that took every GPU and completed shows that they work.
     select placement.cluster, placement.host, placement.started_at, 'completed a whole-host job'
@@ -33,7 +34,8 @@ first_recoveries as (
 select
     broken.* exclude (cleared_at, last_event_at),
     least(next.recovered_at, broken.cleared_at) as ended_at,
-    if(broken.cleared_at < coalesce(next.recovered_at, distant_future()), 'cleared', next.recovery) as recovery
+    if(broken.cleared_at < coalesce(next.recovered_at, distant_future()), 'cleared', next.recovery)
+        as recovery
 from broken
 asof left join first_recoveries as next
     on next.cluster = broken.cluster and next.host = broken.host and broken.started_at < next.recovered_at

@@ -12,7 +12,8 @@ with fleet as (
 spans as (
     select cluster, host, 'in_service' as layer, started_at, ended_at, null::bigint as tag from fleet
     union all
-    select cluster, host, 'covered', started_at, ended_at, null from coverage where subject = 'state' and host is not null
+    select cluster, host, 'covered', started_at, ended_at, null from coverage where subject = 'state'
+        and host is not null
     union all
     select cluster, hosts.host, 'covered', started_at, ended_at, null
     from coverage join hosts using (cluster)
@@ -20,7 +21,8 @@ spans as (
     union all
     select cluster, host, if(is_planned, 'planned', 'down'), started_at, ended_at, outage_id from outages
     union all
-    select cluster, host, if(is_measurable, 'draining', 'unclear'), requested_at, coalesce(drained_at, returned_at), null
+    select cluster, host, if(is_measurable, 'draining', 'unclear'), requested_at,
+        coalesce(drained_at, returned_at), null
     from drains
     where requested_at is not null
     union all
@@ -82,5 +84,6 @@ select states.*, outages.cause, driver.driver_version
 from states
 left join outages using (outage_id)
 asof left join driver_spans as driver
-    on driver.cluster = states.cluster and driver.host = states.host and states.started_at >= driver.started_at
+    on driver.cluster = states.cluster and driver.host = states.host
+        and states.started_at >= driver.started_at
 order by states.cluster, states.host, states.started_at

@@ -62,6 +62,8 @@ select
     pool,
     in_service_from,
     in_service_to,
+    -- A scheduler or an inventory describes it.
+    coalesce(is_described, false) as is_described,
     -- A scheduler, an inventory or an outage list names it; not merely logs or metrics.
     is_listed,
     -- Its time counts. Beside a listing, an unlisted name is a login node or a name that did not join.

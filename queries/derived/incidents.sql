@@ -14,7 +14,8 @@ with totals as (
         list_sort(list(distinct gpu_uuid) filter (gpu_uuid is not null and role = 'fatal')) as gpu_uuids,
         list_sort(list(distinct pci) filter (pci is not null and role = 'fatal')) as pcis,
         -- A switch, a port or the driver itself can hurt every GPU of the host.
-        bool_or(role = 'fatal' and (kind not in ('xid', 'ecc_uncorrected', 'row_remap_failure') or coalesce(pci, gpu_uuid) is null))
+        bool_or(role = 'fatal' and (kind not in ('xid', 'ecc_uncorrected', 'row_remap_failure')
+            or coalesce(pci, gpu_uuid) is null))
             as is_host_wide
     from events
     where incident_id is not null

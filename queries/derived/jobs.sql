@@ -12,10 +12,12 @@ with host_lists_described as (
 ),
 
 drivers as (
-    select attempt_id, if(min(driver_version) = max(driver_version), min(driver_version), 'mixed') as driver_version
+    select attempt_id, if(min(driver_version) = max(driver_version), min(driver_version), 'mixed')
+        as driver_version
     from placements as placement
     asof join driver_spans as driver
-        on driver.cluster = placement.cluster and driver.host = placement.host and placement.started_at >= driver.started_at
+        on driver.cluster = placement.cluster and driver.host = placement.host
+            and placement.started_at >= driver.started_at
     group by attempt_id
 ),
 
@@ -64,8 +66,10 @@ select
     ) as is_start_failure,
     -- The script exited 0 although a step did not. A rerun inherits its predecessor's derived exit code.
     outcome = 'completed' and (
-        with_failed_steps.attempt_id is not null or (attempt.attempt = 1 and coalesce(attempt.derived_exit, '0:0') != '0:0')
+        with_failed_steps.attempt_id is not null
+            or (attempt.attempt = 1 and coalesce(attempt.derived_exit, '0:0') != '0:0')
     ) as has_failed_step,
+    watched.attempt_id is not null as is_watched,
     attempt.attempt_id,
     attempt.raw_id,
     attempt.scheduler,
@@ -73,7 +77,9 @@ select
     attempt.line
 from attempts as attempt
 left join verdicts as verdict using (attempt_id)
+left join watched_attempts as watched using (attempt_id)
 left join drivers using (attempt_id)
 left join with_failed_steps using (attempt_id)
-left join host_lists_described as described on described.cluster = attempt.cluster and described.hosts = attempt.hosts
+left join host_lists_described as described on described.cluster = attempt.cluster
+    and described.hosts = attempt.hosts
 order by attempt.attempt_id

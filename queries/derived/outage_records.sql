@@ -5,7 +5,8 @@ with event_tables as (
 
 -- Without Slurm's event table, which Kubernetes has no twin of, the changes of state tell.
 from_changes as (
-    select cluster, host, origin, drained_at as started_at, returned_at as ended_at, 'drained' as state, reason, source, line
+    select cluster, host, origin, drained_at as started_at, returned_at as ended_at, 'drained' as state,
+        reason, source, line
     from drains
     where drained_at is not null
     union all
@@ -44,15 +45,18 @@ explained as (
         if(
             not (judged.is_planned or judged.has_stated_cause)
                 and judged.family in ('other', 'hardware', 'node_lost')
-                and seconds_between(incident.started_at, coalesce(drain.requested_at, judged.started_at)) <= 3600,
+                and seconds_between(incident.started_at,
+                    coalesce(drain.requested_at, judged.started_at)) <= 3600,
             incident,
             null
         ) as fault
     from judged
     left join drains as drain
-        on drain.cluster = judged.cluster and drain.host = judged.host and drain.drained_at = judged.started_at
+        on drain.cluster = judged.cluster and drain.host = judged.host
+            and drain.drained_at = judged.started_at
     asof left join (select cluster, host, started_at, cause, family from incidents where is_fatal) as incident
-        on incident.cluster = judged.cluster and incident.host = judged.host and judged.started_at >= incident.started_at
+        on incident.cluster = judged.cluster and incident.host = judged.host
+            and judged.started_at >= incident.started_at
 )
 
 select distinct

@@ -13,7 +13,8 @@ marked as (
 ),
 
 numbered as (
-    select *, sum(starts_outage::int) over (partition by cluster, host, is_planned order by started_at) as number
+    select *, sum(starts_outage::int) over (partition by cluster, host, is_planned order by started_at)
+        as number
     from marked
 ),
 
@@ -35,17 +36,21 @@ merged as (
 )
 
 select
-    row_number() over (order by cluster, host, started_at, is_planned) as outage_id,
-    cluster,
-    host,
-    started_at,
-    ended_at,
+    row_number() over (order by merged.cluster, merged.host, merged.started_at, is_planned) as outage_id,
+    merged.cluster,
+    merged.host,
+    merged.started_at,
+    merged.ended_at,
     lead.cause,
     lead.family,
     lead.reason,
     is_planned,
     records,
+    driver.driver_version,
     lead.source,
     lead.line
 from merged
+asof left join driver_spans as driver
+    on driver.cluster = merged.cluster and driver.host = merged.host
+        and merged.started_at >= driver.started_at
 order by outage_id

@@ -24,7 +24,8 @@ k8s as (
         pods."user", pods.started_at, pods.ended_at, pods.gpus::double as gpus
     from pods
     asof left join (select * from attempts where scheduler = 'k8s') as attempt
-        on attempt.cluster = pods.cluster and attempt.job_id = pods.job_id and pods.started_at >= attempt.submitted_at
+        on attempt.cluster = pods.cluster and attempt.job_id = pods.job_id
+            and pods.started_at >= attempt.submitted_at
 )
 
 select * from slurm

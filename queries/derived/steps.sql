@@ -2,4 +2,5 @@
 select step.*, attempt.attempt_id
 from all_steps as step
 asof left join attempts as attempt
-    on attempt.cluster = step.cluster and attempt.job_id = step.job_id and step.started_at >= attempt.started_at
+    on attempt.cluster = step.cluster and attempt.job_id = step.job_id
+        and step.started_at >= attempt.started_at

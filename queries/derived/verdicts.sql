@@ -9,7 +9,8 @@
 --   50  a platform error in its output 90  a plain non-zero exit
 with overridden as (
     select
-        attempt.attempt_id, 10 as priority, 0 as tiebreak, override.cause, 'override' as rule, 'high' as confidence,
+        attempt.attempt_id, 10 as priority, 0 as tiebreak, override.cause, 'override' as rule,
+        'high' as confidence,
         override.host as culprit_host, override.author || ' decided: ' || override.note as summary,
         override.decided_at as evidence_at, override.note as evidence
     from all_overrides as override
@@ -24,6 +25,7 @@ candidates as (
     union all by name select * from verdicts_by_report
 )
 
-select attempt_id, cause, rule, confidence, culprit_host, incident_id, summary, evidence_at, evidence, source, line
+select attempt_id, cause, rule, confidence, culprit_host, incident_id, summary, evidence_at, evidence,
+    source, line
 from candidates
 qualify row_number() over (partition by attempt_id order by priority, tiebreak, culprit_host, cause, line) = 1

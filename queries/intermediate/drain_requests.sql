@@ -41,7 +41,8 @@ select
     state,
     whole_second(occurred_at) as requested_at,
     whole_second(next_up_at) as returned_at,
-    if(next_empty_at <= coalesce(next_up_at, distant_future()), whole_second(next_empty_at), null) as seen_empty_at,
+    if(next_empty_at <= coalesce(next_up_at, distant_future()), whole_second(next_empty_at), null)
+        as seen_empty_at,
     reason,
     message,
     source,

@@ -15,14 +15,16 @@ anchored as (
         if(logged.occurred_at >= fatal.not_before, logged.occurred_at, fatal.occurred_at) as anchor_at
     from fatal
     asof left join (select distinct cluster, host, occurred_at from fatal where origin = 'kernel') as logged
-        on logged.cluster = fatal.cluster and logged.host = fatal.host and fatal.occurred_at >= logged.occurred_at
+        on logged.cluster = fatal.cluster and logged.host = fatal.host
+            and fatal.occurred_at >= logged.occurred_at
 ),
 
 with_boots as (
     select anchored.*, boot.occurred_at as booted_at
     from anchored
     asof left join (select distinct cluster, host, occurred_at from dated where kind = 'boot') as boot
-        on boot.cluster = anchored.cluster and boot.host = anchored.host and anchored.anchor_at >= boot.occurred_at
+        on boot.cluster = anchored.cluster and boot.host = anchored.host
+            and anchored.anchor_at >= boot.occurred_at
 ),
 
 -- A fault that is logged again after a reboot has come back: that is a new incident.
@@ -39,7 +41,8 @@ fatal_marked as (
 ),
 
 fatal_numbered as (
-    select *, sum(starts_incident::int) over (partition by cluster, host order by anchor_at, event_id) as number
+    select *, sum(starts_incident::int) over (partition by cluster, host order by anchor_at, event_id)
+        as number
     from fatal_marked
 ),
 
@@ -69,7 +72,8 @@ lesser as (
 
 -- Clean-up with nothing before it is no incident: an owner's cancel causes that too.
 lesser_marked as (
-    select *, coalesce(seconds_between(lag(occurred_at) over in_order, occurred_at) > 900, true) as starts_incident
+    select *, coalesce(seconds_between(lag(occurred_at) over in_order, occurred_at) > 900, true)
+        as starts_incident
     from lesser
     where lead_event_id is null and role != 'consequence'
     window in_order as (partition by cluster, host, role, family order by occurred_at, event_id)

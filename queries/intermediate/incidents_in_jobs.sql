@@ -3,13 +3,15 @@
 with candidates as (
     -- Application errors are frequent, so each counts for itself rather than for its burst.
     select
-        incident_id, cluster, host, started_at, not_before, kind, code, role, cause, is_host_wide, gpu_uuids, pcis,
+        incident_id, cluster, host, started_at, not_before, kind, code, role, cause, is_host_wide,
+        gpu_uuids, pcis,
         meaning, message, source, line
     from incidents
     where is_fatal
     union all
     select
-        incident_id, cluster, host, occurred_at, not_before, kind, code, role, cause, coalesce(pci, gpu_uuid) is null,
+        incident_id, cluster, host, occurred_at, not_before, kind, code, role, cause,
+        coalesce(pci, gpu_uuid) is null,
         [gpu_uuid], [pci], meaning, message, source, line
     from events
     where role in ('application', 'ambiguous') and occurred_at is not null
@@ -20,7 +22,8 @@ with candidates as (
 
 -- Joining on the day as well keeps the join from pairing all of a host's jobs with all of its faults.
 stay_days as (
-    select *, unnest(generate_series(epoch_us(started_at) // 86400000000, (epoch_us(ended_at) + 1200000000) // 86400000000)) as day
+    select *, unnest(generate_series(epoch_us(started_at) // 86400000000,
+        (epoch_us(ended_at) + 1200000000) // 86400000000)) as day
     from suspect_stays
 ),
 
@@ -36,7 +39,8 @@ met as (
         and epoch_us(candidates.started_at) // 86400000000 = stay.day
     where candidates.started_at >= stay.started_at
         -- A sample up to 20 minutes late counts when the fault can have begun before the end.
-        and seconds_between(stay.ended_at, candidates.started_at) <= if(candidates.not_before <= stay.ended_at, 1200, 300)
+        and seconds_between(stay.ended_at,
+            candidates.started_at) <= if(candidates.not_before <= stay.ended_at, 1200, 300)
 ),
 
 holdings as (

@@ -5,7 +5,8 @@ with judged as (
         rule.role,
         rule.needs_repair,
         rule.meaning,
-        coalesce(nullif(reason.cause, 'unknown'), if(rule.role = 'fatal' and rule.cause = 'unknown', 'hardware', rule.cause))
+        coalesce(nullif(reason.cause, 'unknown'),
+            if(rule.role = 'fatal' and rule.cause = 'unknown', 'hardware', rule.cause))
             as cause,
         coalesce(reason.family, rule.family) as family
     from all_events as event
@@ -33,7 +34,8 @@ after_peer_access as (
 
 select
     row_number() over (
-        order by judged.cluster, judged.host, judged.occurred_at, uptime_s, origin, line, kind, code, pci, gpu_uuid, message
+        order by judged.cluster, judged.host, judged.occurred_at, uptime_s, origin, line, kind, code, pci,
+        gpu_uuid, message
     ) as event_id,
     judged.* replace (
         if(doubted.host is null, role, 'ambiguous') as role,

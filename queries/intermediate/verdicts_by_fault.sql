@@ -2,8 +2,7 @@
 with labelled as (
     select
         *,
-        case kind when 'xid' then 'Xid ' || code when 'sxid' then 'SXid ' || code else kind end
-            || ' on ' || host || ': ' || meaning as summary,
+        event_name(kind, code) || ' on ' || host || ': ' || meaning as summary,
         seconds_between(started_at, job_ended_at) as seconds_before_end
     from incidents_in_jobs
 ),

@@ -10,7 +10,8 @@ with stays as (
 ),
 
 named_by_scheduler as (
-    select stay.attempt_id, stay.host, notice.kind, notice.occurred_at, notice.message, notice.source, notice.line
+    select stay.attempt_id, stay.host, notice.kind, notice.occurred_at, notice.message, notice.source,
+        notice.line
     from stays as stay
     join all_job_notices as notice using (cluster, host)
     where notice.kind in ('node_failure', 'prolog_failure', 'launch_failure')
@@ -32,7 +33,8 @@ records as (
     select record.*, drain.requested_at
     from outage_records as record
     left join drains as drain
-        on drain.cluster = record.cluster and drain.host = record.host and drain.drained_at = record.started_at
+        on drain.cluster = record.cluster and drain.host = record.host
+            and drain.drained_at = record.started_at
     where record.origin != 'reservation'
 ),
 

@@ -8,7 +8,8 @@ with unsuccessful as (
 by_state as (
     select
         attempt_id,
-        case when rule.cause = 'user' then 60 when state in ('PREEMPTED', 'EVICTED') then 40 else 58 end as priority,
+        case when rule.cause = 'user' then 60 when state in ('PREEMPTED', 'EVICTED') then 40 else 58 end
+            as priority,
         rule.cause,
         rule.rule,
         if(state = 'NODE_FAIL', 'low', 'high') as confidence,
@@ -20,22 +21,10 @@ by_state as (
 ),
 
 by_administrator as (
-    select attempt_id, 58, 'scheduler', 'admin_cancel', 'medium', null, 'Someone other than its owner cancelled it'
+    select attempt_id, 58, 'scheduler', 'admin_cancel', 'medium', null,
+        'Someone other than its owner cancelled it'
     from unsuccessful
     where state = 'CANCELLED' and cancelled_by = 'admin' and started_at is not null
-),
-
-watched as (
-    select stay.attempt_id
-    from suspect_stays as stay
-    left join coverage
-        on coverage.cluster = stay.cluster
-        and coverage.host = stay.host
-        and coverage.subject in ('kernel', 'metrics')
-        and stay.ended_at between coverage.started_at and coverage.ended_at
-    where stay.state = 'FAILED'
-    group by stay.attempt_id
-    having bool_and(coverage.host is not null)
 ),
 
 by_exit as (
@@ -45,16 +34,19 @@ by_exit as (
             when exit_signal > 0 then 'It died of signal ' || exit_signal
             when exit_code > 0 then 'It exited with code ' || exit_code
             else 'It failed'
-        end || if(watched.attempt_id is null, '; not all of its hosts had logs or metrics', ', with no fault on its hosts')
+        end || if(watched.attempt_id is null, '; not all of its hosts had logs or metrics',
+            ', with no fault on its hosts')
     from unsuccessful
-    left join watched using (attempt_id)
+    left join watched_attempts as watched using (attempt_id)
     where state = 'FAILED'
 ),
 
 -- Slurm records a preemption that requeues as REQUEUED in some versions.
 by_preemption_notice as (
-    select attempt_id, 40, 'scheduler', 'preempted', 'high', null, 'The scheduler gave its place to another job'
-    from (select *, unnest([job_id, raw_id]) as any_id from unsuccessful where state in ('REQUEUED', 'CANCELLED')) as attempt
+    select attempt_id, 40, 'scheduler', 'preempted', 'high', null,
+        'The scheduler gave its place to another job'
+    from (select *, unnest([job_id, raw_id]) as any_id from unsuccessful
+        where state in ('REQUEUED', 'CANCELLED')) as attempt
     semi join all_job_notices as notice
         on notice.cluster = attempt.cluster
         and notice.job_id = attempt.any_id
@@ -63,7 +55,8 @@ by_preemption_notice as (
 ),
 
 reported as (
-    select verdict.*, 0 as tiebreak, ended_at as evidence_at, concat_ws(': ', state, nullif(reason, 'None')) as evidence, source, line
+    select verdict.*, 0 as tiebreak, ended_at as evidence_at,
+        concat_ws(': ', state, nullif(reason, 'None')) as evidence, source, line
     from (
         select * from by_state
         union all select * from by_administrator

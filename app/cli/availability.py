@@ -1,0 +1,227 @@
+"""`availability`, `slo` and `downtime`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from gpuledger.app.cli.context import workspace_of
+from gpuledger.app.cli.options import AsOf, By, Cluster, Format, Pool, Since, Until, Zone
+from gpuledger.app.cli.output import emit, pick, sample_notes
+from gpuledger.models.errors import Refusal
+from gpuledger.models.statistics import share
+from gpuledger.models.tabular import format_share, format_time
+
+commands = typer.Typer()
+NO_STATES = (
+    "Nothing says when hosts were in service. Load `slurm-events`, `k8s` or `outages` for this period."
+)
+
+
+@commands.command()
+def availability(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    by: By = None,
+    output: Format = "table",
+) -> None:
+    """Host time by state, and the share of it that was available.
+
+    Example: gpuledger availability --from 2026-09-01 --to 2026-10-01 --by pool
+    """
+    from gpuledger.queries import availability as query
+
+    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        total = query.availability(ledger, scope)
+        groups = query.availability_by(ledger, scope, by) if by else []
+        partial = query.clusters_without_inventory(ledger, scope)
+    names = (
+        "group",
+        "availability",
+        "usable_availability",
+        "gpu_availability",
+        "hosts",
+        "outages",
+        "coverage",
+    )
+    rows = groups or [total]
+    all_seconds = sum(total.host_seconds.values())
+    period = (
+        f" from {format_time(total.since)} to {format_time(total.until)}"
+        if total.since and total.until
+        else ""
+    )
+    emit(
+        output,
+        {**asdict(total), "groups": groups},
+        headline=f"Availability was {format_share(total.availability)}{period}.",
+        tables={
+            "": pick(rows, *names, "is_too_few"),
+            "Host time": [
+                {"state": state, "host_seconds": seconds, "share": share(seconds, all_seconds)}
+                for state, seconds in total.host_seconds.items()
+            ],
+            "Down time by cause": [
+                {"cause": cause, "host_seconds": seconds}
+                for cause, seconds in total.down_seconds_by_cause.items()
+                if seconds
+            ],
+        },
+        csv_rows=[
+            {**row, **{f"{state}_seconds": seconds for state, seconds in each.host_seconds.items()}}
+            for each, row in zip(rows, pick(rows, *names, "is_too_few", "since", "until"), strict=True)
+        ],
+        notes=[
+            *(
+                [NO_STATES]
+                if total.availability is None
+                else sample_notes(total.is_too_few, total.coverage, "of host time")
+            ),
+            *(
+                f"Cluster {name} has no inventory, so hosts that never failed are missing and availability "
+                "is too low. Load one with `gpuledger ingest hosts`."
+                for name in partial
+            ),
+        ],
+    )
+
+
+@commands.command()
+def slo(
+    context: typer.Context,
+    windows: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--window", help="A length such as 7d, or day, week, month, quarter or year; repeatable."
+        ),
+    ] = None,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    as_of: AsOf = None,
+    tz: Zone = None,
+    by: By = None,
+    output: Format = "table",
+) -> None:
+    """Each objective against its target: budget left, burn rate, and the costliest incidents.
+
+    Example: gpuledger slo --window month --as-of 2026-10-01
+    """
+    from dataclasses import replace
+
+    from gpuledger.models.hostlist import compress
+    from gpuledger.models.windows import calendar, rolling, window_named
+    from gpuledger.queries.costs import costliest_incidents
+    from gpuledger.queries.scope import data_span
+    from gpuledger.queries.slo import slo_status
+
+    workspace = workspace_of(context)
+    objectives, zone = workspace.settings.slo, workspace.zone(tz)
+    with workspace.reading(cluster, pool, None, as_of, tz) as (ledger, scope):
+        _, end = data_span(ledger, scope)
+        if end is None:
+            raise Refusal(f"The ledger has no dated records. {NO_STATES}")
+        chosen = [window_named(name, end, zone) for name in windows or []]
+        chosen = chosen or [rolling(objectives.window, end), calendar("month", end, zone)]
+        statuses = [
+            status for window in chosen for status in slo_status(ledger, scope, objectives, window, by)
+        ]
+        costliest = costliest_incidents(ledger, replace(scope, since=chosen[0].since, until=end))
+    keys = ("objective", *(["group"] if by else []), "window")
+    figures = (
+        "target",
+        "status",
+        "budget_left_share",
+        "burn_rate",
+        "burn_rate_24h",
+        "sample_size",
+        "unit",
+        "coverage",
+    )
+    labels = pick(statuses, *keys)
+    emit(
+        output,
+        {"objectives": statuses, "costliest_incidents": costliest},
+        headline=f"Objectives as of {format_time(end, zone)}.",
+        tables={
+            "": [
+                {
+                    **label,
+                    "value": format_share(each.value),
+                    "before": format_share(each.previous_value),
+                    **row,
+                }
+                for label, each, row in zip(labels, statuses, pick(statuses, *figures), strict=True)
+            ],
+            "Budget spent, by cause": [
+                {
+                    **label,
+                    **{
+                        f"{cause}_share": share(spent, each.budget or 0)
+                        for cause, spent in each.spent_by_cause.items()
+                    },
+                }
+                for label, each in zip(labels, statuses, strict=True)
+                if each.spent
+            ],
+            f"Costliest incidents, {chosen[0].name}": [
+                {"hosts": compress(each.hosts), **row}
+                for each in costliest
+                for row in pick(
+                    [each],
+                    "started_at",
+                    "lost_gpu_hours",
+                    "down_seconds",
+                    "failed_attempts",
+                    "cause",
+                    "reason",
+                )
+            ],
+        },
+        csv_rows=[asdict(each) for each in statuses],
+    )
+
+
+@commands.command()
+def downtime(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    output: Format = "table",
+) -> None:
+    """Each host's downtime by calendar month, for an SLA claim. The table omits hosts that were never down.
+
+    Example: gpuledger downtime --from 2026-09-01 --to 2026-10-01 --tz Europe/Berlin --format csv
+    """
+    from gpuledger.queries.downtime import monthly_downtime
+
+    workspace = workspace_of(context)
+    zone = workspace.zone(tz)
+    with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
+        rows = [asdict(each) for each in monthly_downtime(ledger, scope, zone)]
+    down = [row for row in rows if row["down_seconds"]]
+    seen = [row for row in rows if row["down_seconds"] is not None]
+    names = (
+        "month",
+        "cluster",
+        "host",
+        "down_seconds",
+        "availability",
+        "outages",
+        "unknown_seconds",
+        "reasons",
+    )
+    emit(
+        output,
+        rows,
+        headline=f"{len(down):,} of {len(seen):,} observed host-months had downtime ({zone}).",
+        tables={"": pick(down, *names)},
+        csv_rows=rows,
+        notes=[] if seen else [NO_STATES],
+    )

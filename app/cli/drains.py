@@ -1,0 +1,140 @@
+"""`drains` and `remediation`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuledger.app.cli.context import workspace_of
+from gpuledger.app.cli.options import (
+    By,
+    ByFault,
+    Cluster,
+    Format,
+    Limit,
+    Pool,
+    Since,
+    Until,
+    Zone,
+    seconds_in,
+)
+from gpuledger.app.cli.output import emit, pick, sample_notes
+from gpuledger.models.durations import format_duration
+
+if TYPE_CHECKING:
+    from gpuledger.queries.drains import DrainTimes
+
+commands = typer.Typer()
+
+
+@commands.command()
+def drains(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    by: By = None,
+    deadline: Annotated[
+        str | None,
+        typer.Option(metavar="LENGTH", help="What a deadline such as 4h would have saved and killed."),
+    ] = None,
+    limit: Limit = 10,
+    output: Format = "table",
+) -> None:
+    """How long drains take, and which jobs hold the slow ones.
+
+    Example: gpuledger drains --deadline 4h
+    """
+    from gpuledger.queries import drains as query
+
+    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        total = query.drain_times(ledger, scope)
+        groups = query.drain_times_by(ledger, scope, by) if by else []
+        slowest = query.slowest_drains(ledger, scope, limit)
+        effect = (
+            query.deadline_effect(ledger, scope, seconds_in(deadline, "--deadline")) if deadline else None
+        )
+    marks = ("p50_seconds", "p90_seconds", "p99_seconds")
+    summary = ("group", "count", "open", "idle", "not_measurable", *marks, "stranded_gpu_hours", "is_too_few")
+    holders = ("blocking_job_id", "blocking_user", "time_limit_seconds", "stranded_gpu_hours", "reason")
+    notes = sample_notes(total.is_too_few and total.count > 0, total.coverage, "of drains")
+    emit(
+        output,
+        {**asdict(total), "groups": groups, "drains": slowest, "deadline": effect},
+        headline=_headline(total),
+        tables={
+            "": pick(groups or [total], *summary),
+            "Percentiles, with 95% intervals": [
+                {
+                    "percentile": name,
+                    "seconds": getattr(total, f"{name}_seconds"),
+                    "seconds_low": low,
+                    "seconds_high": high,
+                }
+                for name, (low, high) in total.intervals_seconds.items()
+                if total.count
+            ],
+            "Open and slowest drains": pick(
+                slowest, "host", "requested_at", "waited_seconds", "is_open", *holders
+            ),
+            "Phases": [asdict(phase) for phase in total.phases if phase.drains],
+            "With the deadline": [asdict(effect)] if effect else [],
+        },
+        notes=notes
+        + ([query.HOW_TO_MEASURE] if total.not_measurable or not total.count + total.idle else []),
+    )
+
+
+def _headline(total: "DrainTimes") -> str:
+    if not total.count:
+        return "No drain of a busy host was seen." if total.idle else "Drain time is not measurable."
+    unreached = f"over {format_duration(total.longest_seconds)}"
+    marks = ", ".join(
+        f"{name} {unreached if seconds is None else format_duration(seconds)}"
+        for name, seconds in (
+            ("p50", total.p50_seconds),
+            ("p90", total.p90_seconds),
+            ("p99", total.p99_seconds),
+        )
+    )
+    return f"{total.count:,} drains of busy hosts, {total.open:,} still open: {marks}."
+
+
+@commands.command()
+def remediation(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    by: ByFault = "family",
+    output: Format = "table",
+) -> None:
+    """Reboot loops, faults that return after a reboot, and the next step for each host.
+
+    Example: gpuledger remediation --by model
+    """
+    from gpuledger.queries import remediation as query
+
+    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        steps, loops = query.next_steps(ledger, scope), query.reboot_loops(ledger, scope)
+        returns = query.recurrence(ledger, scope, by)
+        costs = query.whole_host_cost(ledger, scope, None if by == "family" else by)
+    unresolved = sum(step.is_unresolved for step in steps)
+    is_known = bool(steps or loops or returns)
+    emit(
+        output,
+        {"next_steps": steps, "loops": loops, "recurrence": returns, "whole_host_cost": costs},
+        headline=f"Hosts with an unresolved fault: {unresolved:,}. Reboot loops: {len(loops):,}."
+        if is_known
+        else "No fault or reboot loop is on record. `gpuledger doctor` says whether any could be.",
+        tables={
+            "Next steps: now if unresolved, or else when it returns": [asdict(each) for each in steps],
+            "Reboot loops": [asdict(each) for each in loops],
+            "Faults back within 7 days of a reboot": [asdict(each) for each in returns],
+            "Whole hosts out for one GPU": [asdict(each) for each in costs if each.failures],
+        },
+    )

@@ -1,0 +1,217 @@
+"""`failures`, `drivers`, `warnings` and `interruptions`."""
+
+from dataclasses import asdict
+from math import ceil
+from typing import Annotated
+
+import typer
+
+from gpuledger.app.cli.context import workspace_of
+from gpuledger.app.cli.options import By, ByFault, Cluster, Format, Pool, Since, Until, Zone, seconds_in
+from gpuledger.app.cli.output import emit, pick, sample_notes
+from gpuledger.models.durations import format_duration
+from gpuledger.models.errors import Refusal
+from gpuledger.models.hostlist import compress
+from gpuledger.models.tabular import Row, format_share
+
+commands = typer.Typer()
+NO_EXPOSURE = "A rate needs the time that hosts were in service. Load `slurm-events`, `k8s` or `outages`."
+
+
+def _rate_with_interval(row: Row) -> str:
+    rate, low, high = (row[f"per_1000_host_days{end}"] for end in ("", "_low", "_high"))
+    return "unknown" if rate is None else f"{rate:,.2f} ({low:,.2f} to {high:,.2f})"
+
+
+def _shown(rows: list[dict[str, object]], *names: str) -> list[Row]:
+    return [
+        {name: _rate_with_interval(row) if name == "per_1000_host_days" else row[name] for name in names}
+        for row in rows
+    ]
+
+
+@commands.command()
+def failures(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    by: ByFault = "family",
+    output: Format = "table",
+) -> None:
+    """Failures per 1,000 host-days with 95% intervals, MTBF and MTTR, and shared events.
+
+    Example: gpuledger failures --by rack
+    """
+    from gpuledger.queries import failure_rates as query
+
+    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        total, groups = query.failure_rate(ledger, scope), query.failure_rates_by(ledger, scope, by)
+        shared = query.shared_events(ledger, scope)
+    rows = [asdict(each) for each in (total, *groups)]
+    counts = ("failures", "host_failures", "uncovered_failures", "host_days")
+    emit(
+        output,
+        {**rows[0], "by": by, "groups": groups, "shared_events": shared},
+        headline=f"Failures per 1,000 host-days: {_rate_with_interval(rows[0])}.",
+        tables={
+            "": _shown(
+                rows, "group", *counts, "per_1000_host_days", "mtbf_seconds", "mttr_seconds", "is_too_few"
+            ),
+            "Shared events": [asdict(each) | {"hosts": compress(each.hosts)} for each in shared],
+        },
+        csv_rows=rows,
+        notes=sample_notes(total.is_too_few, total.coverage, "of host time")
+        if total.host_days
+        else [NO_EXPOSURE],
+    )
+
+
+@commands.command()
+def drivers(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    output: Format = "table",
+) -> None:
+    """Whether a driver version fails more than the others, allowing for exposure and GPU model.
+
+    Example: gpuledger drivers --pool train
+    """
+    from gpuledger.queries.drivers import compare_drivers
+    from gpuledger.queries.failure_rates import failure_rates_by
+
+    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        rows = [asdict(each) for each in compare_drivers(ledger, scope)]
+        exposed = sum(rate.host_days for rate in failure_rates_by(ledger, scope, None))
+    worse = [row["driver_version"] for row in rows if row["verdict"] == "worse"]
+    coverage = round(sum(row["host_days"] for row in rows) / exposed, 6) if exposed else None
+    names = (
+        "driver_version",
+        "verdict",
+        "hosts",
+        "host_days",
+        "failures",
+        "driver_failures",
+        "per_1000_host_days",
+    )
+    headline = f"Worse than the others: {', '.join(worse)}." if worse else "No version is shown to be worse."
+    emit(
+        output,
+        {"worse": worse, "coverage": coverage, "versions": rows},
+        headline=headline
+        if rows
+        else "Driver versions are unknown. They come from kernel logs or DCGM metrics.",
+        tables={"": _shown(rows, *names, "measure", "times_others", "p_value")},
+        csv_rows=rows,
+        notes=sample_notes(False, coverage, "of host time with a known version")
+        if exposed
+        else [NO_EXPOSURE],
+    )
+
+
+@commands.command()
+def warnings(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    by: ByFault = "family",
+    output: Format = "table",
+) -> None:
+    """How long before a failure the first warning came, and how often warnings are right.
+
+    Example: gpuledger warnings --by family
+    """
+    from gpuledger.queries.warning_time import warning_times
+
+    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        total, *groups = warning_times(ledger, scope, by)
+    names = ("group", "failures", "recall", "no_warning_share", "median_lead_seconds", "alerts", "precision")
+    emit(
+        output,
+        {**asdict(total), "by": by, "groups": groups},
+        headline=f"{format_share(total.recall)} of {total.failures:,} failures warned within 48 hours; "
+        f"median warning time: {format_duration(total.median_lead_seconds)}."
+        if total.failures
+        else "Warning time is unknown: no failure happened on a host that had kernel logs or metrics.",
+        tables={"": pick([total, *groups], *names, "coverage", "is_too_few")},
+        csv_rows=[asdict(each) for each in (total, *groups)],
+        notes=sample_notes(total.is_too_few, total.coverage, "of failures"),
+    )
+
+
+@commands.command()
+def interruptions(
+    context: typer.Context,
+    gpus: Annotated[int, typer.Option(min=1, help="The job's size.")],
+    length: Annotated[str, typer.Option(help="How long it runs.")] = "24h",
+    checkpoint_write: Annotated[str, typer.Option(help="How long a checkpoint stalls it.")] = "1m",
+    checkpoint_every: Annotated[str | None, typer.Option(help="Its interval; the best one if unset.")] = None,
+    restart: Annotated[str, typer.Option(help="From a failure until it trains again.")] = "5m",
+    rate: Annotated[
+        float | None, typer.Option(min=0, help="Failures per 1,000 host-days, instead of the ledger's.")
+    ] = None,
+    repair: Annotated[str | None, typer.Option(help="Mean repair time, instead of the ledger's.")] = None,
+    gpus_per_host: Annotated[
+        int | None, typer.Option(min=1, help="The fleet's commonest if unset, else 8.")
+    ] = None,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    by: By = None,
+    output: Format = "table",
+) -> None:
+    """The chance that a job is interrupted, its best checkpoint interval, and the spares it needs.
+
+    Example: gpuledger interruptions --gpus 1024 --length 7d --checkpoint-write 2m
+    """
+    from gpuledger.models.interruptions import TrainingJob, outlook
+    from gpuledger.queries import failure_rates as query
+
+    measured = []
+    if rate is None:
+        with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+            measured = [each for each in query.failure_rates_by(ledger, scope, by) if each.host_days]
+            gpus_per_host = gpus_per_host or query.gpus_per_host(ledger, scope)
+        if not measured:
+            raise Refusal(f"{NO_EXPOSURE} Or give --rate.")
+    job = TrainingJob(
+        hosts=ceil(gpus / (gpus_per_host or 8)),
+        run_seconds=seconds_in(length, "--length"),
+        checkpoint_write_seconds=seconds_in(checkpoint_write, "--checkpoint-write"),
+        restart_seconds=seconds_in(restart, "--restart"),
+        checkpoint_every_seconds=seconds_in(checkpoint_every, "--checkpoint-every")
+        if checkpoint_every
+        else None,
+    )
+    repair_seconds = seconds_in(repair, "--repair") if repair else None
+    rows = [] if rate is None else [{"group": "given", **asdict(outlook(job, rate, repair_seconds))}]
+    for each in measured:
+        middle, low, high = (
+            outlook(job, value or 0.0, repair_seconds or each.mttr_seconds)
+            for value in (each.per_1000_host_days, each.per_1000_host_days_low, each.per_1000_host_days_high)
+        )
+        rows.append(
+            {"group": each.group, **asdict(middle)}
+            | {
+                "interruption_chance_low": low.interruption_chance,
+                "interruption_chance_high": high.interruption_chance,
+            }
+            | dict(pick([each], "failures", "coverage", "is_too_few")[0])
+        )
+    emit(
+        output,
+        {"job": job, "outlooks": rows},
+        headline=f"A job on {job.hosts:,} hosts for {format_duration(job.run_seconds)}.",
+        tables={"": rows},
+    )

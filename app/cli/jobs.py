@@ -1,0 +1,192 @@
+"""`jobs`, `why` and `override`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from gpuledger.app.cli.context import notify, printable, workspace_of
+from gpuledger.app.cli.options import Cluster, Format, Limit, Pool, Since, Until, Zone
+from gpuledger.app.cli.output import emit, pick, render, sample_notes
+from gpuledger.models.hostlist import compress
+from gpuledger.models.tabular import format_share
+
+if TYPE_CHECKING:
+    from gpuledger.queries.postmortem import AttemptStory
+
+commands = typer.Typer()
+Job = Annotated[str, typer.Argument(help="As the scheduler prints it: 4711, 24_2 or namespace/name.")]
+RETRY_UNSAFE, NOT_FAILED = 3, 4
+
+
+@commands.command()
+def jobs(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    by: Annotated[
+        Literal["size", "cluster", "pool", "model", "driver"], typer.Option(help="One row for each.")
+    ] = "size",
+    limit: Limit = 10,
+    output: Format = "table",
+) -> None:
+    """Job success with and without the users' own failures, and what each cause cost.
+
+    Example: gpuledger jobs --from 2026-09-01 --by pool
+    """
+    from gpuledger.queries import job_success as query
+
+    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        total = query.job_success(ledger, scope)
+        groups = (
+            query.job_success_by_size(ledger, scope)
+            if by == "size"
+            else query.job_success_by(ledger, scope, by)
+        )
+        costliest = query.failed_attempts(ledger, scope, limit)
+    rates = ("success", "start_success", "completion_success", "platform_success")
+    rows = pick([total, *groups], "group", "attempts", "failed", *rates, "lost_gpu_hours", "is_too_few")
+    notes = sample_notes(
+        total.is_too_few, total.coverage, "of failed attempts with logs or metrics on all hosts"
+    )
+    if total.attempts_without_gpu_count:
+        notes.append(
+            f"GPU-hours omit {total.attempts_without_gpu_count:,} attempts whose GPU count is unknown."
+        )
+    if total.completed_with_failed_step:
+        notes.append(
+            f"Completed although a step failed: {total.completed_with_failed_step:,} (see `has_failed_step`)."
+        )
+    emit(
+        output,
+        {**asdict(total), "by": by, "groups": groups, "costliest_attempts": costliest},
+        headline=f"Job success was {format_share(total.success)}, or {format_share(total.platform_success)} "
+        f"without the users' own failures, over {total.attempts:,} attempts.",
+        tables={
+            f"By {'GPUs' if by == 'size' else by}": rows if total.attempts else [],
+            "Failures by cause": [asdict(each) for each in total.causes],
+            "Costliest failed attempts": costliest,
+        },
+        csv_rows=[
+            {name: value for name, value in asdict(each).items() if name not in ("causes", "left_out")}
+            | {
+                f"{own.cause}_{name}": getattr(own, name)
+                for own in each.causes
+                for name in ("attempts", "lost_gpu_hours")
+            }
+            for each in (total, *groups)
+        ],
+        notes=notes if total.attempts else ["No job ended in this period. Load `sacct` or `k8s`."],
+    )
+
+
+@commands.command()
+def why(
+    context: typer.Context,
+    job: Job,
+    cluster: Cluster = None,
+    exit_code: Annotated[
+        bool,
+        typer.Option(
+            "--exit-code",
+            help=f"Exit 0 if a retry is safe, {RETRY_UNSAFE} if not, {NOT_FAILED} if it did not fail.",
+        ),
+    ] = False,
+    output: Format = "table",
+) -> None:
+    """One job's attempts, each with its verdict, timeline and raw evidence.
+
+    Example: gpuledger why 4711 --exit-code && scontrol requeue 4711
+    """
+    from gpuledger.queries.postmortem import postmortem
+
+    with workspace_of(context).reading(cluster) as (ledger, _):
+        result = postmortem(ledger, job, cluster)
+    if output == "table":
+        parts = [f"Job {result.job_id} in {result.cluster}", *map(_tell, result.attempts), result.advice]
+        if result.avoid_hosts:
+            parts[-1] += f" Hosts to avoid: {compress(result.avoid_hosts)}"
+        print(printable("\n\n".join(parts)))
+    else:
+        moments = [
+            {
+                "attempt": story.attempt,
+                "cause": story.cause,
+                "culprit_host": story.culprit_host,
+                **asdict(moment),
+            }
+            for story in result.attempts
+            for moment in story.timeline
+        ]
+        emit(output, result, tables={"": moments})
+    if exit_code and not result.is_retry_safe:
+        raise typer.Exit(RETRY_UNSAFE if result.attempts[-1].cause else NOT_FAILED)
+
+
+def _tell(story: "AttemptStory") -> str:
+    verdict = "no failure"
+    if story.cause:
+        place = f" on {story.culprit_host}" if story.culprit_host else ""
+        verdict = f"{story.cause}{place} ({story.confidence} confidence, rule {story.rule})"
+    place = ":".join(str(part) for part in (story.source, story.line) if part)
+    facts = {
+        "Name": story.name,
+        "User": story.user,
+        "Hosts": compress(story.hosts),
+        "GPUs": story.gpus,
+        "Why": story.summary,
+        "Evidence": story.evidence,
+        "Found in": place,
+        "No logs": compress(story.hosts_without_logs) if story.cause else None,
+        "Note": "a step failed although the job completed" if story.has_failed_step else None,
+    }
+    lines = [f"Attempt {story.attempt}: {story.state}, {verdict}"]
+    lines += [f"  {name + ':':<10}{value}".replace("\n", "\\n") for name, value in facts.items() if value]
+    # Clean-up on hundreds of hosts is one line.
+    alike: dict[tuple[str, str], list[int]] = {}
+    for index, moment in enumerate(story.timeline):
+        alike.setdefault((moment.phase, moment.what), []).append(index)
+    rows = [
+        {
+            "time": moments[0].occurred_at,
+            "phase": phase,
+            "hosts": compress(moment.host for moment in moments if moment.host),
+            "lines": sum(moment.repeats for moment in moments),
+            "what": what + (f": {moments[0].message}" if what.startswith(("Host", "Drain")) else ""),
+        }
+        for (phase, what), indexes in alike.items()
+        for moments in [[story.timeline[index] for index in indexes]]
+    ]
+    return "\n".join([*lines, "", *(f"  {line}" for line in render(rows).splitlines())]).rstrip()
+
+
+@commands.command()
+def override(
+    context: typer.Context,
+    job: Job,
+    cause: Annotated[
+        Literal["hardware", "driver", "scheduler", "user", "unknown", "auto"],
+        typer.Option(help="The true cause; auto withdraws an override."),
+    ],
+    note: Annotated[str, typer.Option(help="Why; it is shown with the verdict.")],
+    host: Annotated[str | None, typer.Option(help="The culprit, for a platform cause.")] = None,
+    attempt: Annotated[
+        int | None, typer.Option(min=1, help="Which attempt; the last that failed if unset.")
+    ] = None,
+    cluster: Cluster = None,
+) -> None:
+    """Replace a verdict with your own. It survives rebuilds and later ingests.
+
+    Example: gpuledger override 4711 --cause hardware --host gpu04 --note "Loose riser, ticket 812"
+    """
+    from gpuledger.app.overrides import record_override
+
+    workspace = workspace_of(context)
+    with workspace.open() as ledger:
+        number = record_override(
+            ledger, workspace.settings, job, cluster, attempt, None if cause == "auto" else cause, host, note
+        )
+    notify(f"Attempt {number} of job {job} is now {'judged by the rules' if cause == 'auto' else cause}.")

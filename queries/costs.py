@@ -1,0 +1,63 @@
+"""What each failure cost. A shared event, such as a rack outage, is one row."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpuledger.queries.job_success import ATTEMPTS
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.scope import HOST_TIME, Scope
+
+
+@dataclass(frozen=True)
+class CostlyIncident:
+    # Of a shared event, its first failure.
+    failure_id: int
+    cluster: str
+    hosts: list[str]
+    started_at: datetime
+    cause: str
+    family: str
+    reason: str | None
+    down_seconds: float
+    down_gpu_hours: float | None
+    failed_attempts: int
+    job_ids: list[str]
+    job_gpu_hours: float | None
+    lost_gpu_hours: float | None
+
+
+def costliest_incidents(ledger: Ledger, scope: Scope, limit: int = 5) -> list[CostlyIncident]:
+    """By the GPU-hours lost inside the period: hosts down, and the attempts that it ended."""
+    rows = scope.rows(
+        ledger,
+        f"""
+        with costs as (
+            select failure_id, seconds, seconds * gpus / 3600 as down_gpu_hours
+            from {HOST_TIME} join failure_outages using (outage_id)
+            union all by name
+            select failure_id, job_id, gpu_hours from {ATTEMPTS} join failure_attempts using (attempt_id)
+        ),
+        totals as (
+            select
+                coalesce(shared_event_id, failure_id) as failure_id,
+                list_sort(list(distinct host)) as hosts,
+                coalesce(sum(seconds), 0) as down_seconds,
+                if(count(down_gpu_hours) = count(seconds), coalesce(sum(down_gpu_hours), 0), null)
+                    as down_gpu_hours,
+                count(job_id) as failed_attempts,
+                coalesce(list(job_id order by gpu_hours desc, job_id) filter (job_id is not null), [])
+                    as job_ids,
+                if(count(gpu_hours) = count(job_id), coalesce(sum(gpu_hours), 0), null) as job_gpu_hours
+            from costs join failures using (failure_id)
+            group by all
+        )
+        select totals.*, down_gpu_hours + job_gpu_hours as lost_gpu_hours, cluster, started_at, cause,
+            family, reason
+        from totals join failures using (failure_id)
+        -- Where GPU counts are unknown, a host ranks as one GPU.
+        order by coalesce(down_gpu_hours, down_seconds / 3600) + coalesce(job_gpu_hours, 0) desc, failure_id
+        limit $limit
+        """,
+        limit=limit,
+    )
+    return [CostlyIncident(**row) for row in rows]

@@ -1,0 +1,20 @@
+-- One row per attempt that a failure of a host ended.
+with blamed as (
+    select attempt_id, cluster, culprit_host as host, started_at, evidence_at
+    from verdicts
+    join attempts using (attempt_id)
+    where rule in ('fatal_incident', 'host_outage', 'node_lost', 'prolog_failure')
+)
+
+select blamed.attempt_id, failure.failure_id
+from blamed
+asof join failures as failure
+    on failure.cluster = blamed.cluster and failure.host = blamed.host
+        and blamed.evidence_at >= failure.started_at
+where failure.started_at >= blamed.started_at
+    or failure.failure_id in (
+        select failure_id
+        from failure_outages
+        join outages using (outage_id)
+        where outages.started_at between blamed.started_at and blamed.evidence_at
+    )

@@ -1,0 +1,7 @@
+-- One row per unplanned outage that is a failure or follows from one.
+select outage.outage_id, failure.failure_id
+from outages as outage
+asof join failures as failure
+    on failure.cluster = outage.cluster and failure.host = outage.host
+        and outage.started_at >= failure.started_at
+where not outage.is_planned and outage.family != 'excluded' and outage.cause != 'user'

@@ -1,0 +1,63 @@
+"""Each host's downtime by calendar month, for a claim under a service agreement."""
+
+from dataclasses import dataclass
+from datetime import tzinfo
+
+from gpuledger.models.windows import months
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.scope import HOST_TIME, Scope, data_span
+
+
+@dataclass(frozen=True)
+class MonthlyDowntime:
+    month: str
+    cluster: str
+    host: str
+    pool: str | None
+    model: str | None
+    # None when nothing was observed.
+    down_seconds: float | None
+    planned_seconds: float
+    unknown_seconds: float
+    measured_seconds: float
+    availability: float | None
+    outages: int
+    reasons: list[str]
+
+
+def monthly_downtime(ledger: Ledger, scope: Scope, zone: tzinfo) -> list[MonthlyDowntime]:
+    """One row per host and month, worst first within a month. An outage is cut at the month's end."""
+    since, until = data_span(ledger, scope)
+    spans = list(months(since, until, zone)) if since and until else []
+    if not spans:
+        return []
+    names, starts, ends = map(list, zip(*spans, strict=True))
+    rows = scope.rows(
+        ledger,
+        f"""
+        with months as (select unnest($names) as month, unnest($starts) as opens_at,
+            unnest($ends) as closes_at),
+        cut as (
+            select month, cluster, host, pool, model, state, outage_id,
+                overlap_seconds(started_at, ended_at, opens_at, closes_at) as seconds
+            from {HOST_TIME} join months on started_at < closes_at and ended_at > opens_at
+        ),
+        totals as (
+            select month, cut.cluster, cut.host, pool, model,
+                sum(if(state = 'down', seconds, 0)) as down,
+                sum(if(state = 'planned', seconds, 0)) as planned_seconds,
+                sum(if(state = 'unknown', seconds, 0)) as unknown_seconds,
+                sum(if(state in ('planned', 'unknown'), 0, seconds)) as measured_seconds,
+                count(distinct outage_id) as outages,
+                coalesce(list_sort(list(distinct reason) filter (reason is not null)), []) as reasons
+            from cut left join outages using (outage_id) group by all
+        )
+        select * exclude (down), if(measured_seconds + planned_seconds > 0, down, null) as down_seconds,
+            1 - down / nullif(measured_seconds, 0) as availability
+        from totals order by month, down desc, cluster, host
+        """,
+        names=names,
+        starts=starts,
+        ends=ends,
+    )
+    return [MonthlyDowntime(**row) for row in rows]

@@ -1,0 +1,205 @@
+"""Where drain time goes."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from statistics import median
+
+from gpuledger.models.statistics import share
+from gpuledger.models.survival import SurvivalStep, percentile, survival_curve
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.scope import (
+    EVERYTHING,
+    IN_FLEET,
+    UNTIL,
+    Row,
+    Scope,
+    Split,
+    by_group,
+    group_of,
+    in_period,
+)
+
+FEWEST_DRAINS = 10
+PHASES = ("detect", "drain", "repair", "return")
+HOW_TO_MEASURE = (
+    "Drain time is not measurable without the time of each request, which Slurm's event table lacks. "
+    "Run `gpuledger ingest slurmctld /var/log/slurm/slurmctld.log*`, or collect live with `gpuledger sync`."
+)
+# A drain belongs to the period of its request. One that is still open also shows in every later period.
+_DRAINS = f"""(
+    select drain_phases.*, gpus, pool, model, rack,
+        {in_period("coalesce(requested_at, drained_at)")} as is_in_period
+    from drain_phases join hosts using (cluster, host)
+    where {IN_FLEET} and (is_in_period or (is_open and requested_at < {UNTIL}))
+)"""
+
+
+@dataclass(frozen=True)
+class Phase:
+    phase: str
+    drains: int
+    median_seconds: float | None
+    total_seconds: float | None
+
+
+@dataclass(frozen=True)
+class DrainTimes:
+    group: str
+    # Drains of busy hosts, the unfinished ones included.
+    count: int
+    open: int
+    idle: int
+    not_measurable: int
+    p50_seconds: float | None
+    p90_seconds: float | None
+    p99_seconds: float | None
+    intervals_seconds: dict[str, tuple[float | None, float | None]]
+    # A percentile that was not reached is longer than this.
+    longest_seconds: float | None
+    stranded_gpu_hours: float | None
+    phases: list[Phase]
+    curve: list[SurvivalStep]
+    coverage: float | None
+    is_too_few: bool
+
+
+@dataclass(frozen=True)
+class Drain:
+    cluster: str
+    host: str
+    requested_at: datetime
+    drained_at: datetime | None
+    returned_at: datetime | None
+    is_open: bool
+    # Until it drained, was called off, or the data ends.
+    waited_seconds: float
+    reason: str | None
+    blocking_job_id: str | None
+    blocking_user: str | None
+    time_limit_seconds: int | None
+    stranded_gpu_hours: float | None
+    detect_seconds: float | None
+    repair_seconds: float | None
+    return_seconds: float | None
+
+
+@dataclass(frozen=True)
+class DeadlineEffect:
+    deadline_seconds: float
+    drains_cut_short: int
+    saved_host_hours: float
+    saved_stranded_gpu_hours: float | None
+    # None when a drain that it would have cut short has no known job.
+    killed_jobs: int | None
+    killed_gpu_hours: float | None
+
+
+def drain_times(ledger: Ledger, scope: Scope) -> DrainTimes:
+    return _summarise(EVERYTHING, scope.rows(ledger, f"from {_DRAINS}"))
+
+
+def drain_times_by(ledger: Ledger, scope: Scope, by: Split) -> list[DrainTimes]:
+    """Longest drain first."""
+    groups = by_group(scope.rows(ledger, f'select *, {group_of(by)} as "group" from {_DRAINS}'))
+    return sorted(
+        (_summarise(*group) for group in groups.items()), key=lambda each: -(each.longest_seconds or 0)
+    )
+
+
+def slowest_drains(ledger: Ledger, scope: Scope, limit: int = 20) -> list[Drain]:
+    """Open ones first, then the longest."""
+    rows = scope.rows(
+        ledger,
+        f"""
+        select {", ".join(Drain.__dataclass_fields__)} from {_DRAINS}
+        where is_measurable and not is_idle
+        order by is_open desc, waited_seconds desc, cluster, host, requested_at limit $limit
+        """,
+        limit=limit,
+    )
+    return [Drain(**row) for row in rows]
+
+
+def deadline_effect(ledger: Ledger, scope: Scope, deadline_seconds: float) -> DeadlineEffect | None:
+    """Had whatever still ran been killed that long after each request. None when no drain is measurable."""
+    (row,) = scope.rows(
+        ledger,
+        f"""
+        with busy as (select * from {_DRAINS} where is_in_period and is_measurable and not is_idle),
+        late as (
+            select row_number() over () as drain_id, *, plus_seconds(requested_at, $deadline) as deadline_at
+            from busy where waited_seconds > $deadline
+        ),
+        running as (
+            select drain_id, deadline_at, placement.cluster, placement.job_id, attempt_id,
+                coalesce(jobs.gpus, placement.gpus) as job_gpus,
+                coalesce(jobs.started_at, placement.started_at) as job_started_at,
+                placement.gpus * overlap_seconds(deadline_at, waited_until, placement.started_at,
+                    placement.ended_at) as gpu_seconds
+            from late
+            join placements as placement using (cluster, host)
+            left join jobs using (attempt_id)
+            where placement.started_at <= deadline_at
+                and coalesce(placement.ended_at, distant_future()) > deadline_at
+        ),
+        -- A job that holds several drains dies once, at the first deadline.
+        killed as (
+            select min(job_gpus * seconds_between(job_started_at, deadline_at)) / 3600 as gpu_hours
+            from running group by cluster, job_id, attempt_id
+        )
+        select
+            (select count(*) from busy) as measurable,
+            count(*) as drains,
+            coalesce(sum(waited_seconds - $deadline), 0) / 3600 as host_hours,
+            count(stranded_gpu_hours) = count(*) as are_gpus_known,
+            count(blocking_job_id) = count(*) as are_jobs_known,
+            coalesce(sum(gpus * (waited_seconds - $deadline)), 0) / 3600
+                - (select coalesce(sum(gpu_seconds), 0) / 3600 from running) as stranded,
+            (select count(*) from killed) as killed_jobs,
+            (select if(count(gpu_hours) = count(*), coalesce(sum(gpu_hours), 0), null) from killed)
+                as killed_gpu_hours
+        from late
+        """,
+        deadline=float(deadline_seconds),
+    )
+    if not row["measurable"]:
+        return None
+    return DeadlineEffect(
+        deadline_seconds=deadline_seconds,
+        drains_cut_short=row["drains"],
+        saved_host_hours=row["host_hours"],
+        saved_stranded_gpu_hours=max(0.0, row["stranded"]) if row["are_gpus_known"] else None,
+        killed_jobs=row["killed_jobs"] if row["are_jobs_known"] else None,
+        killed_gpu_hours=row["killed_gpu_hours"] if row["are_jobs_known"] else None,
+    )
+
+
+def _summarise(group: str, everything: list[Row]) -> DrainTimes:
+    rows = [row for row in everything if row["is_in_period"]]
+    measurable = [row for row in rows if row["is_measurable"]]
+    busy = [row for row in measurable if not row["is_idle"]]
+    curve = survival_curve((row["waited_seconds"], row["drained_at"] is not None) for row in busy)
+    marks = {f"p{mark}": percentile(curve, mark / 100) for mark in (50, 90, 99)}
+    stranded = [row["stranded_gpu_hours"] for row in busy if row["stranded_gpu_hours"] is not None]
+    return DrainTimes(
+        group=group,
+        count=len(busy),
+        open=sum(row["is_open"] for row in everything),
+        idle=len(measurable) - len(busy),
+        not_measurable=len(rows) - len(measurable),
+        p50_seconds=marks["p50"].seconds,
+        p90_seconds=marks["p90"].seconds,
+        p99_seconds=marks["p99"].seconds,
+        intervals_seconds={name: (mark.low, mark.high) for name, mark in marks.items()},
+        longest_seconds=max((row["waited_seconds"] for row in busy), default=None),
+        stranded_gpu_hours=sum(stranded) if stranded else None,
+        phases=[_phase(name, busy if name == "drain" else rows) for name in PHASES],
+        curve=curve,
+        coverage=share(len(measurable), len(rows)),
+        is_too_few=len(busy) < FEWEST_DRAINS,
+    )
+
+
+def _phase(name: str, rows: list[Row]) -> Phase:
+    lengths = [row[f"{name}_seconds"] for row in rows if row[f"{name}_seconds"] is not None]
+    return Phase(name, len(lengths), median(lengths) if lengths else None, sum(lengths) if lengths else None)

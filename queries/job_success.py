@@ -1,0 +1,157 @@
+"""How often jobs start and finish, and what the failures cost."""
+
+from dataclasses import dataclass
+
+from gpuledger.models.catalog import CAUSES
+from gpuledger.models.statistics import share, share_interval
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.scope import EVERYTHING, IN_FLEET, Row, Scope, Split, by_group, group_of, in_period
+
+FEWEST_ATTEMPTS = 30
+# An attempt belongs to the period in which it ended.
+ATTEMPTS = (
+    f"(select * from jobs where {IN_FLEET} and {in_period('coalesce(ended_at, started_at, submitted_at)')})"
+)
+SIZES = ("no GPU", "1", "2-8", "9-64", "65-511", "512+", "unknown")
+SIZE = """case when gpus is null then 'unknown' when gpus = 0 then 'no GPU' when gpus = 1 then '1'
+    when gpus <= 8 then '2-8' when gpus <= 64 then '9-64' when gpus < 512 then '65-511' else '512+' end"""
+
+
+@dataclass(frozen=True)
+class CauseTotal:
+    cause: str
+    attempts: int
+    attempt_share: float | None
+    lost_gpu_hours: float | None
+    lost_share: float | None
+
+
+@dataclass(frozen=True)
+class JobSuccess:
+    group: str
+    # Those that completed or failed. The rest, such as owners' cancels, are in `left_out`.
+    attempts: int
+    completed: int
+    failed: int
+    left_out: dict[str, int]
+    success: float | None
+    start_success: float | None
+    completion_success: float | None
+    # The same three with the users' own failures left out.
+    platform_success: float | None
+    platform_success_low: float | None
+    platform_success_high: float | None
+    platform_start_success: float | None
+    platform_completion_success: float | None
+    gpu_hours: float | None
+    lost_gpu_hours: float | None
+    # Attempts whose GPU count is unknown, and which the GPU-hours therefore omit.
+    attempts_without_gpu_count: int
+    completed_with_failed_step: int
+    causes: list[CauseTotal]
+    # Failed attempts whose every host had logs or metrics.
+    coverage: float | None
+    is_too_few: bool
+
+
+def job_success(ledger: Ledger, scope: Scope) -> JobSuccess:
+    return _summarise(EVERYTHING, _counts(ledger, scope, group_of(None))[EVERYTHING])
+
+
+def job_success_by(ledger: Ledger, scope: Scope, by: Split) -> list[JobSuccess]:
+    """Worst first."""
+    results = [_summarise(*group) for group in _counts(ledger, scope, group_of(by)).items()]
+    return sorted(
+        results, key=lambda each: (each.platform_success is None, each.platform_success or 0, each.group)
+    )
+
+
+def job_success_by_size(ledger: Ledger, scope: Scope) -> list[JobSuccess]:
+    counts = _counts(ledger, scope, SIZE)
+    return [_summarise(size, counts[size]) for size in SIZES if size in counts]
+
+
+def failed_attempts(ledger: Ledger, scope: Scope, limit: int, cause: str | None = None) -> list[Row]:
+    """Costliest first."""
+    return scope.rows(
+        ledger,
+        f"""
+        select cluster, job_id, attempt, name, "user", gpus, ended_at, gpu_hours as lost_gpu_hours,
+            cause, culprit_host, rule, confidence
+        from {ATTEMPTS}
+        where outcome = 'failed' and ($cause::varchar is null or cause = $cause)
+        order by gpu_hours desc, attempt_id limit $limit
+        """,
+        limit=limit,
+        cause=cause,
+    )
+
+
+def _counts(ledger: Ledger, scope: Scope, group: str) -> dict[str, list[Row]]:
+    return by_group(
+        scope.rows(
+            ledger,
+            f"""
+            select {group} as "group", outcome, cause, is_start_failure, count(*) as attempts,
+                sum(gpu_hours) as gpu_hours,
+                count(*) filter (gpus is null and started_at is not null) as uncounted,
+                count(*) filter (has_failed_step) as masked, count(*) filter (is_watched) as watched
+            from {ATTEMPTS}
+            group by all
+            """,
+        )
+    )
+
+
+def _summarise(group: str, rows: list[Row]) -> JobSuccess:
+    successes = [row for row in rows if row["outcome"] == "completed"]
+    failures = [row for row in rows if row["outcome"] == "failed"]
+    ours = [row for row in failures if row["cause"] != "user"]
+    completed, failed, lost = _total(successes), _total(failures), _gpu_hours(failures)
+    success, start_success, completion_success = _rates(completed, failures)
+    platform, platform_start, platform_completion = _rates(completed, ours)
+    low, high = share_interval(completed, completed + _total(ours))
+    causes = []
+    for cause, own in ((cause, [row for row in failures if row["cause"] == cause]) for cause in CAUSES):
+        hours = _gpu_hours(own)
+        lost_share = None if hours is None else share(hours, lost or 0)
+        causes.append(CauseTotal(cause, _total(own), share(_total(own), failed), hours, lost_share))
+    others = by_group((row for row in rows if row["outcome"] not in ("completed", "failed")), "outcome")
+    return JobSuccess(
+        group=group,
+        attempts=completed + failed,
+        completed=completed,
+        failed=failed,
+        left_out={outcome: _total(own) for outcome, own in sorted(others.items())},
+        success=success,
+        start_success=start_success,
+        completion_success=completion_success,
+        platform_success=platform,
+        platform_success_low=low,
+        platform_success_high=high,
+        platform_start_success=platform_start,
+        platform_completion_success=platform_completion,
+        gpu_hours=_gpu_hours(successes + failures) if completed + failed else None,
+        lost_gpu_hours=lost if completed + failed else None,
+        attempts_without_gpu_count=_total(successes + failures, "uncounted"),
+        completed_with_failed_step=_total(successes, "masked"),
+        causes=causes if completed + failed else [],
+        coverage=share(_total(failures, "watched"), failed),
+        is_too_few=completed + failed < FEWEST_ATTEMPTS,
+    )
+
+
+def _rates(completed: int, failures: list[Row]) -> tuple[float | None, float | None, float | None]:
+    """Success overall, which is the product of success in starting and in completing once started."""
+    attempts = completed + _total(failures)
+    started = attempts - _total([row for row in failures if row["is_start_failure"]])
+    return share(completed, attempts), share(started, attempts), share(completed, started)
+
+
+def _total(rows: list[Row], column: str = "attempts") -> int:
+    return sum(int(row[column]) for row in rows)
+
+
+def _gpu_hours(rows: list[Row]) -> float | None:
+    known = [row["gpu_hours"] for row in rows if row["gpu_hours"] is not None]
+    return None if _total(rows, "uncounted") and not known else float(sum(known))

@@ -1,0 +1,230 @@
+"""Why one job failed: every attempt, with its verdict and the evidence."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpuledger.models.catalog import PLATFORM_CAUSES
+from gpuledger.models.errors import Refusal
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.scope import Row
+
+
+@dataclass(frozen=True)
+class Moment:
+    """Repeats of one kind of event on one host are one moment, shown by the first."""
+
+    occurred_at: datetime | None
+    phase: str  # first fault, cascade, clean-up, warning, context or job
+    host: str | None
+    what: str
+    repeats: int
+    message: str | None
+    source: str | None
+    line: int | None
+
+
+@dataclass(frozen=True)
+class AttemptStory:
+    attempt: int
+    name: str | None
+    user: str | None
+    state: str
+    outcome: str
+    gpus: int | None
+    hosts: list[str]
+    submitted_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    cause: str | None
+    culprit_host: str | None
+    rule: str | None
+    confidence: str | None
+    summary: str | None
+    # The line that decided, and where it stands.
+    evidence: str | None
+    source: str | None
+    line: int | None
+    has_failed_step: bool
+    hosts_without_logs: list[str]
+    timeline: list[Moment]
+
+
+@dataclass(frozen=True)
+class Postmortem:
+    cluster: str
+    job_id: str
+    # These four are about the last attempt that has ended.
+    cause: str | None
+    culprit_host: str | None
+    is_retry_safe: bool
+    advice: str
+    # The culprits of all its attempts.
+    avoid_hosts: list[str]
+    attempts: list[AttemptStory]
+
+
+def find_attempts(ledger: Ledger, job_id: str, cluster: str | None = None) -> list[Row]:
+    """The attempts of the newest job with this id, as printed or raw; oldest first."""
+    rows = ledger.rows(
+        """
+        select jobs.* exclude (source, line), verdicts.evidence, verdicts.evidence_at, verdicts.source,
+            verdicts.line
+        from jobs left join verdicts using (attempt_id)
+        where ($cluster::varchar is null or cluster = $cluster)
+            and ($job = job_id or (scheduler = 'k8s' and $job = split_part(job_id, '/', 2))
+                or $job in (raw_id, split_part(split_part(job_id, '_', 1), '+', 1)))
+        order by submitted_at
+        """,
+        job=job_id.strip(),
+        cluster=cluster,
+    )
+    rows = [row for row in rows if row["job_id"] == job_id.strip()] or rows
+    jobs = sorted({(row["cluster"], row["job_id"]) for row in rows})
+    if not jobs:
+        raise Refusal(f"The ledger has no job {job_id!r}. Check the id, or load newer job records.")
+    if len(jobs) > 1:
+        choices = ", ".join(f"{job} in {name}" for name, job in jobs[:10])
+        raise Refusal(f"{job_id!r} fits {len(jobs)} jobs ({choices}). Give the whole id and --cluster.")
+    return rows[-rows[-1]["attempt"] :]
+
+
+def postmortem(ledger: Ledger, job_id: str, cluster: str | None = None) -> Postmortem:
+    rows = find_attempts(ledger, job_id, cluster)
+    stories = [
+        AttemptStory(
+            **{
+                name: row[name]
+                for name in AttemptStory.__dataclass_fields__
+                if name in row and name != "hosts"
+            },
+            hosts=row["hosts"] or [],
+            hosts_without_logs=_hosts_without_logs(ledger, row),
+            timeline=_timeline(ledger, row),
+        )
+        for row in rows
+    ]
+    last = next((story for story in reversed(stories) if story.ended_at), stories[-1])
+    is_retry_safe, advice = _advise(stories[-1])
+    culprits = sorted({story.culprit_host for story in stories if story.culprit_host})
+    return Postmortem(
+        rows[0]["cluster"],
+        rows[0]["job_id"],
+        last.cause,
+        last.culprit_host,
+        is_retry_safe,
+        advice,
+        culprits,
+        stories,
+    )
+
+
+def _advise(last: AttemptStory) -> tuple[bool, str]:
+    if last.outcome in ("running", "pending"):
+        return False, f"No retry is needed: it is {last.outcome}."
+    if last.cause is None:
+        return False, f"No retry is needed: its last attempt did not fail ({last.state})."
+    if last.rule == "admin_cancel":
+        return False, "Do not retry unasked: someone else cancelled it on purpose."
+    if last.cause in PLATFORM_CAUSES:
+        return True, "A retry is safe: the platform caused this."
+    if last.cause == "user":
+        return False, "A retry is not safe: it is likely to fail in the same way."
+    return False, "A retry is not known to be safe: the evidence names no cause."
+
+
+def _hosts_without_logs(ledger: Ledger, attempt: Row) -> list[str]:
+    """No kernel log covers the attempt's end there, so a fault could have gone unseen."""
+    rows = ledger.rows(
+        """
+        select distinct host from placements as stay
+        anti join coverage on coverage.cluster = stay.cluster and coverage.host = stay.host
+            and subject = 'kernel'
+            and coalesce(stay.ended_at, stay.started_at) between coverage.started_at and coverage.ended_at
+        where attempt_id = $attempt_id order by host
+        """,
+        attempt_id=attempt["attempt_id"],
+    )
+    return [row["host"] for row in rows]
+
+
+def _timeline(ledger: Ledger, attempt: Row) -> list[Moment]:
+    rows = ledger.rows(
+        """
+        with job as (
+            select *, greatest(plus_seconds(coalesce(ended_at, distant_future()), 300),
+                $evidence_at::timestamptz) as until
+            from jobs where attempt_id = $attempt_id
+        ),
+        sightings as (
+            select occurred_at, host, event_name(kind, code) || ': ' || meaning as what, role, repeats,
+                message,
+                events.source, events.line
+            from events, job
+            where events.cluster = job.cluster and list_contains(job.hosts, host)
+                and occurred_at between job.started_at and job.until
+            union all
+            select record.started_at, host,
+                if(is_planned, 'Host left service, as planned', 'Host left service'),
+                'node', 1, record.reason, record.source, record.line
+            from outage_records as record, job
+            where record.cluster = job.cluster and list_contains(job.hosts, host)
+                and record.started_at between job.started_at and job.until
+            union all
+            select requested_at, host, 'Drain requested', 'node', 1, drains.reason, drains.source, drains.line
+            from drains, job
+            where drains.cluster = job.cluster and list_contains(job.hosts, host) and not is_idle
+                and requested_at between job.started_at and job.until
+            union all
+            select occurred_at, host, 'Scheduler: ' || replace(kind, '_', ' '), 'node', 1, message,
+                notice.source, notice.line
+            from job_notices as notice, job
+            where notice.cluster = job.cluster and occurred_at between job.submitted_at and job.until
+                and coalesce(notice.job_id in (job.job_id, job.raw_id), list_contains(job.hosts, host))
+            union all
+            select occurred_at, host, 'Output: ' || replace(kind, '_', ' '), 'output', 1, message, source,
+                line
+            from job_errors where attempt_id = $attempt_id
+            union all
+            select started_at, null, 'Started', 'job', 1, null, source, line from job
+            where started_at is not null
+            union all
+            select ended_at, null, 'Ended: ' || state, 'job', 1, null, source, line from job
+            where ended_at is not null
+        )
+        select * from (select host, what, role, sum(repeats)::bigint as repeats, unnest(first(
+            {'occurred_at': occurred_at, 'message': message, 'source': source, 'line': line}
+            order by (source = $source and line = $line and message = $evidence) is not true, occurred_at,
+            line
+        ))
+        from sightings group by host, what, role)
+        order by occurred_at, what != 'Started', role = 'job', line, host
+        """,
+        **{name: attempt[name] for name in ("attempt_id", "source", "line", "evidence", "evidence_at")},
+    )
+    decisive = next((row for row in rows if _is_decisive(row, attempt)), None)
+    phases = ["first fault" if row is decisive else _phase(row, decisive) for row in rows]
+    return [
+        Moment(phase=phase, **{name: value for name, value in row.items() if name != "role"})
+        for phase, row in zip(phases, rows, strict=True)
+    ]
+
+
+def _is_decisive(row: Row, attempt: Row) -> bool:
+    return (
+        row["role"] != "job"
+        and (row["source"], row["line"], row["message"])
+        == (attempt["source"], attempt["line"], attempt["evidence"])
+        and row["occurred_at"] == attempt["evidence_at"]
+        and attempt["culprit_host"] in (None, row["host"] or attempt["culprit_host"])
+    )
+
+
+def _phase(row: Row, decisive: Row | None) -> str:
+    if row["role"] in ("job", "warning", "consequence"):
+        return {"job": "job", "warning": "warning", "consequence": "clean-up"}[row["role"]]
+    if decisive is None or row["role"] == "info":
+        return "context"
+    is_earlier = (
+        row["occurred_at"] and decisive["occurred_at"] and row["occurred_at"] < decisive["occurred_at"]
+    )
+    return "context" if is_earlier else "cascade"

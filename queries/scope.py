@@ -1,0 +1,100 @@
+"""Which hosts and which time an analysis is about, and how it is split."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from gpuledger.models.errors import Refusal
+from gpuledger.queries.ledger import Ledger
+
+Split = Literal["cluster", "pool", "model", "driver", "rack"]
+Row = dict[str, Any]
+EVERYTHING = "all"
+
+# SQL fragments over the parameters of a Scope.
+IN_FLEET = "($cluster::varchar is null or cluster = $cluster) and ($pool::varchar is null or pool = $pool)"
+SINCE = "coalesce($since::timestamptz, distant_past())"
+UNTIL = "coalesce($until::timestamptz, distant_future())"
+# Host time cut to the period. An open end of the period is that of each cluster's own data.
+HOST_TIME = f"""(
+    select
+        host_time.* replace (
+            greatest(started_at, coalesce($since::timestamptz, clusters.first_at)) as started_at,
+            least(ended_at, coalesce($until::timestamptz, clusters.last_at)) as ended_at
+        ),
+        overlap_seconds(
+            host_time.started_at, host_time.ended_at,
+            coalesce($since::timestamptz, clusters.first_at, distant_future()),
+            coalesce($until::timestamptz, clusters.last_at, distant_past())
+        ) as seconds,
+        hosts.gpus, hosts.pool, hosts.model, hosts.rack
+    from host_time join hosts using (cluster, host) join clusters using (cluster)
+    where {IN_FLEET} and seconds > 0
+)"""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`since` is included and `until` is not, so that adjacent periods add up."""
+
+    cluster: str | None = None
+    pool: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def rows(self, ledger: Ledger, sql: str, **parameters: Any) -> list[Row]:
+        return ledger.rows(sql, **asdict(self), **parameters)
+
+
+def in_period(column: str) -> str:
+    return f"{column} >= {SINCE} and {column} < {UNTIL}"
+
+
+def group_of(by: Split | None) -> str:
+    """SQL for a row's group. What is not known is a group of its own."""
+    columns = {
+        "cluster": "cluster",
+        "pool": "pool",
+        "model": "model",
+        "driver": "driver_version",
+        "rack": "rack",
+    }
+    return f"coalesce({columns[by]}, 'unknown')" if by else f"'{EVERYTHING}'"
+
+
+def by_group(rows: Iterable[Row], key: str = "group") -> dict[str, list[Row]]:
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row[key]].append(row)
+    return groups
+
+
+def data_span(ledger: Ledger, scope: Scope) -> tuple[datetime | None, datetime | None]:
+    """The period, with open ends set to the oldest and the newest data."""
+    (span,) = scope.rows(
+        ledger,
+        """
+        select min(first_at) as first_at, max(last_at) as last_at from clusters
+        where cluster in (select cluster from hosts where $pool::varchar is null or pool = $pool)
+            and ($cluster::varchar is null or cluster = $cluster)
+        """,
+    )
+    return scope.since or span["first_at"], scope.until or span["last_at"]
+
+
+def check_scope(ledger: Ledger, scope: Scope) -> None:
+    """A misspelt name would otherwise give an empty result that looks like a quiet fleet."""
+    for kind, name, table in (("cluster", scope.cluster, "clusters"), ("pool", scope.pool, "hosts")):
+        known = [
+            row[kind] for row in ledger.rows(f"select distinct {kind} from {table} order by all") if row[kind]
+        ]
+        if name is not None and name not in known:
+            raise Refusal(f"The ledger has no {kind} {name!r}. It has: {', '.join(known) or 'none'}.")
+    if scope.since and scope.until and scope.since >= scope.until:
+        raise Refusal("The period ends before it starts. Give a --from that is earlier than --to.")
+
+
+def simulated_clusters(ledger: Ledger) -> list[str]:
+    return [name for name in (ledger.meta("simulated_clusters") or "").split(",") if name]
