@@ -7,6 +7,7 @@ from gpuledger.models.tables import landed_tables
 
 FORMAT_VERSION = 1
 # MIGRATIONS[n] is the SQL that turns the landed tables of format n into those of format n + 1.
+# A table that is new needs none.
 MIGRATIONS: dict[int, str] = {}
 
 
@@ -15,13 +16,12 @@ def bring_up_to_date(connection: DuckDBPyConnection) -> None:
     connection.execute("create schema if not exists landed")
     connection.execute("create table if not exists landed.meta (name varchar, value varchar)")
     stored = read_meta(connection, "format_version")
-    if stored is None:
-        for table in landed_tables():
-            connection.execute(f"create table landed.{table.name} ({table.definition})")
-    else:
+    if stored is not None:
         refuse_newer(int(stored))
         for version in range(int(stored), FORMAT_VERSION):
             connection.execute(MIGRATIONS[version])
+    for table in landed_tables():
+        connection.execute(f"create table if not exists landed.{table.name} ({table.definition})")
     write_meta(connection, "format_version", str(FORMAT_VERSION))
 
 
