@@ -9,3 +9,4 @@ RATIO_APPLIES_FROM_BYTES = 1024**3
 # Outage lists, inventories and check results. A row counts once for each host in its host list.
 MAX_TABLE_BYTES = 512 * 1024**2
 MAX_TABLE_ROWS = 2_000_000
+MAX_SIMULATED_HOST_DAYS = 1_000_000

@@ -1,0 +1,127 @@
+"""A batch scheduler: first come first served with backfill, preemption, time limits and requeues."""
+
+from collections.abc import Callable
+
+from gpuledger.app.demo.fleet import GPUS_PER_HOST, Attempt, Blame, Gpu, Host, Job, Pool
+from gpuledger.app.demo.world import World
+
+_REQUEUING_STATES = ("NODE_FAIL", "PREEMPTED", "REQUEUED")
+
+
+class Scheduler:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._pools_due: set[str] = set()
+        self.on_start: list[Callable[[Attempt], None]] = []
+        self.on_end: list[Callable[[Attempt], None]] = []
+
+    def submit(self, job: Job, *, is_requeue: bool = False) -> Attempt:
+        attempt = Attempt(job, self._world.now)
+        self._world.attempts.append(attempt)
+        job.pool.queue.insert(0 if is_requeue or job.qos == "urgent" else len(job.pool.queue), attempt)
+        self.wake(job.pool)
+        return attempt
+
+    def wake(self, pool: Pool) -> None:
+        if pool.name not in self._pools_due:
+            self._pools_due.add(pool.name)
+            self._world.after(self._world.random.randint(5, 30), self._schedule, pool)
+
+    def end(self, attempt: Attempt, state: str, exit_code: str = "0:0", blame: Blame | None = None) -> None:
+        """An attempt that a fault has already wrecked keeps that blame, whatever finally ends it."""
+        if attempt.ended_at is not None:
+            return
+        job = attempt.job
+        attempt.ended_at, attempt.state, attempt.exit_code = self._world.now, state, exit_code
+        attempt.blame = attempt.blame or blame
+        job.pool.running.remove(attempt)
+        for host, gpus in attempt.held.items():
+            host.running.remove(attempt)
+            for gpu in gpus:
+                gpu.holder = None
+        for listener in self.on_end:
+            listener(attempt)
+        if job.may_requeue and state in _REQUEUING_STATES:
+            self._world.controller_says(f"Requeuing JobId={job.id}")
+            self.submit(job, is_requeue=True)
+        self.wake(job.pool)
+
+    def _schedule(self, pool: Pool) -> None:
+        self._pools_due.discard(pool.name)
+        now, maintenance = self._world.now, pool.maintenance
+        usable = self._usable(pool)
+        # When the first blocked job can start, and how many hosts it will leave over.
+        promised_at: int | None = None
+        spare = 0
+        for attempt in list(pool.queue):
+            job = attempt.job
+            latest_end = now + job.limit_seconds
+            if now < maintenance.stop and latest_end >= maintenance.start:
+                continue
+            if job.qos == "urgent" and not _place(job, usable) and self._preempt_for(job):
+                usable = self._usable(pool)
+            held = _place(job, usable)
+            if not held:
+                if promised_at is None and job.gpus >= GPUS_PER_HOST:
+                    promised_at, spare = _promise(job, len(usable))
+                continue
+            if promised_at is not None and latest_end > promised_at:
+                if job.host_count > spare:
+                    continue
+                spare -= job.host_count
+            self._start(attempt, held)
+            usable = [host for host in usable if host not in held or host.free_gpus]
+
+    def _usable(self, pool: Pool) -> list[Host]:
+        is_shared = min(pool.job_sizes) < GPUS_PER_HOST
+        return [
+            host
+            for host in pool.hosts
+            if host.takes_work and (host.free_gpus if is_shared else not host.running)
+        ]
+
+    def _preempt_for(self, job: Job) -> bool:
+        for victim in job.pool.running:
+            is_enough = victim.job.gpus >= job.gpus and all(host.takes_work for host in victim.held)
+            if victim.job.qos == "spot" and is_enough:
+                verb = "requeued" if victim.job.may_requeue else "killed"
+                self._world.controller_says(
+                    f"preempted JobId={victim.job.id} has been {verb} to reclaim resources for JobId={job.id}"
+                )
+                self.end(victim, "PREEMPTED", blame=Blame("scheduler", "preempted"))
+                return True
+        return False
+
+    def _start(self, attempt: Attempt, held: dict[Host, list[Gpu]]) -> None:
+        attempt.started_at, attempt.state, attempt.held = self._world.now, "RUNNING", held
+        attempt.job.pool.queue.remove(attempt)
+        attempt.job.pool.running.append(attempt)
+        for host, gpus in held.items():
+            host.running.append(attempt)
+            for gpu in gpus:
+                gpu.holder = attempt
+        for listener in self.on_start:
+            listener(attempt)
+
+
+def _place(job: Job, usable: list[Host]) -> dict[Host, list[Gpu]]:
+    if job.gpus < GPUS_PER_HOST:
+        return next(
+            ({host: free[: job.gpus]} for host in usable if len(free := host.free_gpus) >= job.gpus), {}
+        )
+    if len(usable) < job.host_count:
+        return {}
+    return {host: list(host.gpus) for host in usable[: job.host_count]}
+
+
+def _promise(job: Job, idle_hosts: int) -> tuple[int | None, int]:
+    """The earliest start that the running jobs' time limits guarantee."""
+    releases = sorted(
+        ((attempt.started_at or 0) + attempt.job.limit_seconds, sum(host.takes_work for host in attempt.held))
+        for attempt in job.pool.running
+    )
+    for time, hosts in releases:
+        idle_hosts += hosts
+        if idle_hosts >= job.host_count:
+            return time, idle_hosts - job.host_count
+    return None, 0
