@@ -41,10 +41,7 @@ class Host:
     is_on: bool = False
     takes_work: bool = True
     running: "list[Attempt]" = field(default_factory=list)
-
-    @property
-    def free_gpus(self) -> list[Gpu]:
-        return [gpu for gpu in self.gpus if gpu.holder is None]
+    free_gpus: int = GPUS_PER_HOST
 
 
 @dataclass(eq=False)

@@ -37,6 +37,7 @@ class Scheduler:
         job.pool.running.remove(attempt)
         for host, gpus in attempt.held.items():
             host.running.remove(attempt)
+            host.free_gpus += len(gpus)
             for gpu in gpus:
                 gpu.holder = None
         for listener in self.on_end:
@@ -49,7 +50,7 @@ class Scheduler:
     def _schedule(self, pool: Pool) -> None:
         self._pools_due.discard(pool.name)
         now, maintenance = self._world.now, pool.maintenance
-        usable = self._usable(pool)
+        usable = _usable(pool)
         # When the first blocked job can start, and how many hosts it will leave over.
         promised_at: int | None = None
         spare = 0
@@ -59,7 +60,7 @@ class Scheduler:
             if now < maintenance.stop and latest_end >= maintenance.start:
                 continue
             if job.qos == "urgent" and not _place(job, usable) and self._preempt_for(job):
-                usable = self._usable(pool)
+                usable = _usable(pool)
             held = _place(job, usable)
             if not held:
                 if promised_at is None and job.gpus >= GPUS_PER_HOST:
@@ -70,15 +71,9 @@ class Scheduler:
                     continue
                 spare -= job.host_count
             self._start(attempt, held)
-            usable = [host for host in usable if host not in held or host.free_gpus]
-
-    def _usable(self, pool: Pool) -> list[Host]:
-        is_shared = min(pool.job_sizes) < GPUS_PER_HOST
-        return [
-            host
-            for host in pool.hosts
-            if host.takes_work and (host.free_gpus if is_shared else not host.running)
-        ]
+            usable = [host for host in usable if host.free_gpus]
+            if not usable:
+                break
 
     def _preempt_for(self, job: Job) -> bool:
         for victim in job.pool.running:
@@ -98,20 +93,26 @@ class Scheduler:
         attempt.job.pool.running.append(attempt)
         for host, gpus in held.items():
             host.running.append(attempt)
+            host.free_gpus -= len(gpus)
             for gpu in gpus:
                 gpu.holder = attempt
         for listener in self.on_start:
             listener(attempt)
 
 
+def _usable(pool: Pool) -> list[Host]:
+    return [host for host in pool.hosts if host.free_gpus and host.takes_work]
+
+
 def _place(job: Job, usable: list[Host]) -> dict[Host, list[Gpu]]:
-    if job.gpus < GPUS_PER_HOST:
-        return next(
-            ({host: free[: job.gpus]} for host in usable if len(free := host.free_gpus) >= job.gpus), {}
-        )
-    if len(usable) < job.host_count:
-        return {}
-    return {host: list(host.gpus) for host in usable[: job.host_count]}
+    """A pool's jobs either all take whole hosts or all share them."""
+    if job.gpus >= GPUS_PER_HOST:
+        count = job.host_count
+        return {host: list(host.gpus) for host in usable[:count]} if len(usable) >= count else {}
+    for host in usable:
+        if host.free_gpus >= job.gpus:
+            return {host: [gpu for gpu in host.gpus if gpu.holder is None][: job.gpus]}
+    return {}
 
 
 def _promise(job: Job, idle_hosts: int) -> tuple[int | None, int]:

@@ -38,8 +38,8 @@ class World:
         self._order = count()
 
     def at(self, time: float, action: Callable[..., object], *arguments: object) -> None:
-        entry = (max(self.now, int(time)), next(self._order), partial(action, *arguments))
-        heapq.heappush(self._agenda, entry)
+        call: Callable[[], object] = partial(action, *arguments)
+        heapq.heappush(self._agenda, (max(self.now, int(time)), next(self._order), call))
 
     def after(self, seconds: float, action: Callable[..., object], *arguments: object) -> None:
         self.at(self.now + int(seconds), action, *arguments)
