@@ -22,6 +22,7 @@ COMMAND_MODULES = (
     "sql",
     "sync",
     "doctor",
+    "demo",
 )  # fmt: skip
 
 cli = typer.Typer(
