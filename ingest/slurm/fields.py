@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 import polars as pl
 
@@ -132,11 +133,14 @@ def gpu_counts(resources: pl.Series) -> pl.Series:
 def host_lists(texts: pl.Series, advice: str) -> pl.Series:
     """Each distinct list is expanded once. A malformed one comes out null."""
     distinct = texts.drop_nulls().unique()
-    lists = pl.Series([_joined_hosts(text, advice) for text in distinct], dtype=pl.String).str.split(",")
+    lists = pl.Series(
+        [_joined_hosts(text, advice) for text in distinct.to_list()], dtype=pl.String
+    ).str.split(",")
     known = pl.DataFrame({"text": distinct, "hosts": lists})
     return texts.to_frame("text").join(known, on="text", how="left", maintain_order="left")["hosts"]
 
 
+@lru_cache(maxsize=50_000)
 def _joined_hosts(text: str, advice: str) -> str | None:
     if text.endswith("+"):
         raise Refusal(f"Its host lists are cut off ({text[:60]!r}). {advice}")

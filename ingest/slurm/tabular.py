@@ -14,6 +14,8 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_LINE_BYTES
 
 _FIXED_WIDTH_ROWS = 50_000
+# Irregular records wait for company, since their patterns are slow to compile.
+_IRREGULAR_ROWS = 5_000
 _PROMPT = re.compile(r"(?:\[[^\]]*\]|\S*@\S*|\S*)? ?[$#%>](?: .*)?|sacct(?:mgr)?: .*")
 _MISFIT = "its fields do not fit the header"
 
@@ -78,7 +80,7 @@ class _Delimited(_Reader):
             regular, others = self._sort_out(lines.filter(pl.col("line") > self.layout.line))
             for number, text in others.iter_rows():
                 self._take(number, text)
-            yield pl.concat([regular, *self._fit_whole()]) if self.whole else regular
+            yield pl.concat([regular, *self._fit_whole()]) if len(self.whole) >= _IRREGULAR_ROWS else regular
         self._close()
         yield pl.concat(self._fit_whole())
 

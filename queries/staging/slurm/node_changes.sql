@@ -26,7 +26,7 @@ registrations as (
     ) as earlier
         on earlier.cluster = registered.cluster and earlier.host = registered.host
         and earlier.occurred_at <= registered.occurred_at
-    asof left join fact_slurm_node_events as event
+    asof left join slurm_distinct_events as event
         on event.cluster = registered.cluster and event.host = registered.host
         and event.started_at <= registered.occurred_at
     -- Where the event table speaks, it knows better.

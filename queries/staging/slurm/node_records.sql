@@ -5,7 +5,7 @@ with latest_query as (
 
 sequenced as (
     select *, lead(started_at) over (partition by cluster, host order by started_at) as next_started_at
-    from fact_slurm_node_events
+    from slurm_distinct_events
 )
 
 select cluster, host, 'slurm' as origin, started_at,

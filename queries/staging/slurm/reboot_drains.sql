@@ -12,7 +12,7 @@ waits as (
     select requests.*, reboots.has_drain_flag, reboots.started_at as rebooted_at,
         coalesce(returns.occurred_at, distant_future()) as returned_at
     from requests
-    asof left join (from fact_slurm_node_events where state = 'reboot') as reboots
+    asof left join (from slurm_distinct_events where state = 'reboot') as reboots
         on reboots.cluster = requests.cluster and reboots.host = requests.host
         and reboots.started_at >= whole_second(requests.occurred_at)
     asof left join returns

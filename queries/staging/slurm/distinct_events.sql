@@ -1,0 +1,6 @@
+-- One row per node row of the event table, which can land twice: with its cluster named, and without.
+from fact_slurm_node_events
+qualify row_number() over (
+    partition by cluster, host, started_at
+    order by ended_at desc, has_drain_flag is null, seen_open_at desc, length(reason) desc, source, line
+) = 1
