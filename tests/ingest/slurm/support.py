@@ -1,0 +1,61 @@
+"""Reads Slurm input into a ledger's landed tables, without the cost of deriving."""
+
+from contextlib import contextmanager
+
+from gpuledger.app.pipeline import land_file
+from gpuledger.ingest.files import InputFile
+from gpuledger.ingest.landing import Batch
+from gpuledger.ingest.options import ReadOptions
+from gpuledger.models import schema
+from gpuledger.models.storage import connect
+from tests.support import FIXTURES
+
+SLURM = FIXTURES / "slurm"
+SACCT = (SLURM / "sacct_parsable2_D.txt").read_text()
+EVENTS = (SLURM / "event_full_parsable2.txt").read_text()
+LOG = (SLURM / "slurmctld.log").read_text()
+
+
+class Reader:
+    def __init__(self, connection, folder):
+        self.connection = connection
+        self.path = folder / "input"
+
+    def file(self, content):
+        if isinstance(content, str | bytes):
+            self.path.write_bytes(content if isinstance(content, bytes) else content.encode())
+            content = self.path
+        return InputFile(content, "input")
+
+    @contextmanager
+    def afresh(self):
+        """Forgets what was read before."""
+        self.connection.rollback()
+        self.connection.begin()
+        batch = Batch(self.connection)
+        yield batch
+        batch.merge()
+
+    def read(self, kind, content, **options):
+        with self.afresh() as batch:
+            return land_file(batch, kind, self.file(content), ReadOptions(**{"timezone": "UTC", **options}))
+
+    def rows(self, table, columns="* exclude (source, line)", where="true"):
+        query = f"select {columns} from landed.{table} where {where} order by all"
+        return self.connection.sql(query).fetchall()
+
+    def attempts(self, columns="* exclude (source, line)", where="true"):
+        both = "(from landed.attempts union all from landed.slurm_provisional_attempts)"
+        return self.connection.sql(f"select {columns} from {both} where {where} order by all").fetchall()
+
+
+@contextmanager
+def reader_in(folder):
+    with connect() as connection:
+        schema.bring_up_to_date(connection)
+        connection.begin()
+        yield Reader(connection, folder)
+
+
+def hms(moment):
+    return moment and moment.strftime("%H:%M:%S")
