@@ -58,9 +58,10 @@ class InputFile:
         for chunk in self.chunks():
             if ends_lines_with_cr is None:
                 ends_lines_with_cr = b"\r" in chunk and b"\n" not in chunk
-            data = rest + (chunk.replace(b"\r", b"\n") if ends_lines_with_cr else chunk)
+            data = chunk.replace(b"\r", b"\n") if ends_lines_with_cr else chunk
             cut = data.rfind(b"\n") + 1
-            block, rest = data[:cut], data[cut:]
+            # Copying costs as much as reading, so a block is copied only once.
+            block, rest = (rest + memoryview(data)[:cut], data[cut:]) if cut else (b"", rest + data)
             if len(rest) > MAX_LINE_BYTES:
                 raise Refusal(
                     f"A line is over {MAX_LINE_BYTES // 1024**2} MiB long. Check that this is the right file."
