@@ -6,6 +6,7 @@ import polars as pl
 
 from gpuledger.ingest.kernel.bodies import NEEDLES, OPENS_RECORD, classify
 from gpuledger.ingest.kernel.envelopes import peeled
+from gpuledger.ingest.kernel.scan import REPEAT_LOOKBACK_LINES
 from gpuledger.ingest.kernel.wrappers import unwrapped
 from gpuledger.models import hostlist
 from gpuledger.models.errors import Refusal
@@ -72,9 +73,10 @@ def _with_context(lines: pl.DataFrame) -> pl.DataFrame:
             host=pl.when(continues).then(pl.col("host").gather(opener)).otherwise("host")
         )
     if lines["repeats_previous"].any():
-        lines = lines.with_columns(
-            body=pl.when(~pl.col("repeats_previous")).then(_body).forward_fill().over("host")
-        )
+        said_at = pl.when(~pl.col("repeats_previous")).then("line").forward_fill()
+        is_near = pl.col("line") - said_at < REPEAT_LOOKBACK_LINES
+        said = pl.when(~pl.col("repeats_previous")).then(_body).forward_fill()
+        lines = lines.with_columns(body=pl.when(is_near).then(said).over("host"))
     # dmesg -H stamps each new minute. After grep, the stamp above a step may be days older than it.
     if lines.filter("is_step", ~_body.str.contains_any(list(NEEDLES))).height:
         stamp = pl.col("stamp")
