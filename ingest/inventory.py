@@ -45,7 +45,7 @@ _NO_END = re.compile(r"9999|^(?:present|ongoing|active|current|open)$", re.IGNOR
 def recognises(file: InputFile) -> bool:
     """A workbook of any content is claimed here, so that `auto` says how to save it."""
     header = find_header(head_lines(file), LAYOUT, {})
-    if "host" not in header.places or LAYOUT.lookalike(header.headings):
+    if "host" not in header.places or header.is_prose or LAYOUT.lookalike(header.headings):
         return is_workbook(file)
     if fold(header.headings[header.places["host"][0]]) == "name":
         # Names of what? Only --map or the kind given outright can say.

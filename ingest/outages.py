@@ -53,8 +53,9 @@ _STILL_OPEN = {"open", "ongoing", "stilldown", "tbd", "pending", "present"}
 
 
 def recognises(file: InputFile) -> bool:
-    found = find_header(head_lines(file), LAYOUT, {}).places
-    return LAYOUT.missing(found) == [] or {"host", "start", "cause"} <= found.keys()
+    header = find_header(head_lines(file), LAYOUT, {})
+    has_columns = not LAYOUT.missing(header.places) or {"host", "start", "cause"} <= header.places.keys()
+    return has_columns and not header.is_prose
 
 
 def read(file: InputFile, landing: Landing) -> None:

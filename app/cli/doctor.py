@@ -1,5 +1,6 @@
 """`doctor`."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -86,11 +87,7 @@ def _findings(found: "Checkup") -> Iterator[tuple[str, Sequence[Row]]]:
         "Why records were rejected: the `rejects` view has each",
         pick(found.reject_reasons, "source", "records", "first_line", "reason"),
     )
-    notices = Counter((each.kind, notice) for each in found.sources for notice in each.notices)
-    yield (
-        "Notices",
-        [{"kind": kind, "sources": count, "notice": text} for (kind, text), count in notices.items()],
-    )
+    yield "Notices", _notice_rows(found.sources)
     yield (
         "Events with no time or host: load them again with --boot-time, --year or --host",
         _rows(found.unplaced_events),
@@ -100,6 +97,15 @@ def _findings(found: "Checkup") -> Iterator[tuple[str, Sequence[Row]]]:
         _rows(found.unjoined_hosts),
     )
     yield "Metrics not collected: add them to the exporter's list", _rows(found.missing_metrics)
+
+
+def _notice_rows(sources: "Sequence[Source]") -> list[Row]:
+    """Of notices that differ only in their numbers, one stands for all."""
+    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for each in sources:
+        for notice in each.notices:
+            alike[each.kind, re.sub(r"[\d,]+", "", notice)].append(notice)
+    return [{"kind": kind, "sources": len(texts), "example": texts[0]} for (kind, _), texts in alike.items()]
 
 
 def _source_rows(sources: "Sequence[Source]") -> list[Row]:

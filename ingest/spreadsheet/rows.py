@@ -34,6 +34,11 @@ class Header:
     headings: Sequence[str]
     places: Mapping[str, Sequence[int]]
 
+    @property
+    def is_prose(self) -> bool:
+        """A sentence, or a command's options, can list column names too."""
+        return self.index > 0 and any(len(heading.split()) > 8 for heading in self.headings)
+
 
 def find_header(lines: Sequence[str], layout: Layout, chosen: Mapping[str, str]) -> Header:
     """The line, and the separator, under which the most columns are known."""

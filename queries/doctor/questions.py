@@ -135,16 +135,15 @@ def _judge(stock: _Stock) -> Iterator[tuple[str, Answer, str, str]]:
     )
     needs_state = availability[0] != "yes" and gpu_counts[0] != "no"
     yield "Were the GPUs available?", *(availability if needs_state else gpu_counts)
-    no_jobs = "No jobs are loaded.", f"Run `gpuledger ingest sacct FILE`, {_OR_SYNC}."
+    no_jobs = (
+        "No jobs are loaded.",
+        f"Run `gpuledger ingest sacct FILE` (see docs/sources/slurm.md), {_OR_SYNC}.",
+    )
     yield "How many jobs succeeded?", "yes" if stock.attempts else "no", *no_jobs
     yield "Why did each job fail?", *(_attribution(stock) if stock.attempts else ("no", *no_jobs))
     yield (
         "Where did drain time go?",
-        _answer(stock.timed_drains, stock.drains) if stock.drains else "yes" if stock.sees_drains else "no",
-        f"No request time, or no word of the work that held the host, for {stock.drains - stock.timed_drains:,} "
-        f"of {stock.drains:,} drains."
-        if stock.drains
-        else "No source records drain requests.",
+        *_drain_timing(stock),
         f"Run `gpuledger ingest slurmctld /var/log/slurm/slurmctld.log*`, {_OR_SYNC} every few minutes.",
     )
     yield (
@@ -173,6 +172,15 @@ def _attribution(stock: _Stock) -> tuple[Answer, str, str]:
         answer = "partly"
         lacking = f"No log or metric spans {unwatched:,} of {stock.failed_jobs:,} failed attempts."
     return answer, f"{lacking} A GPU fault can look like a user's error.", _EVIDENCE
+
+
+def _drain_timing(stock: _Stock) -> tuple[Answer, str]:
+    if not stock.drains:
+        return "yes" if stock.sees_drains else "no", "No source records drain requests."
+    untimed = f"{stock.drains - stock.timed_drains:,} of {stock.drains:,} drains"
+    return _answer(
+        stock.timed_drains, stock.drains
+    ), f"No request time, or no word of the jobs, for {untimed}."
 
 
 def _share(hosts: int, of: int, what: str, has_fallback: bool = False) -> tuple[Answer, str]:

@@ -38,6 +38,13 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(form):
     assert is_recognised("outages", SAVED_AS[form])
 
 
+def test_a_sentence_that_lists_column_names_is_not_recognised():
+    assert not is_recognised(
+        "outages",
+        "Notes\nEvery night we ask the server for the columns cluster,node,start,end,reason\nand save it daily.\n",
+    )
+
+
 def test_map_names_a_column_and_outranks_a_known_name():
     text = "Asset #,node,start,end\ngpu01,7,2026-03-02,\n"
     assert values("outages", text, "host", columns={"host": "asset #"}) == [("gpu01",)]
