@@ -200,7 +200,7 @@ def test_an_account_without_the_role_is_told_what_to_allow(lab, site):
     assert "Traceback" not in result.stderr
 
 
-def test_pages_are_joined_and_a_failed_round_loses_nothing(lab, history, site, monkeypatch):
+def test_pages_are_joined_and_a_failed_round_loses_nothing(lab, site, monkeypatch):
     monkeypatch.setattr(client, "PAGE_SIZE", 2)
     source = KubernetesSource(kubeconfig=lab.kubeconfig)
 
@@ -215,7 +215,8 @@ def test_pages_are_joined_and_a_failed_round_loses_nothing(lab, history, site, m
 
     try:
         one_round()
-        assert len(site.rows("from hosts")) == 7
+        nodes = lab.call("GET", "/api/v1/nodes")["items"]
+        assert len(site.rows("from hosts where in_service_to is null")) == len(nodes) > client.PAGE_SIZE
         lab.call("POST", PODS, {"metadata": {"name": "brief"}, "spec": lab.pod_spec(nodeName="gpu06")})
         lab.remove_pod("brief")
         with pytest.raises(RuntimeError, match="the round failed"):

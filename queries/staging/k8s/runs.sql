@@ -30,7 +30,9 @@ run_numbers as (
 ),
 
 downs as (
-    select cluster, host, started_at, coalesce(ended_at, distant_future()) as until, reason from k8s_node_records
+    select cluster, host, started_at, coalesce(ended_at, distant_future()) as until, reason
+    from k8s_node_records
+    where state = 'down'
 ),
 
 signed as (

@@ -35,10 +35,13 @@ def history():
     yield node("added", 200, taints=[("ticket", "NoSchedule")], cordoned=True)
     yield pod("held-0", 0, exited(0, 250, 0), host="busy")
     yield deleted(node("gone", 100, cordoned=True))
+    yield deleted(node("rebuilt", 250))
     yield node("added", 300, cordoned=True)
     yield node("reset", 310, ready=("True", 300))
     yield node("rebooted", 310, ready=("True", 300), boot="b", labels={DRIVER: "570.2"})
     yield from (node(name, 400) for name in ("busy", "sick", "added"))
+    again = node("rebuilt", 400, created=380, ready=("True", 390))
+    yield again | {"metadata": again["metadata"] | {"uid": "another"}}
     yield node("busy", 5000)
 
 
@@ -88,6 +91,11 @@ def test_a_condition_names_its_xid_but_not_an_sxid(cluster):
 def test_deleting_a_node_ends_its_service_and_its_drain(cluster):
     query = "select in_service_to, returned_at from hosts join drains using (host) where host = 'gone'"
     assert select(cluster, query) == [(250, 250)]
+
+
+def test_a_node_that_is_registered_again_was_out_of_service_meanwhile(cluster):
+    query = "select started_at, ended_at, in_service_to from outages join hosts using (host)"
+    assert select(cluster, f"{query} where host = 'rebuilt'") == [(250, 390, None)]
 
 
 def test_a_new_boot_id_and_driver_label_are_events(cluster):
