@@ -41,7 +41,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(form):
 def test_a_sentence_that_lists_column_names_is_not_recognised():
     assert not is_recognised(
         "outages",
-        "Notes\nEvery night we ask the server for the columns cluster,node,start,end,reason\nand save it daily.\n",
+        "Notes\nEvery night we ask the server for the columns cluster,node,start,end,reason\n",
     )
 
 
