@@ -14,9 +14,9 @@ from gpuledger.models.metric_names import known_metrics
 from gpuledger.models.tables.metric import ROLLUPS, RUNS
 from gpuledger.models.tables.table import Table
 
-SAMPLES_HELD = 2_000_000
+SAMPLES_HELD = 1_000_000
 RUNS_HELD = 1_000_000
-LABEL_SETS_HELD = 500_000
+LABEL_SETS_HELD = 1_000_000
 BUSY_PERCENT = 50
 # hw_slowdown, sw_thermal, hw_thermal and hw_power_brake. The power cap is normal at full load.
 FAULT_THROTTLE_BITS = 0x8 | 0x20 | 0x40 | 0x80
@@ -34,6 +34,7 @@ _REDUCED = {
     "throttle_reasons": (_VALUE.cast(pl.Int64, strict=False) & FAULT_THROTTLE_BITS).cast(pl.Float64),
 }
 _ROUTE_TYPES: dict[str, Any] = {
+    "series": pl.UInt32,
     "id": pl.UInt32,
     "metric": pl.Enum([*(metric.metric for metric in known_metrics()), SIGHTING, "node_ready"]),
     "is_recoded": pl.Boolean,
@@ -53,7 +54,11 @@ class Compactor:
         self._labelling = labelling
         self._bucket_ms = bucket // timedelta(milliseconds=1)
         self._ids: dict[Series, int] = {}
-        self._routes: dict[str | bytes, list[tuple[Any, ...]]] = {}
+        self._keys: dict[str | bytes, int] = {}
+        self._problems: dict[int | None, tuple[str, str]] = {}
+        # From the key of a label set as it was spelt, to the series of ours that its samples go to.
+        self._routes = pl.DataFrame(schema=_ROUTE_TYPES)
+        self._new_routes: list[tuple[Any, ...]] = []
         self._samples: list[pl.DataFrame] = []
         self._samples_held = 0
         self._runs = pl.DataFrame(schema=runs.RUN_TYPES)
@@ -70,27 +75,17 @@ class Compactor:
 
     def add(self, spellings: Sequence[Any], parse: Callable[[Any], Labels], samples: pl.DataFrame) -> None:
         """`samples` has `at`, `value`, `line`, and `series`, which is a position in `spellings`."""
-        routes, problems = [], {}
-        for position, spelling in enumerate(spellings):
-            try:
-                routes += [(position, *route) for route in self._routes_of(spelling, parse)]
-            except BadSeries as problem:
-                problems[position] = str(problem)
-        if problems:
-            for position, line in samples.filter(pl.col("series").is_in(list(problems)))[
-                "series", "line"
-            ].rows():
-                text = spellings[position]
-                self.landing.reject(
-                    line, problems[position], text if isinstance(text, str) else repr(text)[2:-1]
-                )
-        if not routes:
-            return
-        self.knows_any_series = True
-        routed = pl.DataFrame(routes, {"series": pl.UInt32, **_ROUTE_TYPES}, orient="row")
-        self._samples.append(_stored_values(samples.drop("line").join(routed, on="series")))
-        self._samples_held += len(self._samples[-1])
-        if self._samples_held > SAMPLES_HELD:
+        keys = [self._keys.get(spelling) for spelling in spellings]
+        for position in [position for position, key in enumerate(keys) if key is None]:
+            keys[position] = self._learn(spellings[position], parse)
+        samples = samples.with_columns(series=pl.Series(keys, dtype=pl.UInt32).gather(samples["series"]))
+        if bad := [key for key in keys if key in self._problems]:
+            for key, line in samples.filter(pl.col("series").is_in(bad))["series", "line"].iter_rows():
+                self.landing.reject(line, *self._problems[key])
+        self._samples.append(samples.drop("line"))
+        self._samples_held += len(samples)
+        # Compacting passes over every series, so a large fleet needs several samples of each to be worth it.
+        if self._samples_held > SAMPLES_HELD + len(self._ids):
             self._compact()
 
     def finish(self) -> None:
@@ -98,15 +93,32 @@ class Compactor:
         self._land(RUNS, self._runs)
         self._land(ROLLUPS, self._open_pieces)
 
-    def _routes_of(self, spelling: str | bytes, parse: Callable[[Any], Labels]) -> list[tuple[Any, ...]]:
-        if spelling not in self._routes:
-            if len(self._routes) > LABEL_SETS_HELD:
-                self._routes.clear()
-            self._routes[spelling] = [
-                (self._id_of(series), series.metric, recode is not None, *(recode or (None, None)))
-                for series, recode in targets_of(parse(spelling), self._labelling)
-            ]
-        return self._routes[spelling]
+    def _learn(self, spelling: str | bytes, parse: Callable[[Any], Labels]) -> int:
+        """Labels are parsed once, however many blocks repeat them."""
+        key = self._keys.setdefault(spelling, len(self._keys))
+        try:
+            for series, recode in targets_of(parse(spelling), self._labelling):
+                self.knows_any_series = True
+                route = (
+                    key,
+                    self._id_of(series),
+                    series.metric,
+                    recode is not None,
+                    *(recode or (None, None)),
+                )
+                self._new_routes.append(route)
+        except BadSeries as problem:
+            text = spelling if isinstance(spelling, str) else spelling.decode(errors="replace")
+            self._problems[key] = (str(problem), text)
+        return key
+
+    def _take_samples(self) -> pl.DataFrame:
+        self._routes = pl.concat([self._routes, pl.DataFrame(self._new_routes, _ROUTE_TYPES, orient="row")])
+        samples = _stored_values(pl.concat(self._samples).lazy().join(self._routes.lazy(), on="series"))
+        self._samples, self._samples_held, self._new_routes = [], 0, []
+        if len(self._keys) > LABEL_SETS_HELD:
+            self._keys, self._problems, self._routes = {}, {}, self._routes.clear()
+        return samples.collect()
 
     def _id_of(self, series: Series) -> int:
         return self._ids.setdefault(series, len(self._ids))
@@ -115,8 +127,7 @@ class Compactor:
         if not self._samples:
             return
         # MIG instances repeat their board's values. The largest of each moment comes last.
-        samples = pl.concat(self._samples).sort("id", "at", "value")
-        self._samples, self._samples_held = [], 0
+        samples = self._take_samples().sort("id", "at", "value")
         is_last = pl.col("id").ne_missing(pl.col("id").shift(-1)) | (pl.col("at") != pl.col("at").shift(-1))
         samples = samples.filter(is_last)
         if self._landed_until is not None:
@@ -169,7 +180,7 @@ class Compactor:
         return rows.with_columns(*times, id=pl.Series(ids, dtype=pl.UInt32))
 
 
-def _stored_values(samples: pl.DataFrame) -> pl.DataFrame:
+def _stored_values(samples: pl.LazyFrame) -> pl.LazyFrame:
     metric = pl.col("metric")
     is_real = _VALUE.is_finite() & _VALUE.is_between(0, WIDE_BLANK) & ~_VALUE.is_in(BLANKS)
     stored = pl.when("is_recoded").then(pl.when(_VALUE > 0).then("one").otherwise("zero")).otherwise(_VALUE)

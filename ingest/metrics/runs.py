@@ -23,6 +23,7 @@ ROLLUP_TYPES = {
 JITTER = 0.1
 
 _ID, _VALUE, _FIRST, _LAST, _SAMPLES = map(pl.col, RUN_TYPES)
+_GAP, _USUAL = pl.col("gap"), pl.col("usual")
 STEP = pl.when(_SAMPLES > 1).then((_LAST - _FIRST) / (_SAMPLES - 1))
 
 
@@ -34,27 +35,48 @@ def runs_of(samples: pl.DataFrame) -> pl.DataFrame:
 def join_runs(runs: pl.DataFrame) -> pl.DataFrame:
     """Runs from separate batches, joined where one continues another."""
     longest_first = runs.sort("id", "first_at", "last_at", descending=[False, False, True])
-    # Every metric of a GPU repeats its sightings.
-    alike = ("id", "value", (STEP / 1000).round())
-    is_inside = (_LAST.cum_max().shift().over(alike) >= _LAST) & (_FIRST - _FIRST.first().over(alike)).pipe(
-        _is_whole_steps
+    return _chain(_without_repeats(_with_spacing(longest_first)).sort("id", "first_at"))
+
+
+def _without_repeats(runs: pl.DataFrame) -> pl.DataFrame:
+    """Cut off the samples that an earlier run holds. Every metric of a GPU repeats its sightings."""
+    reach = pl.when("is_even").then(_LAST).otherwise(0).cum_max().shift().over("id", "value")
+    steps, repeats = pl.col("steps"), pl.col("repeats")
+    is_in_step = pl.col("is_even") & (steps >= -JITTER) & ((steps - steps.round()).abs() <= JITTER)
+    return (
+        runs.with_columns(steps=(reach - _FIRST) / _USUAL)
+        .with_columns(repeats=pl.when(is_in_step).then(steps.round() + 1).otherwise(0).cast(pl.Int64))
+        .filter(repeats < _SAMPLES)
+        .select(
+            "id",
+            "value",
+            first_at=_FIRST + (STEP * repeats).fill_null(0).round().cast(pl.Int64),
+            last_at=_LAST,
+            samples=_SAMPLES - repeats,
+        )
+        .unique()
     )
-    return _chain(longest_first.filter(~is_inside.fill_null(False)).unique(maintain_order=True))
 
 
-def _is_whole_steps(distance: pl.Expr) -> pl.Expr:
-    return (distance / STEP - (distance / STEP).round()).abs() <= JITTER
+def _with_spacing(runs: pl.DataFrame) -> pl.DataFrame:
+    """Adds the `gap` before each run, its series' `usual` step, and whether it keeps that step."""
+    return (
+        runs.with_columns(gap=pl.when(_ID.eq(_ID.shift())).then(_FIRST - _LAST.shift()))
+        .with_columns(usual=pl.coalesce(STEP, pl.when(_GAP > 0).then(_GAP)))
+        .with_columns(_USUAL.quantile(0.5, "lower").over("id"))
+        .with_columns(is_even=_is_usual(STEP).fill_null(True))
+    )
+
+
+def _is_usual(step: pl.Expr) -> pl.Expr:
+    return (step - _USUAL).abs() <= _USUAL * JITTER
 
 
 def _chain(runs: pl.DataFrame) -> pl.DataFrame:
-    gap, own, usual = pl.col("gap"), pl.col("own"), pl.col("usual")
-    is_even = own.is_null() | ((own - usual).abs() <= usual * JITTER)
-    continues = (
-        (_VALUE.shift() == _VALUE) & ((gap - usual).abs() <= usual * JITTER) & is_even & is_even.shift()
-    )
+    is_even = pl.col("is_even")
+    continues = _VALUE.eq(_VALUE.shift()) & _is_usual(_GAP) & is_even & is_even.shift()
     return (
-        runs.with_columns(gap=pl.when(_ID.shift() == _ID).then(_FIRST - _LAST.shift()), own=STEP)
-        .with_columns(usual=pl.coalesce(own, pl.when(gap > 0).then(gap)).quantile(0.5, "lower").over("id"))
+        _with_spacing(runs)
         .group_by(run=(~continues.fill_null(False)).cum_sum(), maintain_order=True)
         .agg(_ID.first(), _VALUE.first(), _FIRST.first(), _LAST.last(), _SAMPLES.sum())
         .drop("run")

@@ -125,9 +125,13 @@ def test_jobs_and_pods_are_kept_with_the_gpu_but_not_the_exporter_s_own_pod(site
     assert read(site, openmetrics(samples), sql)[0] == [("7", None), (None, "ml/p")]
 
 
-def test_steady_series_land_as_one_row_each_despite_jitter_and_small_batches(site, monkeypatch):
-    monkeypatch.setattr(files, "CHUNK_BYTES", 20_000)
-    monkeypatch.setattr(compactor, "SAMPLES_HELD", 300)
+@pytest.mark.parametrize("is_in_time_order", [False, True])
+def test_steady_series_land_as_one_row_each_despite_jitter_and_small_batches(
+    site, monkeypatch, is_in_time_order
+):
+    monkeypatch.setattr(files, "CHUNK_BYTES", 9_000)
+    monkeypatch.setattr(compactor, "SAMPLES_HELD", 50)
+    monkeypatch.setattr(compactor, "LABEL_SETS_HELD", 1)
     jitter = random.Random(1)
     lateness = [round(jitter.random(), 3) for _ in range(500)]
     samples = [
@@ -135,6 +139,8 @@ def test_steady_series_land_as_one_row_each_despite_jitter_and_small_batches(sit
         for field in ("XID_ERRORS", "ROW_REMAP_FAILURE")
         for (labels, value, second), late in zip(dcgm(field, "a", [0] * 500), lateness, strict=True)
     ]
+    if is_in_time_order:
+        samples.sort(key=lambda sample: sample[2])
     rows, _ = read(site, openmetrics(samples), "select metric, samples from landed.metric_runs order by all")
     assert rows == [("row_remap_failure", 500), ("sighting", 500), ("xid", 500)]
 
@@ -162,8 +168,11 @@ def dealt_out(samples, chance):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROPERTY_SEEDS", 2))))
 @pytest.mark.parametrize("split", [overlapping_spans, dealt_out])
-def test_splitting_repeating_and_reordering_change_nothing(site, whole, split, seed):
+def test_splitting_repeating_and_reordering_change_nothing(site, whole, split, seed, monkeypatch):
     chance = random.Random(seed)
+    if seed % 2:
+        monkeypatch.setattr(files, "CHUNK_BYTES", 30_000)
+        monkeypatch.setattr(compactor, "SAMPLES_HELD", 200)
     parts = split(small_fleet(), chance)
     parts.append(chance.choice(parts))
     paths = [
@@ -173,8 +182,8 @@ def test_splitting_repeating_and_reordering_change_nothing(site, whole, split, s
     site.ingest("metrics", *paths)
     found = derived(site)
     assert found[:-1] == whole[:-1]
-    if split is dealt_out:
-        # Rollups cannot tell which samples two interleaved files share, so the mean is only close.
+    if split is dealt_out or seed % 2:
+        # Rollups cannot tell which samples two interleaved batches share, so the mean is only close.
         assert [(*row[:-2], row[-1]) for row in found[-1]] == [(*row[:-2], row[-1]) for row in whole[-1]]
     else:
         assert found[-1] == whole[-1]
