@@ -250,3 +250,28 @@ def test_gwdg_has_one_xid_79_on_each_of_two_nodes(site):
         (79, "2025-09-08 12:20"),
         (79, "2026-01-07 23:10"),
     ]
+
+
+def test_what_the_series_left_open_ends_once_the_api_has_found_the_node_well(site):
+    history = [
+        *condition("gpu01", "Ready", "tttff"),
+        *cordon("gpu01", [0, 0, 1, 1, 1]),
+        *gpu_pod("gpu01", "a", 5),
+    ]
+    site.ingest("metrics", site.write("history.om", openmetrics(history)))
+    ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": at(hours=2).isoformat()}
+    node = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": "gpu01",
+            "uid": "u",
+            "resourceVersion": "9",
+            "creationTimestamp": T0.isoformat(),
+        },
+        "status": {"conditions": [ready | {"lastTransitionTime": at(hours=1).isoformat()}]},
+    }
+    site.ingest("k8s", site.write("node.json", json.dumps(node)))
+    assert site.tuples("select returned_at from drains") == [(at(hours=2),)]
+    assert site.tuples("select ended_at from placements") == [(at(minutes=5),)]
+    assert site.tuples("select count(*) from outages where ended_at is null") == [(0,)]

@@ -35,11 +35,12 @@ nodes as (
 listed as (
     select
         * exclude (gap_seconds),
-        if(seconds_between(observed_at, max(observed_at) over (partition by cluster)) > gap_seconds, observed_at, null)
-            as in_service_to
+        seconds_between(observed_at, max(observed_at) over (partition by cluster)) > gap_seconds as has_left
     from nodes
 )
 
 select * from exported left join counted using (cluster, host)
 union all by name
-select * from listed
+select * exclude (has_left, taken_over_at), if(has_left and taken_over_at is null, observed_at, null) as in_service_to
+from listed
+left join metric_handovers using (cluster, host)

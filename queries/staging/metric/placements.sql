@@ -40,12 +40,17 @@ marked as (
         -- Where the node's own series say nothing more, those of other nodes and pods decide.
         coalesce(
             gone_at,
-            if(seconds_between(last_at, cluster_last_at) > gap_seconds, plus_seconds(last_at, usual_seconds), null)
+            if(
+                seconds_between(last_at, cluster_last_at) > gap_seconds or taken_over_at is not null,
+                plus_seconds(last_at, usual_seconds),
+                null
+            )
         ) as left_at,
         seconds_between(lag(gone_at) over (partition by cluster, host, pod order by first_at), first_at) > 0
             is not false as starts_stay
     from watched
     join ends using (cluster)
+    left join metric_handovers using (cluster, host)
 ),
 
 stays as (
@@ -61,7 +66,6 @@ finishes as (select cluster, detail as pod, first_at, last_at from metric_states
 select
     stay.cluster,
     stay.host,
-    stay.pod as job_id,
     stay.pod,
     stay.gpus,
     stay.started_at,
@@ -70,3 +74,9 @@ select
 from stays as stay
 asof left join finishes as finish
     on finish.cluster = stay.cluster and finish.pod = stay.pod and stay.started_at <= finish.last_at
+-- The API knows a pod's job and its exact times.
+where not exists (
+    from k8s_placements as known
+    where known.cluster = stay.cluster and known.host = stay.host and known.pod = stay.pod
+        and known.started_at <= stay.last_at and coalesce(known.ended_at, distant_future()) >= stay.started_at
+)
