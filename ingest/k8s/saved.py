@@ -111,7 +111,8 @@ def _single(value: Any, kind: str, landing: Landing) -> list[Observation]:
         landing.notice("A saved watch ended in an error, so changes after it are missing.")
     if change in ("ERROR", "BOOKMARK") or not isinstance(content, dict):
         return []
-    kind = content.get("kind") or kind
+    written = content.get("kind") or kind
+    kind = written.capitalize() if isinstance(written, str) else ""
     # Volcano has a Job too, of another shape; its pods tell all that is needed.
     if kind not in KINDS or (kind == "Job" and content.get("apiVersion", "batch/v1") != "batch/v1"):
         return []

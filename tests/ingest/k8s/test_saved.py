@@ -132,6 +132,7 @@ def test_splitting_repeating_and_reordering_change_nothing(everything, site):
     [
         lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"),
         lambda text: text.decode().encode("utf-16"),
+        lambda text: text.replace(b'"Node"', b'"node"', 1),
         lambda text: b"[me@login ~]$ kubectl get nodes -o json\n" + text + b"[me@login ~]$ ",
         lambda text: json.dumps(json.loads(text)["items"]),
         lambda text: "".join(json.dumps(item, indent=4) for item in json.loads(text)["items"]),
