@@ -87,7 +87,8 @@ def _saved_samples(document: bytes) -> Samples:
     reply = msgspec.json.decode(document, type=Envelope)
     if reply.status != "success":
         raise Refusal(
-            f"It holds an error and no samples: {reply.error[:300]}. Correct the query and save it again."
+            f"It holds an error and no samples: {(reply.error or reply.status)[:300]}. "
+            "Correct the query and save it again."
         )
     if why := reply.why_partial():
         raise Refusal(f"The server marked this reply as partial ({why[:300]}). Save it again, whole.")
