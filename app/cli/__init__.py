@@ -23,6 +23,7 @@ COMMAND_MODULES = (
     "sync",
     "doctor",
     "demo",
+    "agent",
 )  # fmt: skip
 
 cli = typer.Typer(

@@ -1,0 +1,1 @@
+"""GPU health through NVML, for hosts without DCGM."""
