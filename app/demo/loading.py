@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -48,7 +49,9 @@ def replace_with_simulation(
 
 
 def _land(batch: Batch, folder: Path, progress: Callable[[str], None]) -> None:
-    options = ReadOptions(cluster=CLUSTER, timezone="UTC", progress=progress)
+    span = json.loads((folder / MANIFEST).read_bytes())["span"]
+    since, until = (datetime.fromtimestamp(seconds, UTC) for seconds in span)
+    options = ReadOptions(cluster=CLUSTER, timezone="UTC", since=since, until=until, progress=progress)
     for name, kind in _simulated_files(folder).items():
         if kind:
             land_files(batch, kind, [str(folder / name)], options)

@@ -71,7 +71,8 @@ def _save(world: World, monitoring: Monitoring, facts: dict[str, Any], folder: P
     }
     kinds = {name: kind for name, (kind, _) in texts.items()} | {"metrics.om.gz": "metrics"}
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / MANIFEST).write_text(json.dumps({"simulated_files": kinds}, indent=1), encoding="utf-8")
+    manifest = {"span": [scenario.start, scenario.end], "simulated_files": kinds}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     for name, (_, lines) in texts.items():
         with (folder / name).open("w", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in lines)
