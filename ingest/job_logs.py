@@ -96,7 +96,8 @@ def _candidates(file: InputFile, landing: Landing) -> Iterator[tuple[int, str]]:
     """Numbered lines that may match. Of those that differ only in their numbers, the first few."""
     text = pl.col("text")
     for block in _blocks(file):
-        lines = pl.DataFrame({"text": block.decode(errors="replace").removesuffix("\n").split("\n")})
+        decoded = block.decode(errors="replace").replace("\N{NO-BREAK SPACE}", " ")
+        lines = pl.DataFrame({"text": decoded.removesuffix("\n").split("\n")})
         yield from (
             lines.with_row_index("line", offset=landing.records_read + 1)
             .with_columns(text.str.replace_all(COLOUR_CODE + r"|\x00", "").str.split("\r"))

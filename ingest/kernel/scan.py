@@ -51,6 +51,8 @@ class Scan:
                 has_headings = pl.Series([_decoded(block)]).str.contains(_NEEDS_EVERY_LINE).item()
             self.ends_unfinished = not block.endswith(b"\n")
             block += b"\n" * self.ends_unfinished
+            # Text copied from a ticket or a chat has no-break spaces.
+            block = block.replace(b"\xc2\xa0", b" ") if b"\xa0" in block else block
             first = self.lines + 1
             if first < self._skip_to and not has_headings:
                 last = self.lines + _lines_in(block, 0, len(block))

@@ -42,6 +42,7 @@ PREFIXES = {
     "[Mon Mar  2 12:00:00 2026 <    0.321100>] ": (None, NOON, None),
     "[    4.483244] kernel: ": (None, None, 4.483244),
     "[    4.483244] n1 kernel: ": ("n1", None, 4.483244),
+    SYSLOG.replace(" ", "\xa0"): ("n1", NOON, None),
     "kernel[851]: ": (None, None, None),
     "Mon 2026-03-02 13:00:00 CET n1 kernel: ": ("n1", NOON, None),
     "Mar 02 12:00:00.000000 n1 kernel: ": ("n1", NOON, None),
