@@ -6,17 +6,17 @@ with broken as (
 ),
 
 recoveries as (
-    select cluster, host, occurred_at as recovered_at, 'reboot' as recovery
+    select cluster, host, occurred_at as recovered_at, 'reboot' as recovery, occurred_at as known_at
     from events
     where kind = 'boot' or (kind = 'driver_load' and origin = 'kernel')
     union all
-    select cluster, host, ended_at, 'returned to service' from outages where ended_at is not null
+    select cluster, host, ended_at, 'returned to service', ended_at from outages where ended_at is not null
     union all
-    select cluster, host, occurred_at, 'passed a check' from events where kind = 'check'
+    select cluster, host, occurred_at, 'passed a check', occurred_at from events where kind = 'check'
         and severity = 'passed'
     union all
     -- A job that took every GPU and completed shows that they work.
-    select placement.cluster, placement.host, placement.started_at, 'completed a whole-host job'
+    select placement.cluster, placement.host, placement.started_at, 'completed a whole-host job', attempts.ended_at
     from placements as placement
     semi join broken using (cluster, host)
     join hosts using (cluster, host)
@@ -25,15 +25,18 @@ recoveries as (
 ),
 
 first_recoveries as (
-    select cluster, host, recovered_at, min(recovery) as recovery
+    select cluster, host, recovered_at, min(recovery) as recovery,
+        min(min(known_at)) over (partition by cluster, host order by recovered_at desc) as known_at
     from recoveries
     where recovered_at is not null
-    group by all
+    group by cluster, host, recovered_at
 )
 
 select
     broken.* exclude (cleared_at, last_event_at),
     least(next.recovered_at, broken.cleared_at) as ended_at,
+    -- A job shows that the host worked from its start, but only once it has ended.
+    least(next.known_at, broken.cleared_at) as known_ended_at,
     if(broken.cleared_at < coalesce(next.recovered_at, distant_future()), 'cleared', next.recovery)
         as recovery
 from broken
