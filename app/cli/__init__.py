@@ -19,6 +19,7 @@ COMMAND_MODULES = (
     "drains",
     "failures",
     "rma",
+    "exclude",
     "sql",
     "sync",
     "doctor",

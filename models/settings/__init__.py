@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings.base import Section, SettingsPath, ZoneName
+from gpuledger.models.settings.exclusion import ExclusionSettings
 from gpuledger.models.settings.files import FileSource
 from gpuledger.models.settings.kubernetes import KubernetesSource
 from gpuledger.models.settings.prometheus import PrometheusSource
@@ -31,6 +32,7 @@ class Settings(Section):
     xid: list[XidOverride] = []
     reason: list[ReasonRule] = []
     slo: Objectives = Objectives()
+    exclusion: ExclusionSettings = ExclusionSettings()
 
 
 def find_settings(ledger: Path | None) -> Path | None:

@@ -1,0 +1,76 @@
+"""Writes the audit trail of exclusions."""
+
+import getpass
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from gpuledger.models.errors import Refusal
+from gpuledger.models.exclusion.listing import ExclusionList
+from gpuledger.models.settings.exclusion import ExclusionSettings
+from gpuledger.queries.exclusions.audit import FILE_NAME, Diff, Record, diff, last_export
+
+
+class Trail:
+    def __init__(self, folder: Path, stream: BinaryIO, settings: ExclusionSettings) -> None:
+        self._folder = folder
+        self._stream = stream
+        self._settings = settings.model_dump(mode="json", exclude_unset=True)
+
+    def record(
+        self,
+        listing: ExclusionList,
+        destination: str,
+        actions: Sequence[dict[str, Any]] = (),
+        is_about_the_past: bool = False,
+    ) -> Diff:
+        """An export that changes nothing leaves no line."""
+        before = last_export(self._folder, listing, destination)
+        if actions or not before or (before.hosts, before.settings) != (listing.hosts, self._settings):
+            record = Record(
+                at=datetime.now(UTC),
+                user=_user(),
+                destination=destination,
+                as_of=listing.as_of,
+                is_about_the_past=is_about_the_past,
+                clusters=listing.clusters,
+                pool=listing.pool,
+                workload_class=listing.workload_class,
+                hosts=listing.hosts,
+                settings=self._settings,
+                actions=list(actions),
+            )
+            self._stream.write(self._mending() + msgspec.json.encode(record) + b"\n")
+        return diff(before, listing.hosts)
+
+    def _mending(self) -> bytes:
+        """Ends a line that a crash cut short, which would otherwise swallow the next."""
+        if not self._stream.seek(0, os.SEEK_END):
+            return b""
+        self._stream.seek(-1, os.SEEK_END)
+        return b"" if self._stream.read(1) == b"\n" else b"\n"
+
+
+@contextmanager
+def auditing(folder: Path, settings: ExclusionSettings) -> Iterator[Trail]:
+    """Opened before anything is changed, so that nothing is changed unrecorded."""
+    path = folder / FILE_NAME
+    try:
+        with path.open("a+b", buffering=0) as stream:
+            yield Trail(folder, stream, settings)
+    except OSError as error:
+        raise Refusal(
+            f"Cannot write the audit trail {path}: {error.strerror}. Run this as the ledger's owner."
+        ) from None
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"

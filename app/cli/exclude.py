@@ -1,0 +1,179 @@
+"""`exclude` and `audit`."""
+
+import sys
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from gpuledger.app.cli.context import Workspace, notify, workspace_of
+from gpuledger.app.cli.options import AsOf, Cluster, Format, Limit, Pool, Zone, seconds_in
+from gpuledger.app.cli.output import emit, pick, write_file
+from gpuledger.models.errors import Refusal
+from gpuledger.models.tabular import format_share, format_time
+
+if TYPE_CHECKING:
+    from gpuledger.models.exclusion.listing import ExclusionList
+    from gpuledger.models.settings.exclusion import ExclusionSettings
+    from gpuledger.queries.exclusions.audit import Diff
+
+commands = typer.Typer()
+NAMES_IN_NOTE = 20
+
+ListFormat = Literal[
+    "table", "slurm", "slurm-drain", "slurm-resume", "slurm-reservation",
+    "k8s-labels", "k8s-taints", "k8s-affinity", "json", "csv", "names",
+]  # fmt: skip
+WorkloadClass = Annotated[
+    str | None, typer.Option("--class", metavar="NAME", help="Use the policy of [exclusion.classes.NAME].")
+]
+MaxAge = Annotated[
+    str | None, typer.Option("--max-age", metavar="LENGTH", help="Refuse data that is older, such as 2h.")
+]
+
+
+@commands.command()
+def exclude(
+    context: typer.Context,
+    output_format: Annotated[ListFormat, typer.Option("--format", help="How to write the list.")] = "table",
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Replace this file, and add to the audit trail.")
+    ] = None,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    workload_class: WorkloadClass = None,
+    as_of: AsOf = None,
+    tz: Zone = None,
+    max_age: MaxAge = None,
+) -> None:
+    """The hosts to keep work off, each with a reason and an expiry. It refuses stale data.
+
+    Example: sbatch --exclude="$(gpuledger exclude --format slurm)" train.sh
+    """
+    from gpuledger.models.exports import FORMATS, export, unwritable
+    from gpuledger.queries.exclusions import exclusion_list, narrowed_to
+    from gpuledger.queries.exclusions.audit import diff, last_export
+
+    workspace = workspace_of(context)
+    if output and output_format == "table":
+        raise Refusal("--output needs a --format, such as slurm or json.")
+    settings = policy_settings(workspace, max_age)
+    now = workspace.time(as_of, "--as-of", tz) or this_second()
+    scheduler = FORMATS[output_format].scheduler if output_format in FORMATS else None
+    with workspace.reading(cluster, pool) as (ledger, scope):
+        scope = narrowed_to(ledger, replace(scope, until=now), scheduler)
+        listing = exclusion_list(ledger, scope, settings, workload_class)
+    try:
+        listing.require_fresh()
+    except Refusal as refusal:
+        raise Refusal(f"{refusal} For a list of the past, give an --as-of within the data.") from None
+    if output_format == "table":
+        _print_table(listing, diff(None if as_of else last_export(workspace.folder, listing), listing.hosts))
+        return
+    text = export(listing, output_format)
+    notes = list_notes(listing)
+    if odd := unwritable(listing, output_format):
+        notes.append(f"Not written, since a scheduler would refuse the name: {_some(odd)}.")
+    if output:
+        changes = _write(workspace, settings, listing, output, text, is_about_the_past=as_of is not None)
+        notes = [f"Wrote {output}. {_headline(listing)}", *_diff_notes(changes), *notes]
+        if output_format == "slurm" and not text:
+            notes.append(
+                f'sbatch refuses an empty file. Use --exclude="$(cat {output})", which always works.'
+            )
+    else:
+        sys.stdout.write(text)
+    for note in notes:
+        notify(note)
+
+
+@commands.command()
+def audit(context: typer.Context, limit: Limit = 50, output: Format = "table") -> None:
+    """Who put which host on an exported list or into a scheduler, when and why. Newest first.
+
+    Example: gpuledger audit --limit 20
+    """
+    from gpuledger.queries.exclusions.audit import audit_changes
+
+    with workspace_of(context).open() as ledger:
+        changes = audit_changes(ledger.folder.root)[::-1][:limit]
+    headline = None if changes else "No host has been exported with `exclude --output`, or applied."
+    names = ("at", "user", "destination", "cluster", "host", "change", "reason")
+    emit(output, changes, headline=headline, tables={"": pick(changes, *names)})
+
+
+def this_second() -> datetime:
+    """Rounded up, so that it takes in everything so far."""
+    return datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
+
+
+def policy_settings(workspace: Workspace, max_age: str | None) -> "ExclusionSettings":
+    settings = workspace.settings.exclusion
+    if max_age is None:
+        return settings
+    if not (seconds := seconds_in(max_age, "--max-age")):
+        raise Refusal("--max-age must be more than nothing, such as 2h.")
+    return settings.model_copy(update={"max_age": timedelta(seconds=seconds)})
+
+
+def list_notes(listing: "ExclusionList") -> list[str]:
+    notes = list(listing.notes)
+    for why in dict.fromkeys(each.why_not for each in listing.left_out):
+        notes.append(
+            f"Left out: {_some([each.host for each in listing.left_out if each.why_not == why])}. {why}."
+        )
+    return notes
+
+
+def _write(
+    workspace: Workspace,
+    settings: "ExclusionSettings",
+    listing: "ExclusionList",
+    path: Path,
+    text: str,
+    is_about_the_past: bool,
+) -> "Diff":
+    from gpuledger.app.audit import auditing
+
+    with auditing(workspace.folder, settings) as trail:
+        write_file(path, text)
+        return trail.record(listing, str(path.absolute()), is_about_the_past=is_about_the_past)
+
+
+def _print_table(listing: "ExclusionList", changes: "Diff") -> None:
+    place = ("cluster", "host") if len(listing.clusters) > 1 else ("host",)
+    emit(
+        "table",
+        listing,
+        headline=_headline(listing),
+        tables={
+            "": pick(listing.hosts, *place, "expires_at", "reason"),
+            "Left out": pick(listing.left_out, *place, "why_not", "reason"),
+        },
+        notes=[*(_diff_notes(changes) if changes.since else ()), *listing.notes],
+    )
+
+
+def _headline(listing: "ExclusionList") -> str:
+    cost = listing.capacity
+    gpus = f", with {cost.gpus:,} GPUs" if cost.gpus else ""
+    return (
+        f"Exclude {cost.hosts:,} of {cost.fleet_hosts:,} hosts ({format_share(cost.host_share)}){gpus}, "
+        f"as of {format_time(listing.as_of)}."
+    )
+
+
+def _diff_notes(changes: "Diff") -> list[str]:
+    parts = [
+        f"{verb} {_some([entry.host for entry in entries])}"
+        for verb, entries in (("added", changes.added), ("removed", changes.removed))
+        if entries
+    ]
+    return [f"Since the last export: {'; '.join(parts) or 'no change'}."] if changes.since else []
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - NAMES_IN_NOTE
+    return ", ".join(names[:NAMES_IN_NOTE]) + (f" and {more:,} more" if more > 0 else "")

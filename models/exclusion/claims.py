@@ -1,0 +1,126 @@
+"""The rules. Each turns a host's history into the spans in which there is a case for excluding it."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Literal
+
+from gpuledger.models.durations import format_duration
+from gpuledger.models.exclusion.history import NEVER, HostHistory, Sign
+from gpuledger.models.settings.exclusion import Policy
+from gpuledger.models.tabular import format_share
+
+Rule = Literal["pin", "repeat_offender", "reboot_loop", "unresolved_fault", "high_risk"]
+EVIDENCE_KEPT = 10
+# A risk that hovers about the threshold must not move a host on and off the list every day.
+RISK_HOLD = timedelta(days=2)
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """All but `ends_at` was known when it began."""
+
+    host: HostHistory
+    rule: Rule
+    starts_at: datetime
+    expires_at: datetime
+    # Its expiry, or earlier news that withdrew or replaced it.
+    ends_at: datetime
+    # Orders the claims of one rule.
+    weight: float
+    reason: str
+    evidence: list[Sign]
+
+    def holds(self, now: datetime) -> bool:
+        return self.starts_at <= now < self.ends_at
+
+
+def claims_on(host: HostHistory, policy: Policy) -> list[Claim]:
+    claims = [
+        *_repeat_offences(host, policy),
+        *_superseding(list(_reboot_loops(host, policy))),
+        *_unresolved_faults(host, policy),
+        *_superseding(list(_high_risks(host, policy))),
+    ]
+    return [claim for claim in claims if claim.starts_at < claim.ends_at]
+
+
+def _repeat_offences(host: HostHistory, policy: Policy) -> Iterator[Claim]:
+    """Whenever a failure stops counting, the past is judged again without it."""
+    if not 0 < policy.repeat_failures <= len(host.failures):
+        return
+    turns = sorted({host.failures[0].at, NEVER, *(failure.until for failure in host.failures)})
+    for since, until in pairwise(turns):
+        counted = [failure for failure in host.failures if failure.until > since and failure.at < until]
+        for claim in _superseding(list(_offences_in(host, counted, policy))):
+            if claim.ends_at > since:
+                yield replace(claim, starts_at=max(claim.starts_at, since), ends_at=min(claim.ends_at, until))
+
+
+def _offences_in(host: HostHistory, failures: list[Sign], policy: Policy) -> Iterator[Claim]:
+    """Getting on the list takes several failures; staying on it takes only one more."""
+    expires_at = None
+    for failure, recent in _with_recent(failures, policy.repeat_window):
+        reason = f"{_counted(recent, 'failure')} in {_length(policy.repeat_window)}"
+        if len(recent) >= policy.repeat_failures:
+            lapses_at = recent[-policy.repeat_failures].at + policy.repeat_window
+        elif expires_at and failure.at < expires_at:
+            lapses_at, reason = expires_at, "A repeat offender that failed again while listed"
+        else:
+            continue
+        expires_at = max(lapses_at, failure.at + policy.hold)
+        reason = f"{reason}; the last: {failure.text}"
+        yield _claim(host, "repeat_offender", expires_at, len(recent), reason, recent)
+
+
+def _reboot_loops(host: HostHistory, policy: Policy) -> Iterator[Claim]:
+    for reboot, recent in _with_recent(host.reboots, policy.loop_window):
+        if 0 < policy.loop_reboots <= len(recent):
+            reason = f"Reboot loop: {_counted(recent, 'reboot')} in {_length(policy.loop_window)}"
+            yield _claim(host, "reboot_loop", reboot.at + policy.hold, len(recent), reason, recent)
+
+
+def _unresolved_faults(host: HostHistory, policy: Policy) -> Iterator[Claim]:
+    for fault in host.faults if policy.unresolved_faults else ():
+        reason = f"No repair seen since {fault.text}"
+        claim = _claim(host, "unresolved_fault", fault.at + policy.unresolved_for, 0, reason, [fault])
+        yield replace(claim, ends_at=min(claim.ends_at, fault.until))
+
+
+def _high_risks(host: HostHistory, policy: Policy) -> Iterator[Claim]:
+    for score in host.scores:
+        if policy.risk_above is not None and score.chance >= policy.risk_above:
+            reason = f"A {format_share(score.chance)} chance of failing within 7 days"
+            evidence = [Sign(score.at, text) for text in score.reasons or [reason]]
+            yield _claim(host, "high_risk", score.at + RISK_HOLD, score.chance, reason, evidence)
+
+
+def _claim(
+    host: HostHistory, rule: Rule, expires_at: datetime, weight: float, reason: str, evidence: list[Sign]
+) -> Claim:
+    return Claim(
+        host, rule, evidence[-1].at, expires_at, expires_at, weight, reason, evidence[-EVIDENCE_KEPT:]
+    )
+
+
+def _superseding(claims: list[Claim]) -> list[Claim]:
+    """Each ends where the next begins."""
+    ended = [replace(one, ends_at=min(one.ends_at, other.starts_at)) for one, other in pairwise(claims)]
+    return ended + claims[-1:]
+
+
+def _with_recent(signs: list[Sign], window: timedelta) -> Iterator[tuple[Sign, list[Sign]]]:
+    """Each sign, with those of the window that it closes."""
+    times = [sign.at for sign in signs]
+    for index, sign in enumerate(signs):
+        yield sign, signs[bisect_right(times, sign.at - window - timedelta.resolution) : index + 1]
+
+
+def _counted(signs: list[Sign], noun: str) -> str:
+    return f"{len(signs):,} {noun}{'s' * (len(signs) != 1)}"
+
+
+def _length(length: timedelta) -> str:
+    return format_duration(length.total_seconds())

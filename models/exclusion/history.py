@@ -1,0 +1,48 @@
+"""What the policy knows of a host. It may reach past the time asked about; the rules never look there."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+NEVER = datetime(2200, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Sign:
+    """A failure, a fault or a reboot."""
+
+    at: datetime
+    text: str
+    # When it was learnt that this no longer counts: repaired, replaced, or shared with many hosts.
+    until: datetime = NEVER
+
+
+@dataclass(frozen=True)
+class Score:
+    at: datetime
+    chance: float
+    reasons: list[str]
+
+
+@dataclass(eq=False)
+class HostHistory:
+    """Every list is in order of time."""
+
+    cluster: str
+    host: str
+    pool: str | None
+    gpus: int | None
+    known_from: datetime
+    retired_at: datetime
+    is_schedulable: bool
+    failures: list[Sign] = field(default_factory=list)
+    faults: list[Sign] = field(default_factory=list)
+    reboots: list[Sign] = field(default_factory=list)
+    # Out of service for any reason but our own list.
+    outages: list[Sign] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+
+    def is_current(self, now: datetime) -> bool:
+        return self.is_schedulable and self.known_from <= now <= self.retired_at
+
+    def is_out_of_service(self, now: datetime) -> bool:
+        return any(outage.at <= now < outage.until for outage in self.outages)

@@ -1,0 +1,60 @@
+"""An exclusion list, and how far it can be trusted."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpuledger.models.durations import format_duration
+from gpuledger.models.errors import Refusal
+from gpuledger.models.exclusion.selection import Entry, LeftOut
+from gpuledger.models.tabular import format_time
+
+
+@dataclass(frozen=True)
+class Freshness:
+    cluster: str
+    newest_at: datetime | None
+    age_seconds: float | None
+    max_age_seconds: float
+    is_stale: bool
+
+    @property
+    def complaint(self) -> str:
+        if self.newest_at is None:
+            return f"Cluster {self.cluster} has no jobs, outages, logs or metrics up to that time"
+        return (
+            f"The data of cluster {self.cluster} is stale: it ends at {format_time(self.newest_at)}, "
+            f"{format_duration(self.age_seconds)} earlier, "
+            f"and {format_duration(self.max_age_seconds)} is allowed"
+        )
+
+
+@dataclass(frozen=True)
+class Capacity:
+    hosts: int
+    fleet_hosts: int
+    host_share: float | None
+    gpus: int | None
+    gpu_share: float | None
+
+
+@dataclass(frozen=True)
+class ExclusionList:
+    as_of: datetime
+    clusters: list[str]
+    pool: str | None
+    workload_class: str | None
+    # Gravest first.
+    hosts: list[Entry]
+    left_out: list[LeftOut]
+    capacity: Capacity
+    freshness: list[Freshness]
+    notes: list[str]
+
+    def require_fresh(self) -> None:
+        if stale := [each.complaint for each in self.freshness if each.is_stale]:
+            other = ", choose a --cluster" if len(stale) < len(self.freshness) else ""
+            raise Refusal(
+                f"{'. '.join(stale)}. Run `gpuledger sync`{other}, or raise `max_age` under [exclusion]."
+            )
+        if not self.freshness:
+            raise Refusal("The ledger has no hosts. Load data with `gpuledger ingest` or `gpuledger sync`.")

@@ -1,0 +1,146 @@
+"""From claims to a list: pins, the cap, and who gets the places under it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import chain, zip_longest
+from typing import get_args
+
+from gpuledger.models.exclusion.claims import Claim, Rule, claims_on
+from gpuledger.models.exclusion.history import NEVER, HostHistory
+from gpuledger.models.settings.exclusion import ExclusionSettings, Pin, Policy
+from gpuledger.models.tabular import format_share, format_time
+
+_RULES: tuple[Rule, ...] = get_args(Rule)
+
+
+@dataclass(frozen=True)
+class Entry:
+    cluster: str
+    host: str
+    pool: str | None
+    gpus: int | None
+    rule: Rule
+    reason: str
+    # If nothing more happens. A repair ends an unresolved fault's entry sooner.
+    expires_at: datetime
+    evidence: list[str]
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    cluster: str
+    host: str
+    rule: Rule
+    reason: str
+    is_over_cap: bool
+    why_not: str
+
+
+@dataclass(frozen=True)
+class Group:
+    """Hosts under one policy and one cap."""
+
+    policy: Policy
+    hosts: list[HostHistory]
+
+    def claims(self) -> list[Claim]:
+        return [claim for host in self.hosts for claim in claims_on(host, self.policy)]
+
+    def places(self, now: datetime) -> int:
+        size = sum(host.is_current(now) for host in self.hosts)
+        # The small term keeps 29% of 100 from rounding down to 28.
+        return max(int(size * self.policy.cap + 1e-9), self.policy.cap_at_least) if self.policy.cap else 0
+
+
+def groups_of(
+    hosts: Iterable[HostHistory], settings: ExclusionSettings, workload_class: str | None
+) -> list[Group]:
+    """Hosts without GPUs are capped apart, or a share of a large CPU fleet could be every GPU host."""
+    members = defaultdict(list)
+    for host in hosts:
+        members[host.cluster, host.pool if host.pool in settings.pools else None, host.gpus == 0].append(host)
+    return [Group(settings.policy_for(pool, workload_class), own) for (_, pool, _), own in members.items()]
+
+
+def ranked(claims: Iterable[Claim], now: datetime) -> list[list[Claim]]:
+    """Each host's claims, in the order in which hosts get a place. Only news changes the order."""
+    by_host = defaultdict(list)
+    for claim in sorted(claims, key=_gravity):
+        by_host[claim.host].append(claim)
+    queues: dict[str, list[list[Claim]]] = defaultdict(list)
+    for host, own in by_host.items():
+        rules = {claim.rule for claim in own}
+        if "repeat_offender" in rules or "reboot_loop" in rules:
+            queues["recurring"].append(own)
+        elif "unresolved_fault" in rules:
+            queues["out anyway" if host.is_out_of_service(now) else "broken"].append(own)
+        else:
+            queues["risky"].append(own)
+    # Taking turns, so that month-long entries cannot crowd out a host that is broken now, nor the reverse.
+    turns = chain.from_iterable(zip_longest(queues["recurring"], queues["broken"]))
+    return [*filter(None, turns), *queues["risky"], *queues["out anyway"]]
+
+
+def decide(group: Group, pins: dict[HostHistory, Pin], now: datetime) -> tuple[list[Entry], list[LeftOut]]:
+    """Pins that exclude are a person's decision, and take no place under the cap."""
+    entries, left_out, contenders = [], [], []
+    claims = [claim for claim in group.claims() if claim.holds(now)]
+    claims += [
+        Claim(host, "pin", now, pin.until or NEVER, NEVER, 0, f"Pinned: {pin.reason}", [])
+        for host in group.hosts
+        if (pin := pins.get(host)) and pin.action == "exclude"
+    ]
+    by_host = defaultdict(list)
+    for claim in sorted(claims, key=_gravity):
+        by_host[claim.host].append(claim)
+    for host, own in by_host.items():
+        if not host.is_current(now):
+            why = (
+                "No scheduler or inventory names it" if not host.is_schedulable else "It is not in the fleet"
+            )
+            left_out.append(_left_out(own, False, why))
+        elif host not in pins:
+            contenders += own
+        elif pins[host].action == "keep":
+            left_out.append(_left_out(own, False, f"Pinned to stay: {pins[host].reason}"))
+        else:
+            entries.append(_entry(own))
+    order, places = ranked(contenders, now), group.places(now)
+    why = (
+        f"Over the cap of {format_share(group.policy.cap)}, which allows {places:,} host{'s' * (places != 1)}"
+    )
+    entries += map(_entry, order[:places])
+    return entries, [_left_out(own, True, why) for own in order[places:]] + left_out
+
+
+def _gravity(claim: Claim) -> tuple[int, float, float, str]:
+    return _RULES.index(claim.rule), -claim.weight, -claim.starts_at.timestamp(), claim.host.host
+
+
+def _reason(claims: list[Claim]) -> str:
+    gravest: dict[Rule, str] = {}
+    for claim in claims:
+        gravest.setdefault(claim.rule, claim.reason.rstrip("."))
+    return ". ".join(gravest.values())
+
+
+def _entry(claims: list[Claim]) -> Entry:
+    host = claims[0].host
+    signs = sorted({(sign.at, sign.text) for claim in claims for sign in claim.evidence})
+    return Entry(
+        cluster=host.cluster,
+        host=host.host,
+        pool=host.pool,
+        gpus=host.gpus,
+        rule=claims[0].rule,
+        reason=_reason(claims),
+        expires_at=max(claim.expires_at for claim in claims),
+        evidence=[f"{format_time(at)}: {text}" for at, text in signs],
+    )
+
+
+def _left_out(claims: list[Claim], is_over_cap: bool, why_not: str) -> LeftOut:
+    host = claims[0].host
+    return LeftOut(host.cluster, host.host, claims[0].rule, _reason(claims), is_over_cap, why_not)

@@ -1,0 +1,39 @@
+"""Which names and words may be handed to a scheduler or a shell."""
+
+import re
+from typing import Literal
+
+from gpuledger.models.exclusion.listing import ExclusionList
+from gpuledger.models.exclusion.selection import Entry
+from gpuledger.models.tabular import format_time
+
+Scheduler = Literal["slurm", "k8s", "any"]
+# None of these needs quoting. To Slurm, ALL is every node.
+_PLAIN = re.compile(r"(?!all$)\w[\w.-]*", re.ASCII | re.IGNORECASE)
+_KUBERNETES = re.compile(r"(?=.{1,253}$)[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
+_COMMENT_LENGTH = 300
+
+
+def is_accepted(name: str, scheduler: Scheduler) -> bool:
+    return bool((_KUBERNETES if scheduler == "k8s" else _PLAIN).fullmatch(name))
+
+
+def accepted(listing: ExclusionList, scheduler: Scheduler) -> list[Entry]:
+    entries = (entry for entry in listing.hosts if is_accepted(entry.host, scheduler))
+    return sorted(entries, key=lambda entry: entry.host)
+
+
+def comment(entry: Entry) -> str:
+    """One line of a script or of YAML, whatever the reason holds."""
+    text = "".join(character if character.isprintable() else " " for character in entry.reason)
+    return f"# {entry.host} until {format_time(entry.expires_at)}: {text[:_COMMENT_LENGTH]}."
+
+
+def script(*lines: str) -> str:
+    """A command that fails does not stop the others, and makes the exit status 1."""
+    return "\n".join(["#!/bin/sh", "status=0", *lines, 'exit "$status"']) + "\n"
+
+
+def unless_listed(entries: list[Entry], variable: str) -> str:
+    """A line for a loop over nodes."""
+    return f'  case " {" ".join(entry.host for entry in entries)} " in *" {variable} "*) continue ;; esac'

@@ -1,0 +1,117 @@
+"""Which hosts to keep work off. Nothing here writes."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from gpuledger.models.exclusion.history import HostHistory
+from gpuledger.models.exclusion.listing import Capacity, ExclusionList
+from gpuledger.models.exclusion.selection import Entry, decide, groups_of
+from gpuledger.models.exports.names import Scheduler
+from gpuledger.models.settings.exclusion import ExclusionSettings, Pin
+from gpuledger.models.statistics import share
+from gpuledger.queries.exclusions.freshness import freshness, lagging_subjects
+from gpuledger.queries.exclusions.history import host_histories
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.scope import IN_FLEET, Scope, data_span
+
+
+def exclusion_list(
+    ledger: Ledger, scope: Scope, settings: ExclusionSettings, workload_class: str | None = None
+) -> ExclusionList:
+    """As of `scope.until`, or else of the newest data. Call `require_fresh` before acting on it.
+
+    A pool's list is its part of the cluster's, so that the two never disagree.
+    """
+    settings.policy_for(None, workload_class)
+    now = data_span(ledger, scope)[1] or datetime.now(UTC)
+    clusters = clusters_in(ledger, scope)
+    hosts = host_histories(ledger, clusters, now)
+    pins, notes = _pinned(hosts, [pin for pin in settings.pin if pin.cluster in (None, *clusters)], now)
+    decisions = [decide(group, pins, now) for group in groups_of(hosts, settings, workload_class)]
+    chosen = {(host.cluster, host.host): host for host in hosts if scope.pool in (None, host.pool)}
+    entries = [each for own, _ in decisions for each in own if (each.cluster, each.host) in chosen]
+    ages = [each for each in freshness(ledger, now, settings.max_age) if each.cluster in clusters]
+    return ExclusionList(
+        as_of=now,
+        clusters=clusters,
+        pool=scope.pool,
+        workload_class=workload_class,
+        hosts=entries,
+        left_out=[each for _, own in decisions for each in own if (each.cluster, each.host) in chosen],
+        capacity=_capacity(entries, [host for host in chosen.values() if host.is_current(now)]),
+        freshness=ages,
+        notes=notes + _unknown_pools(ledger, settings) + lagging_subjects(ledger, now, ages),
+    )
+
+
+def clusters_in(ledger: Ledger, scope: Scope) -> list[str]:
+    rows = scope.rows(ledger, f"select distinct cluster from hosts where {IN_FLEET} order by all")
+    return [row["cluster"] for row in rows]
+
+
+def narrowed_to(ledger: Ledger, scope: Scope, scheduler: Scheduler | None) -> Scope:
+    """Beside clusters that the other scheduler runs, the one that is left needs no naming."""
+    if scheduler not in ("slurm", "k8s"):
+        return scope
+    rows = ledger.rows(
+        "select cluster from schedulers group by all having not bool_or(scheduler = $scheduler)",
+        scheduler=scheduler,
+    )
+    left = set(clusters_in(ledger, scope)) - {row["cluster"] for row in rows}
+    return replace(scope, cluster=left.pop()) if len(left) == 1 else scope
+
+
+def hosts_named(hosts: Iterable[HostHistory], names: Iterable[str]) -> dict[str, list[HostHistory]]:
+    """By the exact name, else in any letter case, else where one of the two leaves out the domain."""
+    index = defaultdict(list)
+    for host in hosts:
+        lower = host.host.lower()
+        for key in (("exact", host.host), ("lower", lower), ("short", lower.partition(".")[0])):
+            index[key].append(host)
+    return {
+        name: index["exact", name]
+        or index["lower", name.lower()]
+        or index["short", name.lower()]
+        or index["lower", name.lower().partition(".")[0]]
+        for name in names
+    }
+
+
+def _pinned(
+    hosts: list[HostHistory], pins: list[Pin], now: datetime
+) -> tuple[dict[HostHistory, Pin], list[str]]:
+    """Of two pins on one host, the later in the file holds."""
+    pinned: dict[HostHistory, Pin] = {}
+    notes = []
+    named = hosts_named(hosts, (name for pin in pins for name in pin.hosts))
+    for pin in pins:
+        for name in pin.hosts if pin.until is None or now < pin.until else ():
+            matches = [host for host in named[name] if pin.cluster in (None, host.cluster)]
+            pinned |= dict.fromkeys(matches, pin)
+            if not matches:
+                notes.append(f"The pinned host {name} is not in this list's clusters. Check its spelling.")
+    return pinned, notes
+
+
+def _unknown_pools(ledger: Ledger, settings: ExclusionSettings) -> list[str]:
+    known = {row["pool"] for row in ledger.rows("select distinct pool from hosts")}
+    return [
+        f"No host is in the pool of [exclusion.pools.{pool}]. Check its spelling."
+        for pool in settings.pools
+        if pool not in known
+    ]
+
+
+def _capacity(entries: list[Entry], fleet: list[HostHistory]) -> Capacity:
+    counts = [entry.gpus for entry in entries]
+    gpus = None if None in counts else sum(filter(None, counts))
+    is_fleet_known = gpus is not None and all(host.gpus is not None for host in fleet)
+    return Capacity(
+        hosts=len(entries),
+        fleet_hosts=len(fleet),
+        host_share=share(len(entries), len(fleet)),
+        gpus=gpus,
+        gpu_share=share(gpus or 0, sum(host.gpus or 0 for host in fleet)) if is_fleet_known else None,
+    )

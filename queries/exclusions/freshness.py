@@ -1,0 +1,80 @@
+"""How old a cluster's data was at some time, by the times in the data itself."""
+
+from datetime import datetime, timedelta
+
+from gpuledger.models.durations import DAY, format_duration
+from gpuledger.models.exclusion.listing import Freshness
+from gpuledger.queries.ledger import Ledger
+
+USUAL_MAX_AGE_SECONDS = DAY
+LONGEST_SILENCE_SECONDS = 7 * DAY
+SILENCES_REMEMBERED = 20
+
+# A span that ends far in the future comes from a wrong clock or year, and vouches for nothing.
+_SEEN = """(
+    select cluster, subject, least(ended_at, $now) as seen_at from coverage
+    where started_at <= $now and ended_at <= plus_seconds(now(), 86400)
+)"""
+
+_NEWEST = f"""
+-- One row per cluster.
+with troubles as (
+    select cluster, started_at as seen_at from incidents
+    union select cluster, started_at from outages
+),
+
+moments as (
+    select cluster, seen_at from {_SEEN}
+    union all select cluster, occurred_at from events
+    union all select cluster, unnest([started_at, ended_at]) from jobs
+    union all select cluster, unnest([started_at, ended_at]) from outage_records where origin != 'reservation'
+    union all select cluster, requested_at from drains
+),
+
+newest as (select cluster, max(seen_at) as newest_at from moments where seen_at <= $now group by all),
+
+-- Jobs, metrics and a polled scheduler report whether or not anything is wrong.
+steady as (select distinct cluster from {_SEEN} where subject in ('jobs', 'metrics', 'drains')),
+
+silences as (
+    select cluster,
+        seconds_between(lag(seen_at) over (partition by cluster order by seen_at), seen_at) as seconds
+    from troubles
+    anti join steady using (cluster)
+    where seen_at <= $now
+    qualify row_number() over (partition by cluster order by seen_at desc) <= $remembered
+)
+
+select cluster, newest_at, seconds_between(newest_at, $now) as age_seconds, longest_silence
+from clusters
+left join newest using (cluster)
+left join (select cluster, max(seconds) as longest_silence from silences group by all) using (cluster)
+order by cluster
+"""
+
+
+def freshness(ledger: Ledger, now: datetime, max_age: timedelta | None) -> list[Freshness]:
+    """A log or an outage list speaks only of trouble, so it may be silent twice as long as of late."""
+    judged = []
+    for row in ledger.rows(_NEWEST, now=now, remembered=SILENCES_REMEMBERED):
+        quiet = min(2 * (row.pop("longest_silence") or 0), LONGEST_SILENCE_SECONDS)
+        allowed = max_age.total_seconds() if max_age else max(USUAL_MAX_AGE_SECONDS, quiet)
+        is_stale = row["age_seconds"] is None or row["age_seconds"] > allowed
+        judged.append(Freshness(**row, max_age_seconds=allowed, is_stale=is_stale))
+    return judged
+
+
+def lagging_subjects(ledger: Ledger, now: datetime, of: list[Freshness]) -> list[str]:
+    """A note for each kind of data that stopped while others went on."""
+    fresh = {each.cluster: each for each in of if not each.is_stale}
+    rows = ledger.rows(
+        f"select cluster, subject, seconds_between(max(seen_at), $now) as age from {_SEEN} "
+        "where subject != 'drains' group by all order by all",
+        now=now,
+    )
+    return [
+        f"The {row['subject']} data of cluster {row['cluster']} ended {format_duration(row['age'])} earlier, "
+        "so the list may miss what happened since."
+        for row in rows
+        if row["cluster"] in fresh and row["age"] > min(fresh[row["cluster"]].max_age_seconds, DAY)
+    ]
