@@ -72,6 +72,10 @@ class JobReader:
     def finish(self) -> None:
         """Say what a saved file covers, and what it seems to lack."""
         if not self._seen or (seen := pl.concat(self._seen)).is_empty():
+            if self._landing.rows_kept:
+                self._landing.notice(
+                    f"It holds steps but no jobs; a spreadsheet may have added .0. {SAVE_JOBS}"
+                )
             return
         for (cluster,), jobs in seen.group_by("cluster"):
             self._land_coverage(cluster, jobs)

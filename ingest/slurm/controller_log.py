@@ -33,12 +33,13 @@ _CONTROLLER_WORDS = re.compile(
     r"|now responding|Requeuing JobId|reboot request queued|validate_node_specs"
 )
 _CLUSTER = re.compile(r"(?:slurmctld: )?slurmctld version \S+ started on cluster ([\w.-]+)")
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 _MESSAGE_KEPT = 2_000
 
 
 def recognises(file: InputFile) -> bool:
     """A syslog that also holds the kernel's lines is left to the kernel reader."""
-    head = file.head()
+    head = _COLOUR.sub("", file.head())
     if re.search(r' kernel: |"_TRANSPORT" ?: ?"kernel"', head) or not _CONTROLLER_WORDS.search(head):
         return False
     lines = [line for line in head.split("\n")[:200] if line.strip()]
@@ -77,7 +78,7 @@ class LogReader:
     def read(self, blocks: Iterable[bytes], lines_before: int = 0) -> int:
         """Returns the number of the last line."""
         for block in blocks:
-            text = block.decode(errors="replace").removesuffix("\n")
+            text = _COLOUR.sub("", block.decode(errors="replace")).replace("\xa0", " ").removesuffix("\n")
             self.is_controller = self.is_controller or bool(_CONTROLLER_WORDS.search(text))
             lines = (
                 pl.Series([text]).str.split("\n")[0].to_frame("text").with_row_index("line", lines_before + 1)
@@ -89,7 +90,7 @@ class LogReader:
             position = pl.int_range(pl.len())
             is_edge = (position < 5) | (position >= pl.len().cast(pl.Int64) - 5)
             for number, line in lines.filter(is_edge | pl.col("text").str.contains_any(NEEDLES)).iter_rows():
-                if entry := _unwrapped(line):
+                if entry := _unwrapped(line.rstrip()):
                     self._entries.append((number, *entry))
         self._interpret()
         return lines_before

@@ -103,7 +103,7 @@ def duration_seconds(name: str) -> pl.Expr:
 
 
 def whole_number(name: str) -> pl.Expr:
-    return pl.col(name).cast(pl.UInt32, strict=False).cast(pl.Int64)
+    return pl.col(name).str.strip_suffix(".0").cast(pl.UInt32, strict=False).cast(pl.Int64)
 
 
 def gpus_in(resources: str) -> int | None:

@@ -64,11 +64,13 @@ def parse(file: InputFile, layout: Layout, landing: Landing) -> pl.DataFrame:
         ),
     ).with_columns(pl.Series(states, dtype=_STATE).struct.unnest())
     is_node = pl.col("nodename").is_not_null()
+    is_about_a_node = ~pl.col("reason").str.contains("(?i)slurmctld|cluster")
     faults = {
         "its Start is not a time": pl.col("started_at").is_null(),
         "its End is not a time": fields.is_unreadable("end", "ended_at"),
         "it ends before it starts": pl.col("ended_at") < pl.col("started_at"),
         "its NodeName is not a host name": is_node & pl.col("nodes").is_null(),
+        "it has a State but no NodeName": ~is_node & pl.col("verdict").is_not_null() & is_about_a_node,
         "it has no State": is_node & pl.col("state").is_null(),
         "its Cluster Nodes is not a host list": pl.col("clusternodes").is_not_null()
         & pl.col("hosts").is_null(),

@@ -43,6 +43,7 @@ def test_the_log_names_the_host_that_failed_each_job(reader):
         r"Dec 25 \2 ctl slurmctld[812]: [\1T\2.\3] \4",
         r"<30>1 \1T\2.\3Z ctl slurmctld 812 - - \4",
         r"[\1T\2.\3+00:00] \4",
+        "\x1b[0;1;31m" + r"\g<0>" + "\x1b[0m  ",
         journal_entry,
     ],
 )

@@ -80,6 +80,11 @@ def test_time_without_a_controller_is_not_covered(reader):
     assert coverage(reader) == [(march(1), march(3)), (march(4), march(8))]
 
 
+def test_a_node_row_that_lost_its_name_is_rejected(reader):
+    landing = reader.read("slurm-events", HEADER + OLD_CLUSTER_ROW + MARCH.replace("gpu02", ""))
+    assert [each["reason"] for each in landing.rejects] == ["it has a State but no NodeName"]
+
+
 def test_only_maintenance_reservations_count_and_only_up_to_their_saving(reader):
     text = (
         "Name|TimeStart|TimeEnd|Flags|NodeName\n"

@@ -181,6 +181,10 @@ def test_a_file_saved_without_duplicates_is_noticed(reader):
     assert "without -D" in reader.read("sacct", SLURM / "sacct_parsable2_X.txt").notices[0]
 
 
+def test_job_ids_that_a_spreadsheet_turned_into_steps_are_noticed(reader):
+    assert "steps but no jobs" in reader.read("sacct", table(job("1.0"))).notices[0]
+
+
 def test_who_cancelled_is_null_unless_it_can_be_told(reader):
     by = [("7", "ann"), ("8", "ann"), ("0", "ann"), ("0", "root"), ("ann", "ann"), ("bob", "ann")]
     jobs = [
