@@ -72,5 +72,7 @@ def test_a_mutated_file_is_read_or_refused(reader, path):
         file = reader.file(mutated(original, random.Random(f"{path.name}{seed}")))
         assert reader_for(kind).recognises(file) in (True, False)
         with suppress(Refusal):
-            landing = land_file(Discarding(reader.connection), kind, file, ReadOptions(timezone="Europe/Berlin"))
+            landing = land_file(
+                Discarding(reader.connection), kind, file, ReadOptions(timezone="Europe/Berlin")
+            )
             assert landing.records_rejected <= landing.records_read
