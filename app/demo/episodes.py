@@ -45,6 +45,7 @@ class Episodes:
         world.at(scenario.end - min(10 * HOUR, scenario.seconds // 25), self._break_busy_host, REMAP_FAILURE)
         held_for = min(3 * DAY, scenario.seconds // 3)
         world.at(scenario.end - held_for * 3 // 2, self._forget_notebook, shared, scenario.end - held_for)
+        world.at(scenario.moment(0.9), self._failures.overheat, shared.hosts[-1], shared.hosts[-1].gpus[0])
         world.at(window - HOUR // 2, self._drain_idle_host)
 
     def _roll_out(self, hosts: list[Host], version: str, reason: str, share: float) -> None:
@@ -89,7 +90,13 @@ class Episodes:
 
     def _forget_notebook(self, pool: Pool, drain_at: int) -> None:
         attempt = self._failures.scheduler.submit(self._workload.forgotten_notebook(pool))
+        for hours_before in (12, 7, 4, 2):
+            self._world.at(drain_at - hours_before * HOUR, self._correct_errors, attempt)
         self._world.at(drain_at, self._drain_under, attempt)
+
+    def _correct_errors(self, attempt: Attempt) -> None:
+        for gpus in attempt.held.values():
+            gpus[0].corrected_errors += self._world.random.randint(200, 2000)
 
     def _drain_under(self, attempt: Attempt) -> None:
         for host in attempt.held:

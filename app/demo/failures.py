@@ -62,7 +62,7 @@ class Failures:
         world.repeatedly(fleet * scenario.failures_per_1000_host_days / 1000, self._fail_anywhere)
         world.repeatedly(fleet * BAD_DRIVER_RATE * scenario.has_bad_driver, self._fail_by_driver)
         world.repeatedly(fleet * FALSE_ALARM_RATE, self._raise_false_alarm)
-        world.repeatedly(fleet * OVERHEATING_RATE, self._overheat)
+        world.repeatedly(fleet * OVERHEATING_RATE, lambda: self.overheat(*self._any_gpu()))
         world.repeatedly(fleet * ROUTINE_DRAIN_RATE, self._drain_routinely)
         chosen = world.random.sample(world.hosts, max(1, round(len(world.hosts) * LEMON_SHARE)))
         for number, host in enumerate(chosen):
@@ -188,8 +188,7 @@ class Failures:
         for _ in range(self.world.random.randint(1, 2)):
             self.world.after(self.world.random.randrange(6 * HOUR), self._warn, kind, host, gpu)
 
-    def _overheat(self) -> None:
-        host, gpu = self._any_gpu()
+    def overheat(self, host: Host, gpu: Gpu) -> None:
         gpu.is_hot = True
         self.world.after(
             self.world.about(8 * HOUR), self.inspect, host, "GPU overheating, thermal throttling"

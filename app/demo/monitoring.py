@@ -15,7 +15,7 @@ from gpuledger.models.durations import DAY, HOUR
 SCRAPE_SECONDS = HOUR
 RETENTION_SECONDS = 15 * DAY
 # Counted from the end of the fleet, where jobs share hosts and it matters who held which GPU.
-DCGM_HOSTS = 64
+DCGM_HOSTS = 32
 
 
 class Monitoring:

@@ -117,12 +117,12 @@ def _place(job: Job, usable: list[Host]) -> dict[Host, list[Gpu]]:
 
 def _promise(job: Job, idle_hosts: int) -> tuple[int | None, int]:
     """The earliest start that the running jobs' time limits guarantee."""
-    releases = sorted(
-        ((attempt.started_at or 0) + attempt.job.limit_seconds, sum(host.takes_work for host in attempt.held))
-        for attempt in job.pool.running
-    )
-    for time, hosts in releases:
-        idle_hosts += hosts
+    for attempt in sorted(job.pool.running, key=_latest_end):
+        idle_hosts += sum(host.takes_work for host in attempt.held)
         if idle_hosts >= job.host_count:
-            return time, idle_hosts - job.host_count
+            return _latest_end(attempt), idle_hosts - job.host_count
     return None, 0
+
+
+def _latest_end(attempt: Attempt) -> int:
+    return (attempt.started_at or 0) + attempt.job.limit_seconds

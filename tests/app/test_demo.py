@@ -70,6 +70,7 @@ def test_the_set_pieces_show_in_the_ledger(fleet):
     )
     assert count(down, cut=cut, hosts=rack["hosts"]) >= len(rack["hosts"])
     assert count("outages where is_planned") > 0
+    assert count("events where kind = 'ecc_corrected'") > 0
     assert count("drains where drained_at is null and requested_at <= $end - interval 3 day", end=T0) == 1
     assert count("events where kind = 'fallen_off_bus'") >= 5
     assert (
@@ -123,7 +124,7 @@ def test_a_second_demo_replaces_the_first_under_an_open_reader_and_keeps_the_use
     assert notes.read_text() == "mine"
 
 
-def test_real_data_is_never_replaced_even_in_the_demo_cluster(fleet, site):
+def test_real_data_is_never_replaced_even_in_the_demo_cluster(site):
     site.ingest("hosts", site.write("hosts.csv", "host,gpus\nreal1,8\n"), cluster="demo")
     with pytest.raises(Refusal, match=r"real data, from .*hosts\.csv"):
         fill(site)
