@@ -24,6 +24,7 @@ _SHARE_ENDINGS = (
     "precision",
     "recall",
     "chance",
+    "capture",
     "target",
     "ratio",
 )

@@ -151,7 +151,7 @@ def _timeline(ledger: Ledger, attempt: Row) -> list[Moment]:
     rows = ledger.rows(
         """
         with job as (
-            select *, greatest(plus_seconds(coalesce(ended_at, distant_future()), 300),
+            select *, greatest(plus_seconds(coalesce(ended_at, distant_future()), if(cause is null, 0, 300)),
                 $evidence_at::timestamptz) as until
             from jobs where attempt_id = $attempt_id
         ),
@@ -178,7 +178,8 @@ def _timeline(ledger: Ledger, attempt: Row) -> list[Moment]:
             select occurred_at, host, 'Scheduler: ' || replace(kind, '_', ' '), 'node', 1, message,
                 notice.source, notice.line
             from job_notices as notice, job
-            where notice.cluster = job.cluster and occurred_at between job.submitted_at and job.until
+            where notice.cluster = job.cluster
+                and occurred_at between coalesce(job.started_at, job.submitted_at) and job.until
                 and coalesce(notice.job_id in (job.job_id, job.raw_id), list_contains(job.hosts, host))
             union all
             select occurred_at, host, 'Output: ' || replace(kind, '_', ' '), 'output', 1, message, source,

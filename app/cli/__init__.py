@@ -20,6 +20,7 @@ COMMAND_MODULES = (
     "failures",
     "rma",
     "exclude",
+    "risk",
     "sql",
     "sync",
     "doctor",

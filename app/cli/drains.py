@@ -70,8 +70,8 @@ def drains(
                 {
                     "percentile": name,
                     "seconds": getattr(total, f"{name}_seconds"),
-                    "seconds_low": low,
-                    "seconds_high": high,
+                    "low_seconds": low,
+                    "high_seconds": high,
                 }
                 for name, (low, high) in total.intervals_seconds.items()
                 if total.count

@@ -80,17 +80,17 @@ sized as (
     select
         row_number() over (order by cluster, started_at, host) as failure_id,
         bursts.*,
-        count(distinct host) over (partition by cluster, burst) as burst_hosts,
+        -- One cause gives one symptom: unlike faults that merely coincide stay apart.
+        count(distinct host) over (partition by cluster, burst, family) >= shared_from as is_shared,
         shared_from
     from bursts
     join fleet_sizes using (cluster)
 )
 
 select
-    sized.* exclude (burst, burst_hosts, shared_from),
-    if(burst_hosts >= shared_from, min(failure_id) over (partition by sized.cluster, burst), null)
-        as shared_event_id,
-    if(burst_hosts >= shared_from, burst_hosts, 1) as shared_hosts,
+    sized.* exclude (burst, is_shared),
+    if(is_shared, min(failure_id) over in_event, null) as shared_event_id,
+    if(is_shared, count(distinct sized.host) over in_event, 1) as shared_hosts,
     span.driver_version,
     -- The host's state was being observed, so there is exposure to set this failure against.
     coalesce(span.state != 'unknown' and sized.started_at < span.ended_at, false) as is_covered,
@@ -106,4 +106,5 @@ select
 from sized
 asof left join host_time as span
     on span.cluster = sized.cluster and span.host = sized.host and sized.started_at >= span.started_at
+window in_event as (partition by sized.cluster, burst, is_shared)
 order by failure_id

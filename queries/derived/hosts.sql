@@ -25,7 +25,8 @@ described as (
         ) as in_service_to,
         bool_or(origin != 'metric') as is_described,
         bool_or(origin in ('slurm', 'k8s')) as is_in_scheduler,
-        bool_or(origin = 'k8s' or listed_at is not null) as is_in_listing
+        bool_or(origin = 'k8s' or listed_at is not null) as is_in_listing,
+        bool_or(origin in ('inventory', 'k8s') or listed_at is not null) as is_enrolled
     from facts
     group by all
 ),
@@ -64,6 +65,8 @@ select
     in_service_to,
     -- A scheduler or an inventory describes it.
     coalesce(is_described, false) as is_described,
+    -- A full listing names it, so it would be known even had nothing ever happened to it.
+    coalesce(is_enrolled, false) as is_enrolled,
     -- A scheduler, an inventory or an outage list names it; not merely logs or metrics.
     is_listed,
     -- Its time counts. Beside a listing, an unlisted name is a login node or a name that did not join.

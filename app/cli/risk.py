@@ -1,0 +1,121 @@
+"""`risk` and `backtest`."""
+
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuledger.app.cli.context import notify, workspace_of
+from gpuledger.app.cli.options import AsOf, Cluster, Format, Pool, Since, Until, Zone
+from gpuledger.app.cli.output import emit, sample_notes
+from gpuledger.models.errors import Refusal
+from gpuledger.models.tabular import format_share, format_time
+
+if TYPE_CHECKING:
+    from gpuledger.queries.backtest import Scores
+
+commands = typer.Typer()
+TABLE_ROWS = 20
+
+
+@commands.command()
+def risk(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    as_of: AsOf = None,
+    tz: Zone = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"How many hosts; {TABLE_ROWS} in a table, else all.")
+    ] = None,
+    output: Format = "table",
+) -> None:
+    """Each host's chance of failing within 7 days, worst first, with the reasons.
+
+    Example: gpuledger risk --pool train --limit 10
+    """
+    from gpuledger.queries.risk import host_risks
+    from gpuledger.queries.scope import Scope, data_span
+
+    with workspace_of(context).reading(cluster, pool, None, as_of, tz) as (ledger, scope):
+        risks = host_risks(ledger, scope)
+        _, newest = data_span(ledger, Scope(cluster, pool))
+    moment = scope.until or newest
+    notes = []
+    if unknown := sum(each.score is None for each in risks):
+        notes.append(f"The risk of {unknown:,} hosts is unknown. `gpuledger doctor` says what is missing.")
+    if newest and scope.until and (scope.until - newest).days >= 1:
+        notes.append(f"The data ends at {format_time(newest)}; failures after that are unknown.")
+    emit(
+        output,
+        risks[:limit],
+        headline=f"The chance of a failure in the 7 days from {format_time(moment)}, of {len(risks):,} hosts."
+        if moment and risks
+        else "No host is known at that time.",
+        tables={
+            "": [
+                {"cluster": each.cluster, "host": each.host, "chance": each.score, "is_down": each.is_down}
+                | {"reasons": each.reasons}
+                for each in risks[: limit or TABLE_ROWS]
+            ]
+        },
+        csv_rows=[asdict(each) for each in risks[:limit]],
+        notes=notes,
+    )
+
+
+@commands.command()
+def backtest(
+    context: typer.Context,
+    scores: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Judge these too: CSV of cutoff, host and score.")
+    ] = None,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    output: Format = "table",
+) -> None:
+    """How well the ranking would have done on this fleet, beside simple baselines.
+
+    Example: gpuledger backtest --cluster lab
+    """
+    from gpuledger.queries import backtest as query
+
+    workspace = workspace_of(context)
+    given = _read_scores(scores, tz or workspace.settings.timezone) if scores else None
+    with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
+        result = query.backtest(ledger, scope, given)
+    emit(
+        output,
+        asdict(result),
+        headline=f"The top 5% of hosts held {format_share(result.capture)} of {result.failures:,} failures, "
+        f"over {result.cutoffs:,} cut-offs."
+        if result.failures
+        else "Capture is unknown: it takes 10 weeks of history, and failures after the ninth.",
+        tables={
+            "Capture, with 95% intervals": [asdict(each) for each in result.rankings],
+            "Calibration of the model": [asdict(each) for each in result.calibration],
+        },
+        notes=sample_notes(result.is_too_few, None, ""),
+    )
+
+
+def _read_scores(path: str, zone_name: str | None) -> "Scores":
+    from gpuledger.ingest.files import find_files
+    from gpuledger.ingest.options import ReadOptions
+    from gpuledger.ingest.scores import read_scores
+
+    with ExitStack() as cleanup:
+        files = find_files([path], cleanup)
+        if len(files) != 1:
+            raise Refusal(f"{path} is not one file. Give --scores a CSV file of cutoff, host and score.")
+        try:
+            scores, notices = read_scores(files[0], ReadOptions(timezone=zone_name))
+        except Refusal as refusal:
+            raise Refusal(f"{path}: {refusal}") from refusal
+    for notice in notices:
+        notify(notice)
+    return scores
