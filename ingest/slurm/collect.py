@@ -64,7 +64,8 @@ def collect(source: SlurmSource, landing: Landing) -> None:
     landing.set_cursor(cluster, msgspec.json.encode(_Progress(first, now, polled_since, held)).decode())
 
 
-def _cluster_name(source: SlurmSource, landing: Landing) -> str:
+def slurm_config(source: SlurmSource) -> dict[str, str]:
+    """What `scontrol show config` says. `ClusterName` is there, as accounting spells it."""
     with output_of(source, "scontrol", "show", "config") as file:
         settings = dict(
             re.findall(r"^(\w+) *= (.*)$", file.read_bytes().decode(errors="replace"), re.MULTILINE)
@@ -72,13 +73,18 @@ def _cluster_name(source: SlurmSource, landing: Landing) -> str:
     name: str = settings.get("ClusterName", "").strip()
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise Refusal("`scontrol show config` names no cluster. Check command_prefix and SLURM_CONF.")
+    return settings | {"ClusterName": name.lower()}
+
+
+def _cluster_name(source: SlurmSource, landing: Landing) -> str:
+    settings = slurm_config(source)
     hidden = re.findall("jobs|events|nodes|reservations", settings.get("PrivateData", ""))
     if hidden and (source.command_prefix or os.geteuid()):
         landing.notice(
             f"Slurm's PrivateData hides {', '.join(hidden)} from ordinary users. "
             "Unless this user is a Slurm operator, what was collected is incomplete."
         )
-    return name.lower()
+    return settings["ClusterName"]
 
 
 def _collect_jobs(

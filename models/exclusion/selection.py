@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, zip_longest
-from typing import get_args
+from typing import Literal, get_args
 
 from gpuledger.models.exclusion.claims import Claim, Rule, claims_on
 from gpuledger.models.exclusion.history import NEVER, HostHistory
 from gpuledger.models.settings.exclusion import ExclusionSettings, Pin, Policy
 from gpuledger.models.tabular import format_share, format_time
 
+Why = Literal["cap", "pin", "not_current"]
 _RULES: tuple[Rule, ...] = get_args(Rule)
 
 
@@ -34,7 +35,7 @@ class LeftOut:
     host: str
     rule: Rule
     reason: str
-    is_over_cap: bool
+    why: Why
     why_not: str
 
 
@@ -100,11 +101,11 @@ def decide(group: Group, pins: dict[HostHistory, Pin], now: datetime) -> tuple[l
             why = (
                 "No scheduler or inventory names it" if not host.is_schedulable else "It is not in the fleet"
             )
-            left_out.append(_left_out(own, False, why))
+            left_out.append(_left_out(own, "not_current", why))
         elif host not in pins:
             contenders += own
         elif pins[host].action == "keep":
-            left_out.append(_left_out(own, False, f"Pinned to stay: {pins[host].reason}"))
+            left_out.append(_left_out(own, "pin", f"Pinned to stay: {pins[host].reason}"))
         else:
             entries.append(_entry(own))
     order, places = ranked(contenders, now), group.places(now)
@@ -112,7 +113,7 @@ def decide(group: Group, pins: dict[HostHistory, Pin], now: datetime) -> tuple[l
         f"Over the cap of {format_share(group.policy.cap)}, which allows {places:,} host{'s' * (places != 1)}"
     )
     entries += map(_entry, order[:places])
-    return entries, [_left_out(own, True, why) for own in order[places:]] + left_out
+    return entries, [_left_out(own, "cap", why) for own in order[places:]] + left_out
 
 
 def _gravity(claim: Claim) -> tuple[int, float, float, str]:
@@ -141,6 +142,6 @@ def _entry(claims: list[Claim]) -> Entry:
     )
 
 
-def _left_out(claims: list[Claim], is_over_cap: bool, why_not: str) -> LeftOut:
+def _left_out(claims: list[Claim], why: Why, why_not: str) -> LeftOut:
     host = claims[0].host
-    return LeftOut(host.cluster, host.host, claims[0].rule, _reason(claims), is_over_cap, why_not)
+    return LeftOut(host.cluster, host.host, claims[0].rule, _reason(claims), why, why_not)

@@ -45,7 +45,7 @@ def resumes(listing: ExclusionList) -> str:
         "# Resumes the nodes that gpuledger drained and no longer lists, unless they are down.",
         "nodes=$(sinfo -h -a -N -O 'NodeList:300,StateComplete:100,Reason:20') || exit 1",
         'for node in $(echo "$nodes" | '
-        f"awk '$2 ~ /drain/ && $2 !~ /down|not_resp|reboot|fail/ && $3 ~ /^{REASON_PREFIX}/ {{print $1}}' "
+        f"awk '$2 ~ /drain/ && $2 !~ /^down|reboot|fail|invalid/ && $3 ~ /^{REASON_PREFIX}/ {{print $1}}' "
         "| sort -u); do",
         unless_listed(accepted(listing, "slurm"), "$node"),
         '  scontrol update nodename="$node" state=resume || status=1',

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gpuledger.models.errors import Refusal
+from gpuledger.models.settings.advice import AdviceSettings
 from gpuledger.models.settings.base import Section, SettingsPath, ZoneName
 from gpuledger.models.settings.exclusion import ExclusionSettings
 from gpuledger.models.settings.files import FileSource
@@ -33,6 +34,7 @@ class Settings(Section):
     reason: list[ReasonRule] = []
     slo: Objectives = Objectives()
     exclusion: ExclusionSettings = ExclusionSettings()
+    advice: AdviceSettings = AdviceSettings()
 
 
 def find_settings(ledger: Path | None) -> Path | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from gpuledger.models.exclusion.history import HostHistory
 from gpuledger.models.exclusion.listing import Capacity, ExclusionList
@@ -15,6 +16,8 @@ from gpuledger.queries.exclusions.freshness import freshness, lagging_subjects
 from gpuledger.queries.exclusions.history import host_histories
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import IN_FLEET, Scope, data_span
+
+Host = TypeVar("Host")
 
 
 def exclusion_list(
@@ -63,12 +66,11 @@ def narrowed_to(ledger: Ledger, scope: Scope, scheduler: Scheduler | None) -> Sc
     return replace(scope, cluster=left.pop()) if len(left) == 1 else scope
 
 
-def hosts_named(hosts: Iterable[HostHistory], names: Iterable[str]) -> dict[str, list[HostHistory]]:
+def hosts_named(hosts: Iterable[tuple[str, Host]], names: Iterable[str]) -> dict[str, list[Host]]:
     """By the exact name, else in any letter case, else where one of the two leaves out the domain."""
     index = defaultdict(list)
-    for host in hosts:
-        lower = host.host.lower()
-        for key in (("exact", host.host), ("lower", lower), ("short", lower.partition(".")[0])):
+    for name, host in hosts:
+        for key in (("exact", name), ("lower", name.lower()), ("short", name.lower().partition(".")[0])):
             index[key].append(host)
     return {
         name: index["exact", name]
@@ -85,7 +87,7 @@ def _pinned(
     """Of two pins on one host, the later in the file holds."""
     pinned: dict[HostHistory, Pin] = {}
     notes = []
-    named = hosts_named(hosts, (name for pin in pins for name in pin.hosts))
+    named = hosts_named(((host.host, host) for host in hosts), (name for pin in pins for name in pin.hosts))
     for pin in pins:
         for name in pin.hosts if pin.until is None or now < pin.until else ():
             matches = [host for host in named[name] if pin.cluster in (None, host.cluster)]

@@ -1,0 +1,96 @@
+"""Makes the configured schedulers match the exclusion list."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+from gpuledger.models.errors import Refusal
+from gpuledger.models.exclusion.listing import ExclusionList
+from gpuledger.models.exclusion.selection import Entry
+
+Action = Literal["exclude", "release", "none"]
+# A tenth of the cluster, within these bounds, is a mass change.
+FEWEST_CHANGES_ALLOWED = 2
+MOST_CHANGES_ALLOWED = 20
+
+
+@dataclass(frozen=True)
+class Node:
+    is_ours: bool
+    # Why it must not be touched: someone else's reason, or a state that releasing would undo.
+    held: str | None = None
+    # It has only the label or only the taint.
+    is_half_marked: bool = False
+
+
+class Scheduler(Protocol):
+    """`exclude` and `release` look at the node again, and return why not if it has changed hands since."""
+
+    name: str
+    cluster: str
+
+    def nodes(self) -> dict[str, Node]: ...
+    def exclude(self, entry: Entry) -> str | None: ...
+    def release(self, host: str) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Step:
+    scheduler: str
+    cluster: str
+    host: str
+    action: Action
+    # planned, excluded, released, unchanged, skipped or failed
+    outcome: str
+    reason: str
+
+
+def plan(scheduler: Scheduler, nodes: dict[str, Node], listing: ExclusionList) -> list[Step]:
+    def step(host: str, action: Action, outcome: str, reason: str) -> Step:
+        return Step(scheduler.name, scheduler.cluster, host, action, outcome, reason)
+
+    steps = []
+    for entry in listing.hosts:
+        if (node := nodes.get(entry.host)) is None:
+            steps.append(step(entry.host, "exclude", "failed", "The scheduler has no node of this name"))
+        elif node.is_ours and not node.is_half_marked:
+            steps.append(step(entry.host, "none", "unchanged", entry.reason))
+        elif node.held:
+            steps.append(step(entry.host, "none", "skipped", node.held))
+        else:
+            steps.append(step(entry.host, "exclude", "planned", entry.reason))
+    listed = {entry.host for entry in listing.hosts}
+    for host, node in sorted(nodes.items()):
+        if node.is_ours and host not in listed:
+            held = step(host, "none", "skipped", node.held or "")
+            steps.append(held if node.held else step(host, "release", "planned", "No longer listed"))
+    return steps
+
+
+def refuse_mass_change(steps: list[Step], nodes: int, max_changes: int | None) -> None:
+    usual = min(max(nodes // 10, FEWEST_CHANGES_ALLOWED), MOST_CHANGES_ALLOWED)
+    allowed = usual if max_changes is None else max_changes
+    if (changes := sum(step.outcome == "planned" for step in steps)) > allowed:
+        raise Refusal(
+            f"It would change {changes:,} of {nodes:,} nodes, and {allowed:,} are allowed at once, "
+            f"so nothing was changed. If the plan is right, pass --max-changes {changes}."
+        )
+
+
+def carry_out(scheduler: Scheduler, steps: list[Step], listing: ExclusionList) -> Iterator[Step]:
+    """A host that fails does not stop the others."""
+    entries = {entry.host: entry for entry in listing.hosts}
+    for step in steps:
+        if step.outcome != "planned":
+            yield step
+            continue
+        try:
+            if step.action == "exclude":
+                outcome, why_not = "excluded", scheduler.exclude(entries[step.host])
+            else:
+                outcome, why_not = "released", scheduler.release(step.host)
+        except Refusal as refusal:
+            outcome, why_not = "failed", str(refusal)
+        else:
+            outcome = "skipped" if why_not else outcome
+        yield replace(step, outcome=outcome, reason=why_not or step.reason)

@@ -1,0 +1,96 @@
+"""`advise`."""
+
+from dataclasses import asdict, replace
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gpuledger.app.cli.context import workspace_of
+from gpuledger.app.cli.exclude import this_second
+from gpuledger.app.cli.options import AsOf, Cluster, Format, Limit, Pool, Zone, seconds_in
+from gpuledger.app.cli.output import emit, pick
+from gpuledger.models.tabular import format_time
+
+if TYPE_CHECKING:
+    from gpuledger.queries.advice import Advice
+
+commands = typer.Typer()
+
+
+@commands.command()
+def advise(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    as_of: AsOf = None,
+    tz: Zone = None,
+    protected_run: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The start of a run that must not meet a flagged host.")
+    ] = None,
+    checkpoint_write: Annotated[
+        str | None, typer.Option(metavar="LENGTH", help="How long a checkpoint takes to write.")
+    ] = None,
+    restore: Annotated[str | None, typer.Option(metavar="LENGTH", help="How long a restart takes.")] = None,
+    checkpoint_every: Annotated[
+        str | None, typer.Option(metavar="LENGTH", help="The time between checkpoints.")
+    ] = None,
+    limit: Limit = 20,
+    output: Format = "table",
+) -> None:
+    """For each open warning, ticket or drain; which jobs to move; and free GPUs that are too scattered.
+
+    Example: gpuledger advise --protected-run 2027-01-15T09:00Z --restore 20m
+    """
+    from gpuledger.models.settings.advice import ProtectedRun
+    from gpuledger.queries import advice as query
+    from gpuledger.queries.exclusions import clusters_in
+    from gpuledger.queries.exclusions.freshness import freshness
+
+    workspace = workspace_of(context)
+    lengths = {"checkpoint_write": checkpoint_write, "restore": restore, "checkpoint_every": checkpoint_every}
+    changes: dict[str, Any] = {
+        name: timedelta(seconds=seconds_in(text, f"--{name.replace('_', '-')}"))
+        for name, text in lengths.items()
+        if text is not None
+    }
+    if start := workspace.time(protected_run, "--protected-run", tz):
+        changes["protected_run"] = [*workspace.settings.advice.protected_run, ProtectedRun(starts_at=start)]
+    then = workspace.time(as_of, "--as-of", tz)
+    with workspace.reading(cluster, pool) as (ledger, scope):
+        settings = workspace.settings.advice.model_copy(update=changes)
+        advice = query.advise(ledger, replace(scope, until=then), settings)
+        ages = freshness(ledger, then or this_second(), workspace.settings.exclusion.max_age)
+        clusters = clusters_in(ledger, scope)
+    notes = [f"{each.complaint}." for each in ages if each.is_stale and each.cluster in clusters]
+    if not advice.scatter:
+        notes.append("Running jobs or GPU counts are not known then, so free GPUs cannot be counted.")
+    if max(len(advice.flags), len(advice.moves)) > limit and output == "table":
+        notes.append(f"Only the first {limit:,} flags and jobs are listed. Raise --limit to see more.")
+    place = ("cluster",) if len(clusters) > 1 else ()
+    costs = ("stay_seconds", "move_seconds", "pays")
+    emit(
+        output,
+        advice,
+        headline=_headline(advice),
+        tables={
+            "Open flags": pick(advice.flags[:limit], *place, "host", "family", "action", "drain_by", "why"),
+            "Jobs": pick(advice.moves[:limit], *place, "job_id", "gpus", "host", "trigger", *costs, "why"),
+            "Free GPUs": [asdict(each) for each in advice.scatter],
+        },
+        csv_rows=[
+            {"section": name, **asdict(row)}
+            for name in ("flags", "moves", "scatter")
+            for row in getattr(advice, name)
+        ],
+        notes=notes,
+    )
+
+
+def _headline(advice: "Advice") -> str:
+    drains = {(flag.cluster, flag.host) for flag in advice.flags if flag.action == "drain now"}
+    tickets = {(flag.cluster, flag.host) for flag in advice.flags if flag.action == "ticket"} - drains
+    return (
+        f"As of {format_time(advice.as_of)}. Hosts to drain now: {len(drains):,}. "
+        f"To ticket: {len(tickets):,}. Jobs worth moving: {sum(bool(move.pays) for move in advice.moves):,}."
+    )

@@ -1,0 +1,131 @@
+"""`apply`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuledger.app.cli.context import Workspace, notify, workspace_of
+from gpuledger.app.cli.exclude import MaxAge, WorkloadClass, list_notes, policy_settings, this_second
+from gpuledger.app.cli.options import Cluster, Format
+from gpuledger.app.cli.output import emit, pick
+from gpuledger.models.errors import Refusal
+
+if TYPE_CHECKING:
+    from gpuledger.app.apply import Scheduler, Step
+    from gpuledger.models.settings.exclusion import ExclusionSettings
+    from gpuledger.queries.ledger import Ledger
+
+commands = typer.Typer()
+
+
+@commands.command()
+def apply(
+    context: typer.Context,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", "--yes", help="Make the changes. Without it, only show them.")
+    ] = False,
+    cluster: Cluster = None,
+    workload_class: WorkloadClass = None,
+    max_changes: Annotated[
+        int | None, typer.Option(min=0, help="Refuse to change more nodes of one cluster than this.")
+    ] = None,
+    max_age: MaxAge = None,
+    output: Format = "table",
+) -> None:
+    """Make the schedulers in gpuledger.toml match the exclusion list. A dry run unless confirmed.
+
+    Example: gpuledger apply --confirm
+    """
+    from gpuledger.app.auto import Outcome
+
+    workspace = workspace_of(context)
+    if not (workspace.settings.slurm or workspace.settings.kubernetes):
+        raise Refusal(
+            "No scheduler is configured. Add [[slurm]] or [[kubernetes]] to gpuledger.toml, or print the "
+            "commands with `gpuledger exclude --format slurm-drain` or `--format k8s-taints`."
+        )
+    settings = policy_settings(workspace, max_age)
+    if max_changes is not None:
+        settings = settings.model_copy(update={"max_changes": max_changes})
+    outcome, steps, clusters = Outcome(), list["Step"](), set[str]()
+    with workspace.reading(cluster) as (ledger, _):
+        for name, connect in _schedulers(workspace, ledger, cluster):
+            with outcome.surviving(name):
+                scheduler = connect()
+                if cluster in (None, scheduler.cluster):
+                    clusters.add(scheduler.cluster)
+                    _apply(ledger, scheduler, settings, workload_class, confirm, steps)
+    if not clusters and not outcome.failures:
+        raise Refusal(f"No [[slurm]] or [[kubernetes]] entry is for cluster {cluster}. Check gpuledger.toml.")
+    emit(
+        output,
+        {"is_dry_run": not confirm, "hosts": steps, "errors": outcome.failures},
+        headline=_headline(steps, confirm) if steps or not outcome.failures else None,
+        tables={"": pick(steps, "cluster", "host", "action", "outcome", "reason")},
+        notes=[f"gpuledger: {name}: {error}" for name, error in outcome.failures.items()],
+    )
+    if outcome.failures or any(step.outcome == "failed" for step in steps):
+        raise typer.Exit(1)
+
+
+def _schedulers(
+    workspace: Workspace, ledger: "Ledger", cluster: str | None
+) -> Iterator[tuple[str, Callable[[], "Scheduler"]]]:
+    """Each is reached only when its turn comes, so that one that is down does not stop the others."""
+    for slurm in workspace.settings.slurm:
+        from gpuledger.app.apply.slurm import Slurm
+
+        if not (cluster and slurm.cluster) or slurm.cluster == cluster:
+            yield slurm.name, partial(Slurm, slurm)
+    for kubernetes in workspace.settings.kubernetes:
+        from gpuledger.app.apply.kubernetes import Kubernetes
+
+        if not (cluster and kubernetes.cluster) or kubernetes.cluster == cluster:
+            yield kubernetes.name, partial(Kubernetes, kubernetes, ledger)
+
+
+def _apply(
+    ledger: "Ledger",
+    scheduler: "Scheduler",
+    settings: "ExclusionSettings",
+    workload_class: str | None,
+    confirm: bool,
+    report: "list[Step]",
+) -> None:
+    from gpuledger.app.apply import carry_out, plan, refuse_mass_change
+    from gpuledger.app.audit import auditing
+    from gpuledger.queries.exclusions import exclusion_list
+    from gpuledger.queries.scope import Scope, check_scope, simulated_clusters
+
+    scope = Scope(scheduler.cluster)
+    check_scope(ledger, scope)
+    if scheduler.cluster in simulated_clusters(ledger):
+        raise Refusal("Simulated data is never applied to a scheduler. Point --ledger at the real one.")
+    listing = exclusion_list(ledger, replace(scope, until=this_second()), settings, workload_class)
+    listing.require_fresh()
+    for note in list_notes(listing):
+        notify(note)
+    nodes = scheduler.nodes()
+    steps = plan(scheduler, nodes, listing)
+    first = len(report)
+    report += steps
+    refuse_mass_change(steps, len(nodes), settings.max_changes)
+    if confirm:
+        with auditing(ledger.folder.root, settings) as trail:
+            try:
+                for index, step in enumerate(carry_out(scheduler, steps, listing), first):
+                    report[index] = step
+            finally:
+                tried = [done for done, before in zip(report[first:], steps, strict=True) if done != before]
+                if tried:
+                    trail.record(listing, scheduler.name, [asdict(step) for step in tried])
+
+
+def _headline(steps: "list[Step]", confirm: bool) -> str:
+    outcomes = [step.outcome for step in steps]
+    counts = ", ".join(f"{outcomes.count(name):,} {name}" for name in sorted(set(outcomes)))
+    summary = f"Hosts: {counts}." if steps else "No host is listed, and none needs releasing."
+    return summary if confirm else f"{summary} This was a dry run; --confirm makes the changes."

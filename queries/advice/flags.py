@@ -1,0 +1,181 @@
+"""Ticket or drain: each open warning's record against the time that a drain takes."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Literal
+
+from gpuledger.models.durations import format_duration
+from gpuledger.models.settings.advice import AdviceSettings, ProtectedRun
+from gpuledger.models.survival import percentile, survival_curve
+from gpuledger.models.tabular import format_share, format_time
+from gpuledger.queries.advice.present import HOSTS, RUNNING, lasts
+from gpuledger.queries.failure_rates import FEWEST_FAILURES
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.scope import Row, Scope
+from gpuledger.queries.warning_time import HORIZON, WarningTime, warning_times
+
+Action = Literal["drain now", "ticket", "already draining"]
+ACTIONS: tuple[Action, ...] = ("drain now", "ticket", "already draining")
+DRAIN_PERCENTILE = 0.9
+# Nobody picks up a ticket faster than this.
+NOTICE = timedelta(hours=1)
+FAULT_MEMORY = timedelta(days=28)
+
+_FLAGS = f"""
+-- One row per host in service and family, with a warning or a fault that nothing has answered yet.
+with answers as (
+    select cluster, host, max(answered_at) as answered_at
+    from (
+        select cluster, host, started_at as answered_at from failures
+        union all select cluster, host, ended_at from outages where family != 'excluded'
+    )
+    where answered_at <= $until
+    group by all
+),
+
+signs as (
+    select cluster, host, family, occurred_at, meaning, false as is_fault
+    from warnings
+    left join answers using (cluster, host)
+    where occurred_at <= $until and occurred_at > plus_seconds($until, -$horizon)
+        and coalesce(occurred_at > answered_at, true)
+    union all
+    select fault.cluster, fault.host, fault.family, fault.started_at, meaning, true
+    from faults as fault
+    join incidents using (incident_id)
+    where {lasts("fault.started_at", "known_ended_at")} and fault.started_at > plus_seconds($until, -$memory)
+),
+
+flags as (
+    select cluster, host, family, is_fault, min(occurred_at) as flagged_at, max(occurred_at) as last_seen_at,
+        first(meaning order by occurred_at, meaning) as meaning
+    from signs
+    group by all
+)
+
+select flags.*, pool, is_draining,
+    are_jobs_known and not exists (
+        from {RUNNING} as job where (job.cluster, job.host) = (flags.cluster, flags.host)
+    ) as is_idle
+from flags
+join {HOSTS} using (cluster, host)
+where not is_out
+"""
+
+
+@dataclass(frozen=True)
+class Flag:
+    cluster: str
+    host: str
+    pool: str | None
+    family: str
+    meaning: str
+    # A fatal fault with no repair seen, rather than a warning.
+    is_fault: bool
+    flagged_at: datetime
+    last_seen_at: datetime
+    # Of this family's warnings, or where they are too few, of all.
+    precision: float | None = None
+    lead_seconds: float | None = None
+    drain_seconds: float | None = None
+    action: Action = "ticket"
+    # The last moment at which a drain would still finish in time.
+    drain_by: datetime | None = None
+    why: str = ""
+
+
+def open_flags(ledger: Ledger, scope: Scope, settings: AdviceSettings, now: datetime) -> list[Flag]:
+    """Most urgent first."""
+    scope = replace(scope, since=None, until=now)
+    rows = scope.rows(ledger, _FLAGS, horizon=HORIZON.total_seconds(), memory=FAULT_MEMORY.total_seconds())
+    flags = []
+    for cluster in sorted({row["cluster"] for row in rows}):
+        # A pool's flags are judged by the whole cluster's record, so that no view disagrees with another.
+        whole = Scope(cluster, until=now)
+        everything, *families = warning_times(ledger, whole)
+        records = {each.group: each for each in families if each.alerts >= FEWEST_FAILURES}
+        fallback = everything if everything.alerts >= FEWEST_FAILURES else None
+        drain_seconds = _drain_seconds(ledger, whole)
+        flags += [
+            _judged(row, records.get(row["family"], fallback), drain_seconds, settings, now)
+            for row in rows
+            if row["cluster"] == cluster
+        ]
+    return sorted(
+        flags,
+        key=lambda flag: (
+            (ACTIONS.index(flag.action), not flag.is_fault, flag.drain_by is None, flag.drain_by or now),
+            (-(flag.precision or 0), flag.cluster, flag.host, flag.family),
+        ),
+    )
+
+
+def _drain_seconds(ledger: Ledger, scope: Scope) -> float | None:
+    """As known at the end of the scope. Where too many drains are unfinished, the longest so far."""
+    rows = scope.rows(
+        ledger,
+        """
+        select seconds_between(requested_at, least(waited_until, $until)) as seconds,
+            coalesce(drained_at <= $until, false) as is_done
+        from drain_phases
+        where cluster = $cluster and is_measurable and not is_idle and requested_at < $until
+        """,
+    )
+    curve = survival_curve((row["seconds"], row["is_done"]) for row in rows)
+    return percentile(curve, DRAIN_PERCENTILE).seconds or max((row["seconds"] for row in rows), default=None)
+
+
+def _judged(
+    row: Row, record: WarningTime | None, drain_seconds: float | None, settings: AdviceSettings, now: datetime
+) -> Flag:
+    is_idle, is_draining = row.pop("is_idle"), row.pop("is_draining")
+    flag = Flag(**row, drain_seconds=0 if is_idle else drain_seconds)
+    if flag.is_fault:
+        why = "A fatal fault, with no repair seen since."
+        flag = replace(flag, action="drain now", drain_by=flag.flagged_at, why=why)
+    elif record is None:
+        flag = replace(flag, why="Too few warnings are on record to tell whether they come true.")
+    else:
+        flag = replace(flag, precision=record.precision, lead_seconds=record.median_alert_lead_seconds)
+        whose = f"{flag.family} warnings" if record.group == flag.family else "warnings of any family"
+        evidence = (
+            f"{record.confirmed:,} of {record.alerts:,} {whose} ({format_share(record.precision)}) came true"
+        )
+        flag = _timed(flag, evidence, settings, now)
+    return replace(flag, action="already draining", drain_by=None) if is_draining else flag
+
+
+def _timed(flag: Flag, evidence: str, settings: AdviceSettings, now: datetime) -> Flag:
+    """The host must be empty by its likely failure, and by the start of a run that it could spoil."""
+    deadlines = []
+    if flag.lead_seconds is not None and (flag.precision or 0) >= settings.drain_above:
+        usual = f"Failure usually follows in {format_duration(flag.lead_seconds)}"
+        deadlines.append((flag.flagged_at + timedelta(seconds=flag.lead_seconds), usual))
+    if (run := _next_run(flag, settings, now)) and (flag.precision or 0) >= settings.protect_above:
+        deadlines.append(
+            (run.starts_at, f"It must be out before {run.name}, at {format_time(run.starts_at)}")
+        )
+    if not deadlines:
+        return replace(flag, why=f"{evidence}: too few to be worth a drain.")
+    empty_by, need = min(deadlines)
+    if flag.drain_seconds is None:
+        why = f"{evidence}. {need}, and how long a drain takes is not measured."
+        return replace(flag, action="drain now", drain_by=flag.flagged_at, why=why)
+    drain_by = (empty_by - timedelta(seconds=flag.drain_seconds)).replace(microsecond=0)
+    wait = (
+        f"a drain takes up to {format_duration(flag.drain_seconds)}" if flag.drain_seconds else "it is idle"
+    )
+    action: Action = "drain now" if drain_by <= now + NOTICE else "ticket"
+    return replace(flag, action=action, drain_by=drain_by, why=f"{evidence}. {need}, and {wait}.")
+
+
+def _next_run(flag: Flag, settings: AdviceSettings, now: datetime) -> ProtectedRun | None:
+    """One that starts after the warning has lapsed is in no danger from it."""
+    runs = [
+        run
+        for run in settings.protected_run
+        if run.cluster in (None, flag.cluster)
+        and run.pool in (None, flag.pool)
+        and now <= run.starts_at <= flag.last_seen_at + HORIZON
+    ]
+    return min(runs, key=lambda run: run.starts_at, default=None)

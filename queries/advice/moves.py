@@ -1,0 +1,140 @@
+"""Whether to checkpoint a running job and start it elsewhere. Costs are the job's own lost time."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from math import expm1
+from typing import Literal
+
+from gpuledger.models.durations import format_duration
+from gpuledger.models.settings.advice import AdviceSettings
+from gpuledger.models.tabular import format_share, format_time
+from gpuledger.queries.advice.flags import Flag
+from gpuledger.queries.advice.present import HOSTS, RUNNING
+from gpuledger.queries.failure_rates import FEWEST_FAILURES
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.scope import Row, Scope
+from gpuledger.queries.warning_time import HORIZON
+
+Trigger = Literal["failure trend", "throttling", "maintenance", "preemption"]
+# Warnings are kept once an hour, so an older one means that the throttling has stopped.
+STILL_THROTTLED = timedelta(hours=2)
+# Nearly every job has some chance of preemption, and below this it is not worth a line.
+LEAST_PREEMPTION_CHANCE = 0.2
+PREEMPTION_MEMORY = timedelta(days=30)
+
+_RUNNING = f"""
+-- One row per running job and host.
+with preemptions as (
+    select cluster, "partition", count(*) filter (rule = 'preempted' and ended_at <= $until) as preempted,
+        sum(seconds_between(started_at, least(ended_at, $until))) as run_seconds
+    from jobs
+    where started_at < $until and started_at >= plus_seconds($until, -$memory)
+    group by all
+    having preempted >= $fewest and run_seconds > 0
+),
+
+bookings as (
+    select cluster, host, min(started_at) as maintenance_at
+    from outage_records
+    where origin = 'reservation' and started_at > $until
+    group by all
+)
+
+select distinct
+    stay.cluster, stay.host, stay.job_id, jobs."user", jobs.gpus, jobs."partition", maintenance_at,
+    jobs.time_limit_seconds - seconds_between(jobs.started_at, $until) as left_seconds,
+    preempted / run_seconds as preemptions_per_second
+from {RUNNING} as stay
+join {HOSTS} as fleet using (cluster, host)
+left join bookings using (cluster, host)
+left join jobs using (attempt_id)
+left join preemptions on preemptions.cluster = stay.cluster and preemptions."partition" = jobs."partition"
+where are_jobs_known and not is_out
+order by all
+"""
+
+
+@dataclass(frozen=True)
+class Move:
+    cluster: str
+    job_id: str
+    user: str | None
+    gpus: int | None
+    # None where the danger is not in one host.
+    host: str | None
+    trigger: Trigger
+    # What staying is expected to lose, against what moving loses for certain.
+    stay_seconds: float | None
+    move_seconds: float
+    pays: bool | None
+    why: str
+
+
+def job_moves(
+    ledger: Ledger, scope: Scope, settings: AdviceSettings, flags: list[Flag], now: datetime
+) -> list[Move]:
+    """One for each job that has a reason to move: its costliest. Most to gain first."""
+    flags_on = defaultdict(list)
+    for flag in flags:
+        flags_on[flag.cluster, flag.host].append(flag)
+    cost = (settings.checkpoint_write + settings.restore).total_seconds()
+    moves: dict[tuple[str, str], Move] = {}
+    for job in scope.rows(ledger, _RUNNING, memory=PREEMPTION_MEMORY.total_seconds(), fewest=FEWEST_FAILURES):
+        key = job["cluster"], job["job_id"]
+        for trigger, stay, why in _dangers(job, flags_on[job["cluster"], job["host"]], settings, now):
+            host, pays = (
+                None if trigger == "preemption" else job["host"],
+                None if stay is None else stay > cost,
+            )
+            move = Move(*key, job["user"], job["gpus"], host, trigger, stay, cost, pays, why)
+            moves[key] = max(moves.get(key, move), move, key=_gain)
+    return sorted(moves.values(), key=lambda move: -_gain(move) * ((move.gpus or 1) if move.pays else 1))
+
+
+def _gain(move: Move) -> float:
+    return 0 if move.stay_seconds is None else move.stay_seconds - move.move_seconds
+
+
+def _dangers(
+    job: Row, flags: list[Flag], settings: AdviceSettings, now: datetime
+) -> Iterator[tuple[Trigger, float | None, str]]:
+    left = None if job["left_seconds"] is None else max(0, job["left_seconds"])
+    # A kill comes halfway between two checkpoints, on average.
+    killed = (settings.checkpoint_every / 2 + settings.restore).total_seconds()
+    for flag in flags:
+        if flag.is_fault:
+            yield "failure trend", None, "Its host has a fatal fault. Check that it still makes progress."
+            continue
+        if flag.family == "thermal" and now - flag.last_seen_at <= STILL_THROTTLED:
+            yield "throttling", left and left * settings.throttle_slowdown, _throttling(left, settings)
+        if flag.precision is None:
+            yield "failure trend", None, f"Its host gave a {flag.family} warning, of unknown precision."
+            continue
+        # Failures are taken to spread evenly over twice their median lead.
+        spread = 2 * (flag.lead_seconds or HORIZON.total_seconds())
+        chance = flag.precision * (1 if left is None else min(1, left / spread))
+        why = (
+            f"After a {flag.family} warning, the chance that its host fails first is {format_share(chance)}."
+        )
+        yield "failure trend", chance * killed, why
+    if (start := job["maintenance_at"]) and (left is None or now + timedelta(seconds=left) > start):
+        why = f"Maintenance starts at {format_time(start)}"
+        yield (
+            "maintenance",
+            left and killed,
+            why + (", before its time limit." if left else "; it has no limit."),
+        )
+    chance = -expm1(-(job["preemptions_per_second"] or 0) * (left or 0))
+    if chance >= LEAST_PREEMPTION_CHANCE:
+        why = f"In {job['partition']}, the chance of preemption before its limit is {format_share(chance)}."
+        yield "preemption", chance * killed, why
+
+
+def _throttling(left: float | None, settings: AdviceSettings) -> str:
+    even = (settings.checkpoint_write + settings.restore).total_seconds() / settings.throttle_slowdown
+    return (
+        f"At an assumed {format_share(settings.throttle_slowdown)} slowdown, moving pays with over "
+        f"{format_duration(even)} to run. Time left to its limit: {format_duration(left)}."
+    )

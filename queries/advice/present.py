@@ -1,0 +1,26 @@
+"""SQL for the state of the fleet at `$until`."""
+
+from gpuledger.queries.scope import IN_FLEET
+
+# Collectors finish one after another, so a source may end a little before the newest data.
+LAG_SECONDS = 3600
+
+
+def lasts(start: str, end: str) -> str:
+    return f"{start} <= $until and coalesce({end} > $until, true)"
+
+
+HOSTS = f"""(
+    select
+        hosts.*,
+        exists (from outages as outage where (outage.cluster, outage.host) = (hosts.cluster, hosts.host)
+            and {lasts("started_at", "ended_at")}) as is_out,
+        exists (from drains as drain where (drain.cluster, drain.host) = (hosts.cluster, hosts.host)
+            and {lasts("requested_at", "returned_at")}) as is_draining,
+        exists (from coverage where coverage.cluster = hosts.cluster and subject = 'jobs'
+            and started_at <= $until and plus_seconds(ended_at, {LAG_SECONDS}) >= $until) as are_jobs_known
+    from hosts
+    where {IN_FLEET} and is_in_fleet and coalesce(in_service_from <= $until, true)
+        and coalesce(in_service_to >= $until, true)
+)"""
+RUNNING = f"(from placements where {lasts('started_at', 'ended_at')})"
