@@ -28,6 +28,7 @@ COMMAND_MODULES = (
     "sync",
     "doctor",
     "demo",
+    "serve",
     "agent",
 )  # fmt: skip
 

@@ -15,6 +15,7 @@ from gpuledger.models.settings.prometheus import PrometheusSource
 from gpuledger.models.settings.rules import ReasonRule, XidOverride
 from gpuledger.models.settings.slo import Objectives
 from gpuledger.models.settings.slurm import SlurmSource
+from gpuledger.models.settings.web import Web
 
 FILE_NAME = "gpuledger.toml"
 
@@ -32,6 +33,7 @@ class Settings(Section):
 
     xid: list[XidOverride] = []
     reason: list[ReasonRule] = []
+    web: Web = Web()
     slo: Objectives = Objectives()
     exclusion: ExclusionSettings = ExclusionSettings()
     advice: AdviceSettings = AdviceSettings()

@@ -1,0 +1,89 @@
+"""`serve` and `report`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuledger.app.cli.context import notify, workspace_of
+from gpuledger.app.cli.options import Cluster, Pool, Since, Until, Zone
+from gpuledger.models.errors import Refusal
+
+commands = typer.Typer()
+
+
+@commands.command()
+def serve(
+    context: typer.Context,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="8501 if unset.")] = None,
+    address: Annotated[str | None, typer.Option(help="Where to listen; loopback if unset.")] = None,
+    allow_anonymous: Annotated[
+        bool, typer.Option("--allow-anonymous", help="Listen beyond loopback although there is no login.")
+    ] = False,
+) -> None:
+    """Open the app. It only reads, and shows new data as it arrives.
+
+    Example: gpuledger serve --port 8080
+    """
+    from gpuledger.app.web import server
+    from gpuledger.queries.ledger import NoLedger
+
+    workspace = workspace_of(context)
+    web = workspace.settings.web
+    web = web.model_copy(update={"port": port or web.port, "address": address or web.address})
+    server.check_exposure(web, allow_anonymous)
+    login_secrets = server.oidc_secrets(web)
+    server.check_port(web)
+    # The pages say how to fill a ledger that does not exist yet.
+    with suppress(NoLedger):
+        workspace.open().close()
+    notify(f"Serving {workspace.folder} at {server.public_url(web)}. Press Ctrl-C to stop.")
+    server.run_server(
+        workspace.folder.absolute(), workspace.settings.model_copy(update={"web": web}), login_secrets
+    )
+
+
+@commands.command()
+def report(
+    context: typer.Context,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to write it; stdout if unset.")
+    ] = None,
+    period: Annotated[
+        str | None,
+        typer.Option(
+            help="A length such as 7d, or month, last-month or all; the objectives' window if unset."
+        ),
+    ] = None,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+) -> None:
+    """The app's overview as one HTML file, to mail or to print.
+
+    Example: gpuledger report --period last-month --output reliability.html
+    """
+    from gpuledger.dashboards.pages import overview
+    from gpuledger.dashboards.view import Snapshot, View
+    from gpuledger.models.storage import write_atomically
+
+    if period and (since or until):
+        raise Refusal("--period and --from or --to both set the period. Give one or the other.")
+    workspace = workspace_of(context)
+    settings = workspace.settings.model_copy(update={"timezone": tz or workspace.settings.timezone})
+    with workspace.reading(cluster, pool, since, until, settings.timezone or "UTC") as (ledger, _):
+        chosen = {"cluster": cluster, "pool": pool, "period": period, "from": since, "to": until}
+        parameters = {name: value for name, value in chosen.items() if value}
+        document = overview.report(View(Snapshot(ledger), settings, parameters=parameters))
+    if output is None:
+        sys.stdout.buffer.write(document.encode())
+        return
+    try:
+        write_atomically(output, document)
+    except OSError as error:
+        raise Refusal(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
+    notify(f"Wrote {output}.")

@@ -1,0 +1,129 @@
+"""What was read, rejected or is missing: all that `gpuledger doctor` knows."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpuledger.dashboards.blocks import Blocks
+from gpuledger.dashboards.markup import Card, Tone, answer, badge, cards, heading, prose
+from gpuledger.dashboards.parts import as_rows, view_tabs
+from gpuledger.dashboards.table import Column, Table
+from gpuledger.dashboards.view import View
+from gpuledger.dashboards.words import counted
+from gpuledger.models.tabular import Row
+from gpuledger.queries.doctor import Checkup, checkup
+
+TABS = {"answers": "What can be answered", "sources": "Sources", "problems": "Problems"}
+_TONES: dict[str, Tone] = {"yes": "good", "ok": "good", "no": "bad", "failed": "bad"}
+_SUBJECTS = {
+    "state": "Host states",
+    "drains": "Drain requests",
+    "jobs": "Jobs",
+    "kernel": "Kernel logs",
+    "metrics": "GPU metrics",
+}
+
+
+def _status(word: str) -> str:
+    return badge(word, _TONES.get(word, "warn"))
+
+
+def page(view: View) -> Blocks:
+    found = view.snapshot.ask(checkup, view.now.replace(second=0, microsecond=0), view.get("cluster"))
+    tab = view.choice("view", TABS)
+    statuses = Counter(each.status for each in found.sources)
+    answered = sum(each.answerable == "yes" for each in found.questions)
+    yield answer(
+        f"The data answers {answered} of {counted(len(found.questions), 'question')} in full."
+        if found.questions
+        else "No host or job has been loaded yet.",
+        "This page is about the whole record, whatever the period and the pool.",
+    )
+    sources, problems = view.link("data", view="sources"), view.link("data", view="problems")
+    rejected = sum(each.records for each in found.reject_reasons)
+    yield cards(
+        Card("Sources", f"{len(found.sources):,}", "Files and servers that were read.", sources),
+        Card("Failed", f"{statuses['failed']:,}", "Sources whose last reading failed.", problems),
+        Card("Stale", f"{statuses['stale']:,}", "Live sources that were not read lately.", sources),
+        Card("Rejected records", f"{rejected:,}", "Each is kept with its reason.", problems),
+    )
+    yield view_tabs(view, TABS, tab)
+    yield from {"answers": _answers, "sources": _sources, "problems": _problems}[tab](found)
+
+
+def _answers(found: Checkup) -> Blocks:
+    rows = sorted(as_rows(found.questions), key=lambda row: ("no", "partly", "yes").index(row["answerable"]))
+    columns: list[Column | str] = [
+        "question",
+        Column("answerable", show=_status),
+        Column("lacking", "What is missing"),
+        Column("fix", "How to get it", show=prose),
+    ]
+    yield Table("questions", rows, columns, "None yet.", 16)
+    yield heading("What could be seen", "Outside these spans, silence means unknown and not healthy.")
+    columns = [
+        Column("subject", show=lambda name: _SUBJECTS.get(name, name)),
+        "hosts",
+        Column("first_at", "From"),
+        Column("last_at", "To"),
+        "age_seconds", "gaps", "longest_gap_seconds", "hosts_with_gaps",
+    ]  # fmt: skip
+    yield Table("coverage", as_rows(found.coverage), columns, "Nothing yet.")
+
+
+def _sources(found: Checkup) -> Blocks:
+    yield heading(
+        "Sources, as last read", "For a live source or a growing log, the counts are of the new part."
+    )
+    columns: list[Column | str] = [
+        "source", "kind",
+        Column("status", show=_status),
+        Column("records_read", "Read"),
+        Column("rows_kept", "Kept"),
+        Column("records_rejected", "Rejected"),
+        Column("last_at", "Newest record"),
+        Column("read_at", "Last read"),
+    ]  # fmt: skip
+    yield Table("sources", as_rows(found.sources), columns, "Nothing has been read yet.", 25)
+
+
+def _problems(found: Checkup) -> Blocks:
+    notices = Counter((each.kind, text) for each in found.sources for text in each.notices)
+    findings: list[tuple[str, str, Sequence[Row], Sequence[str]]] = [
+        ("Failed sources", "", as_rows(each for each in found.sources if each.error), ("source", "error")),
+        (
+            "Rejected records",
+            "The `rejects` view has each one.",
+            as_rows(found.reject_reasons),
+            ("source", "records", "first_line", "reason"),
+        ),
+        (
+            "Events with no time or host",
+            "Load them again with `--boot-time`, `--year` or `--host`.",
+            as_rows(found.unplaced_events),
+            ("source", "undatable", "hostless"),
+        ),
+        (
+            "Hosts that no scheduler or inventory lists",
+            "Join them with `[aliases]` or `--cluster`.",
+            as_rows(found.unjoined_hosts),
+            ("host", "spellings"),
+        ),
+        (
+            "Metrics not collected",
+            "Add them to the exporter's list.",
+            as_rows(found.missing_metrics),
+            ("exporter", "metric", "name"),
+        ),
+        (
+            "Notices",
+            "What the readers assumed.",
+            [{"kind": kind, "sources": count, "notice": text} for (kind, text), count in notices.items()],
+            ("kind", "sources", "notice"),
+        ),
+    ]
+    for title, caption, rows, columns in findings:
+        if rows:
+            yield heading(title, caption)
+            yield Table(title.split()[0].lower(), rows, columns)
+    if not any(rows for _, _, rows, _ in findings):
+        yield heading("No problem was found")

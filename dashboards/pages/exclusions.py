@@ -1,0 +1,211 @@
+"""Which hosts should stay out, what does that cost, and how is it applied?"""
+
+import shlex
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from markupsafe import escape
+
+from gpuledger.dashboards.blocks import Blocks, Code, Control, Download, Toolbar
+from gpuledger.dashboards.markup import Card, answer, cards, heading, joined, link, note, notice
+from gpuledger.dashboards.parts import as_rows
+from gpuledger.dashboards.table import Column, Table
+from gpuledger.dashboards.view import View
+from gpuledger.dashboards.words import counted, minute, percent
+from gpuledger.models.durations import DAY
+from gpuledger.models.errors import Refusal
+from gpuledger.models.exclusion.listing import ExclusionList
+from gpuledger.models.exports import FORMATS, export, unwritable
+from gpuledger.models.settings.exclusion import ExclusionSettings
+from gpuledger.queries.exclusions import exclusion_list, narrowed_to
+from gpuledger.queries.exclusions.audit import diff, last_export
+from gpuledger.queries.exclusions.freshness import freshness
+
+# Setting: label, the size of one unit of the control, and its least, most and step.
+_DIALS: dict[str, tuple[str, float | timedelta, tuple[float, float, float]]] = {
+    "repeat_failures": ("Failures (0: rule off)", 1, (0, 100, 1)),
+    "repeat_window": ("Within (days)", timedelta(days=1), (0.01, 3650, 1)),
+    "hold": ("Until quiet for (days)", timedelta(days=1), (0.01, 3650, 1)),
+    "risk_above": ("Risk above (%, 0: off)", 0.01, (0, 100, 1)),
+    "cap": ("Cap (% of hosts)", 0.01, (0, 100, 0.5)),
+}
+_USE = {
+    "slurm": 'sbatch --exclude="$({exclude})" train.sh',
+    "k8s-affinity": "{exclude}  # goes into the pod's spec",
+    **dict.fromkeys(
+        ("slurm-drain", "slurm-resume", "slurm-reservation", "k8s-labels", "k8s-taints"), "{exclude} | sh"
+    ),
+}
+
+
+def page(view: View) -> Blocks:
+    settings, tried = _policy(view)
+    classes = {"": "Any work", **{name: name for name in settings.classes}}
+    workload_class = view.choice("class", classes) or None
+    as_of, is_current = _moment(view)
+    listing = view.snapshot.ask(exclusion_list, replace(view.fleet, until=as_of), settings, workload_class)
+    cost = listing.capacity
+    yield answer(
+        f"Keep {cost.hosts:,} of {counted(cost.fleet_hosts, 'host')} out of scheduling."
+        if cost.hosts
+        else "No host meets the rules for exclusion.",
+        f"As of {minute(as_of, view.zone)}, under {'a trial' if tried else 'your'} policy.",
+    )
+    yield from _warnings(view, listing, is_current)
+    changes = diff(
+        last_export(view.snapshot.ledger.folder.root, listing) if is_current else None, listing.hosts
+    )
+    yield cards(
+        Card("Hosts excluded", f"{cost.hosts:,}", f"{percent(cost.host_share)} of the fleet."),
+        Card(
+            "GPUs set aside",
+            "unknown" if cost.gpus is None else f"{cost.gpus:,}",
+            f"Share of all GPUs: {percent(cost.gpu_share)}.",
+        ),
+        Card("Left out", f"{len(listing.left_out):,}", "They meet a rule, but are over the cap or kept."),
+        Card(
+            "Since the last export",
+            f"+{len(changes.added):,} −{len(changes.removed):,}",
+            f"Of {minute(changes.since, view.zone)}.",
+        )
+        if changes.since
+        else Card(
+            "Since the last export",
+            "no export",
+            "The command line records each one." if is_current else "Only a current list is compared.",
+        ),
+    )
+    added = {(entry.cluster, entry.host) for entry in changes.added} if changes.since else set()
+    rows = [{**row, "is_new": (row["cluster"], row["host"]) in added} for row in as_rows(listing.hosts)]
+    host = Column("host", target=view.host_link)
+    columns: list[Column | str] = [host, "reason", Column("evidence", show=_lines), "expires_at"]
+    if added:
+        columns.append(Column("is_new", "New", show=lambda is_new: "new" if is_new else ""))
+    yield Table("list", rows, columns, "The list is empty.", plain_rows=as_rows(listing.hosts))
+    yield from _taking(view, settings, workload_class, as_of, is_current, bool(tried))
+    yield from _dials(view, tried, classes)
+    if changes.removed:
+        yield heading("No longer listed", "They were in the last export.")
+        yield Table("removed", as_rows(changes.removed), [host, Column("reason", "Was listed for")])
+    if listing.left_out:
+        yield heading("Left out")
+        yield Table(
+            "left_out",
+            as_rows(listing.left_out),
+            [host, "reason", Column("why_not", "Why it is not listed")],
+            shown=5,
+        )
+
+
+def _lines(evidence: list[str]) -> str:
+    more = [f"{len(evidence) - 3:,} earlier, then:"] if len(evidence) > 3 else []
+    return joined(note(escape(line)) for line in (*more, *evidence[-3:]))
+
+
+def _moment(view: View) -> tuple[datetime, bool]:
+    """Now, as on the command line. Where that would refuse stale data, the end of the data."""
+    if view.scope.until:
+        return view.scope.until, False
+    just_after = view.data_span[1].replace(microsecond=0) + timedelta(seconds=1)
+    now = max(view.now.replace(second=0, microsecond=0), min(just_after, view.now))
+    ages = view.snapshot.ask(freshness, now, view.settings.exclusion.max_age)
+    is_fresh = any(not each.is_stale for each in ages if view.fleet.cluster in (None, each.cluster))
+    return (now, True) if is_fresh else (just_after, False)
+
+
+def _warnings(view: View, listing: ExclusionList, is_current: bool) -> Blocks:
+    if not is_current:
+        why = "the period ends in the past" if view.scope.until else "the data is stale"
+        yield notice(f"This is not today's list, because {why}. Do not apply it to a live cluster.", "warn")
+    for age in listing.freshness:
+        if age.is_stale:
+            yield notice(f"{age.complaint}.", "warn")
+    for text in listing.notes:
+        yield notice(text)
+
+
+def _dial_value(view: View, name: str) -> float:
+    value = getattr(view.settings.exclusion, name)
+    return 0.0 if value is None else round(float(value / _DIALS[name][1]), 8)
+
+
+def _policy(view: View) -> tuple[ExclusionSettings, dict[str, float | timedelta | None]]:
+    """The settings with the link's changes, and those changes."""
+    tried: dict[str, float | timedelta | None] = {}
+    for name, (_, unit, (least, most, _)) in _DIALS.items():
+        value = view.number(name, _dial_value(view, name), least, most)
+        if value != _dial_value(view, name):
+            setting = value * unit if isinstance(unit, timedelta) else round(value * unit, 10)
+            tried[name] = (
+                round(value) if unit == 1 else (setting or None) if name == "risk_above" else setting
+            )
+    return view.settings.exclusion.model_copy(update=tried), tried
+
+
+def _dials(view: View, tried: dict[str, float | timedelta | None], classes: dict[str, str]) -> Blocks:
+    yield heading(
+        "Try another policy",
+        "It changes only this page and its link. What a pool or a class sets for itself still holds.",
+    )
+    controls = []
+    for name, (label, _, (least, most, step)) in _DIALS.items():
+        value = view.number(name, _dial_value(view, name), least, most)
+        controls.append(
+            Control("number", name, label, value, bounds=(min(least, value), max(most, value), step))
+        )
+    if len(classes) > 1:
+        controls.append(Control("select", "class", "Workload class", view.choice("class", classes), classes))
+    yield Toolbar(controls)
+    if tried:
+        reset = link("Back to your policy", view.here(**dict.fromkeys(_DIALS)), keeps_scroll=True)
+        yield note(joined(["To keep this policy, put these lines in gpuledger.toml. ", reset]))
+        yield Code("\n".join(["[exclusion]", *(_toml_line(*change) for change in tried.items())]))
+
+
+def _toml_line(name: str, value: float | timedelta | None) -> str:
+    if value is None:
+        return f"# and remove {name}"
+    return (
+        f'{name} = "{value.total_seconds() / DAY:.10g}d"'
+        if isinstance(value, timedelta)
+        else f"{name} = {value:g}"
+    )
+
+
+def _taking(
+    view: View,
+    settings: ExclusionSettings,
+    workload_class: str | None,
+    as_of: datetime,
+    is_current: bool,
+    is_trial: bool,
+) -> Blocks:
+    meanings = {name: each.meaning for name, each in FORMATS.items()}
+    name = view.choice("format", meanings)
+    chooser = Control("select", "format", "Format", name, meanings, width=380)
+    scope = view.snapshot.ask(narrowed_to, replace(view.fleet, until=as_of), FORMATS[name].scheduler)
+    listing = view.snapshot.ask(exclusion_list, scope, settings, workload_class)
+    yield heading("Apply the list", "The app changes nothing. Download the list, or run the command.")
+    try:
+        listing.require_fresh()
+        text = export(listing, name)
+    except Refusal as refusal:
+        yield Toolbar([chooser])
+        yield notice(str(refusal).replace("with --cluster", "above"), "warn")
+        return
+    file_name = FORMATS[name].file_name
+    yield Toolbar([chooser, Download(f"Download {file_name}", file_name, lambda: text, is_primary=True)])
+    options = {"cluster": view.fleet.cluster, "pool": view.fleet.pool, "class": workload_class}
+    options["as-of"] = None if is_current else as_of.isoformat()
+    words = [f"--{option}={value}" for option, value in options.items() if value]
+    yield Code(
+        _USE.get(name, "{exclude}").format(
+            exclude=shlex.join(["gpuledger", "exclude", "--format", name, *words])
+        )
+    )
+    if is_trial:
+        yield note(
+            "The download follows the trial policy. The command will once the policy is in gpuledger.toml."
+        )
+    if odd := unwritable(listing, name):
+        yield notice(f"Not written, since a scheduler would refuse the name: {', '.join(odd[:20])}.", "warn")

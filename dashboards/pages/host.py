@@ -1,0 +1,160 @@
+"""One host: its states, incidents, jobs and GPUs, and what to do about it."""
+
+from collections import Counter
+from dataclasses import replace
+
+from gpuledger.dashboards.blocks import Blocks, Chart, Download, Toolbar
+from gpuledger.dashboards.figures import lines_by_gpu
+from gpuledger.dashboards.markup import Card, answer, cards, facts, heading, notice, tabs
+from gpuledger.dashboards.parts import NO_SIGNALS, evidence_table, outages_table, timeline
+from gpuledger.dashboards.table import Column, Table
+from gpuledger.dashboards.view import View
+from gpuledger.dashboards.words import counted, family_name, minute, percent
+from gpuledger.models.durations import format_duration
+from gpuledger.models.errors import Refusal
+from gpuledger.models.tabular import format_share, to_json
+from gpuledger.queries.browse.host import HostSpan, host_history, host_telemetry
+from gpuledger.queries.browse.lists import incident_rows, outage_rows
+from gpuledger.queries.remediation import next_steps
+from gpuledger.queries.risk import host_risks
+from gpuledger.queries.rma import gpus_of_host, rma_pack
+from gpuledger.queries.scope import Row, Scope, by_group
+
+TABS = {
+    "history": "Incidents and outages",
+    "jobs": "Jobs",
+    "telemetry": "Telemetry",
+    "rma": "GPUs and RMA pack",
+}
+_GAUGES = {"gpu_temp": "GPU temperature", "memory_temp": "Memory temperature"}
+
+
+def page(view: View) -> Blocks:
+    try:
+        host = view.selected_host()
+    except Refusal as refusal:
+        yield answer("That host cannot be shown.", str(refusal), ("All hosts", view.link("hosts")))
+        return
+    tab = view.choice("view", TABS)
+    span = HostSpan(host["cluster"], host["host"], view.window.since, view.window.until)
+    scope = replace(view.scope, cluster=host["cluster"], pool=None)
+    targets = {key: view.link_into("hosts", host["cluster"], host=host["host"], view=key) for key in TABS}
+    yield from _summary(view, host, span, scope, targets)
+    yield from timeline(view, span)
+    yield tabs({TABS[key]: target for key, target in targets.items()}, TABS[tab])
+    if tab == "history":
+        yield from _history(view, span, scope)
+    else:
+        yield from {"jobs": _jobs, "telemetry": _telemetry, "rma": _gpus}[tab](view, span)
+
+
+def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[str, str]) -> Blocks:
+    name = host["host"]
+    states = view.snapshot.ask(host_history, span).states
+    seconds: Counter[str] = Counter()
+    for row in states:
+        seconds[row["state"]] += (row["ended_at"] - row["started_at"]).total_seconds()
+    measured = seconds.total() - seconds["planned"] - seconds["unknown"]
+    risk = next(
+        (each for each in view.snapshot.ask(host_risks, replace(scope, since=None)) if each.host == name),
+        None,
+    )
+    step = next((each for each in view.snapshot.ask(next_steps, scope) if each.host == name), None)
+    state = states[-1]["state"] if states and states[-1]["ended_at"] == span.until else "unknown"
+    phrase = {"unknown": "in an unknown state", "planned": "out for planned work"}.get(state, state)
+    about = [host["gpus"] and counted(host["gpus"], "GPU"), host["model"]]
+    about += [host[kind] and f"{kind} {host[kind]}" for kind in ("rack", "pool", "cluster")]
+    about.append(states and states[-1]["driver_version"] and f"driver {states[-1]['driver_version']}")
+    yield answer(
+        f"{name} was {phrase} at {minute(span.until, view.zone)}.",
+        " · ".join(filter(None, about)),
+        ("All hosts", view.link("hosts")),
+    )
+    yield cards(
+        Card("Chance of failing in 7 days", percent(risk.score), "; ".join(risk.reasons), targets["history"])
+        if risk
+        else Card("Chance of failing in 7 days", "unknown", "It is not ranked."),
+        Card(
+            "Availability",
+            format_share(1 - seconds["down"] / measured if measured else None),
+            f"Down for {format_duration(seconds['down'])} in this period." if measured else "No host states.",
+            targets["history"],
+        ),
+        Card(
+            "Next step" if step.is_unresolved else "Next step, if the fault returns",
+            step.step[0].upper() + step.step[1:],
+            f"For the {family_name(step.family)} fault: {step.why}.",
+            targets["rma"],
+        )
+        if step
+        else Card("Next step", "None", "No fault of the last 28 days is on record as needing repair."),
+    )
+
+
+def _history(view: View, span: HostSpan, scope: Scope) -> Blocks:
+    yield heading("Incidents", "Fatal ones first.")
+    if incidents := view.snapshot.ask(incident_rows, scope, None, span.host):
+        columns: list[Column | str] = [Column("started_at", "Began"), "signal", "meaning", "role", "events"]
+        yield evidence_table("incidents", incidents, columns, "")
+    else:
+        yield notice(f"None is on record for this period. {NO_SIGNALS}")
+    yield heading("Outages")
+    yield outages_table(view, view.snapshot.ask(outage_rows, scope, None, span.host))
+
+
+def _jobs(view: View, span: HostSpan) -> Blocks:
+    yield heading("Jobs that ran here", "Those that this host ended first, then other failures.")
+    columns: list[Column | str] = [
+        Column("job_id", "Job", lambda row: view.job_link(row) if row["attempt"] else None),
+        "name", "user", "started_at", "ended_at", "state", "cause",
+        Column("culprit_host", "Culprit", lambda row: view.host_link(row, "culprit_host")),
+    ]  # fmt: skip
+    yield Table(
+        "jobs", view.snapshot.ask(host_history, span).stays, columns, "None is on record for this period.", 15
+    )
+
+
+def _telemetry(view: View, span: HostSpan) -> Blocks:
+    gauges = by_group(view.snapshot.ask(host_telemetry, span), "metric")
+    if not gauges:
+        yield notice(
+            "No GPU metrics cover this host in this period. Load them with `gpuledger ingest prometheus URL`."
+        )
+    for metric, rows in gauges.items():
+        name = _GAUGES.get(metric, metric.replace("_", " "))
+        yield heading(name, "Each GPU's highest reading in each step.")
+        yield Chart(metric, lines_by_gpu(view, rows, f"{name} (°C)" if metric in _GAUGES else name))
+
+
+def _gpus(view: View, span: HostSpan) -> Blocks:
+    gpus = view.snapshot.ask(gpus_of_host, span.cluster, span.host)
+    if not gpus:
+        yield notice(f"No log or metric has named a GPU of this host. {NO_SIGNALS}")
+        return
+    key = view.choice("gpu", {row["gpu_key"]: "" for row in gpus})
+    pack = view.snapshot.ask(rma_pack, key, span.cluster)
+    yield heading(
+        "RMA pack", "The evidence to send with a GPU that goes back to its vendor, over the whole record."
+    )
+    yield facts(
+        {
+            "GPU": pack.gpu_uuid or key,
+            "Serial": pack.serial or "unknown",
+            "Fatal incidents": pack.fatal_incidents,
+            "Back after a reset": pack.came_back_after_reset,
+            "Users whose jobs it ended": pack.users_hit,
+        }
+    )
+    yield Toolbar(
+        [Download("Download the RMA pack", "rma-pack.json", lambda: to_json(pack), is_primary=True)]
+    )
+    lines = [line for each in pack.incidents for line in each.raw_lines] + [
+        {"occurred_at": None, **line} for line in pack.undated_lines
+    ]
+    yield evidence_table("lines", lines, [Column("occurred_at", "Time")], "No incident began on this GPU.")
+    yield heading("The host's GPUs", "Those that a log or an exporter has named. Choose one for its pack.")
+    columns: list[Column | str] = [
+        Column("gpu_key", "GPU", lambda row: view.here(gpu=row["gpu_key"])),
+        Column("pci", "PCI address"), "serial", "fatal_incidents", "warnings", "replaced_at",
+    ]  # fmt: skip
+    yield Table("gpus", gpus, columns)

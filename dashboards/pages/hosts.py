@@ -1,0 +1,171 @@
+"""Which hosts are likely to fail next, and how far can that be believed?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuledger.dashboards.blocks import Blocks
+from gpuledger.dashboards.fleet_map import fleet_map
+from gpuledger.dashboards.markup import Card, answer, badge, bar, cards, heading, joined, link, note, notice
+from gpuledger.dashboards.pages import host
+from gpuledger.dashboards.palette import ACCENT, FAINT
+from gpuledger.dashboards.parts import as_rows, view_tabs
+from gpuledger.dashboards.table import Column, Table
+from gpuledger.dashboards.view import View
+from gpuledger.dashboards.words import amount, counted, minute, percent
+from gpuledger.models.tabular import Row
+from gpuledger.queries.backtest import MODEL, backtest
+from gpuledger.queries.browse.fleet import racks_of_hosts
+from gpuledger.queries.remediation import next_steps
+from gpuledger.queries.risk import HostRisk, host_risks
+
+TABS = {"ranking": "Ranking", "map": "Fleet map", "repairs": "Repairs", "backtest": "Backtest"}
+
+
+def page(view: View) -> Blocks:
+    if view.get("host"):
+        yield from host.page(view)
+        return
+    tab = view.choice("view", TABS)
+    risks = view.snapshot.ask(host_risks, replace(view.scope, since=None))
+    yield from _summary(view, risks)
+    yield view_tabs(view, TABS, tab)
+    if tab == "ranking":
+        yield _ranking(view, risks)
+    elif tab == "map":
+        yield heading(
+            "Chance of failing within 7 days", "Point at a square for its host, and click to open it."
+        )
+        yield fleet_map(view, view.ask(racks_of_hosts), {(risk.cluster, risk.host): risk for risk in risks})
+    else:
+        yield from _repairs(view) if tab == "repairs" else _backtest(view)
+
+
+def _summary(view: View, risks: Sequence[HostRisk]) -> Blocks:
+    scored = [(risk, risk.score) for risk in risks if risk.score is not None and not risk.is_down]
+    if not scored:
+        yield answer("No host in service can be ranked.")
+        yield notice(
+            "A ranking needs node states, outages, kernel logs or metrics. The Data page says what "
+            "is missing."
+        )
+        return
+    (worst, highest), typical = scored[0], scored[len(scored) // 2][1]
+    yield answer(
+        f"{worst.host} is the likeliest to fail in the next 7 days: {percent(highest)}, against "
+        f"{percent(typical)} for a typical host."
+        if percent(highest) != percent(typical)
+        else f"No host stands out: each has about a {percent(typical)} chance of failing in the next 7 days.",
+        joined(
+            [
+                f"From what was known at {minute(view.window.until, view.zone)}. ",
+                link("See which hosts to exclude →", view.link("exclusions")),
+            ]
+        ),
+    )
+    unresolved = sum(step.is_unresolved for step in view.ask(next_steps))
+    yield cards(
+        Card(
+            "Hosts expected to fail",
+            amount(round(sum(score for _, score in scored), 1)),
+            f"In 7 days, of {len(scored):,} in service.",
+            view.link("hosts"),
+        ),
+        Card(
+            "Down",
+            f"{sum(risk.is_down for risk in risks):,}",
+            "Out of service at that time.",
+            view.link("hosts", ranking_sort="-is_down"),
+        ),
+        Card(
+            "Unresolved faults",
+            f"{unresolved:,}",
+            "Hosts that still need a repair.",
+            view.link("hosts", view="repairs"),
+        ),
+    )
+    if unknown := sum(risk.score is None for risk in risks):
+        yield note(f"The risk of {counted(unknown, 'host')} is unknown, since no source covers them.")
+
+
+def _ranking(view: View, risks: Sequence[HostRisk]) -> Table:
+    columns: list[Column | str] = [
+        Column("host", target=view.host_link),
+        Column("score", "Chance in 7 days", view.host_link, percent, "unknown"),
+        Column("is_down", "", show=lambda is_down: badge("down", "bad") if is_down else ""),
+        Column("reasons", "Why", show=lambda reasons: joined(reasons, "<br>")),
+    ]
+    return Table("ranking", as_rows(risks), columns, "No host is known at that time.", 15)
+
+
+def _repairs(view: View) -> Blocks:
+    yield heading(
+        "The next step for each host",
+        "Reboot, power cycle, rebuild, RMA: one rung up for each fix that failed.",
+    )
+    columns: list[Column | str] = [
+        Column("host", target=view.host_link),
+        Column("step", "Next step"),
+        Column("is_unresolved", "When", show=lambda now: badge("now", "bad") if now else "if it returns"),
+        "family", "faults", "last_fault_at", "why",
+    ]  # fmt: skip
+    empty = "No fault that needs a repair is on record for the last 28 days."
+    yield Table("repairs", as_rows(view.ask(next_steps)), columns, empty, 15)
+
+
+def _between(row: Row, name: str) -> str | None:
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    return None if low is None else f"{percent(low)} to {percent(high)}"
+
+
+def _backtest(view: View) -> Blocks:
+    result = view.snapshot.ask(backtest, replace(view.scope, since=None))
+    if not result.failures:
+        yield heading("The ranking cannot be tested yet")
+        yield notice(
+            "A backtest takes 10 weeks of history, with failures after the ninth. Load older outages "
+            "or node events."
+        )
+        return
+    yield heading(
+        f"The top 5% of the ranking held {percent(result.capture)} of the next week's failures",
+        f"{counted(result.failures, 'failure')} after {counted(result.cutoffs, 'weekly cut-off')}, "
+        "each ranked from "
+        f"what was known then.{' That is too few to tell much.' if result.is_too_few else ''}",
+    )
+    rows = as_rows(result.rankings)
+    most = max(row["capture"] or 0 for row in rows) or 1
+    shown = [
+        {
+            **row,
+            "bar": bar((row["capture"] or 0) / most, ACCENT if row["ranking"] == MODEL else FAINT),
+            "interval": _between(row, "capture"),
+        }
+        for row in rows
+    ]
+    columns = [
+        Column("ranking", "Ranked by", show=lambda name: "gpuledger's model" if name == MODEL else name),
+        Column("capture", "Failures in its top 5%", show="{:.1%}".format),
+        Column("bar", ""),
+        Column("interval", "95% interval"),
+    ]
+    yield Table("capture", shown, columns, plain_rows=rows)
+    yield heading(
+        "Are the chances right?",
+        "Hosts grouped by the chance that they were given, beside how many then failed.",
+    )
+    bands = [
+        {
+            **row,
+            "band": f"{percent(row['from_chance'])} to {percent(row['to_chance'])}",
+            "interval": _between(row, "observed_share"),
+        }
+        for row in as_rows(result.calibration)
+    ]
+    columns = [
+        Column("band", "Chance given"),
+        Column("host_weeks", "Host-weeks"),
+        Column("predicted_chance", "Predicted", show=percent),
+        Column("observed_share", "Failed", show=percent),
+        Column("interval", "95% interval"),
+    ]
+    yield Table("calibration", bands, columns)

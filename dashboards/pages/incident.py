@@ -1,0 +1,96 @@
+"""One failure or shared event: what it cost, and the lines that tell of it."""
+
+from collections.abc import Sequence
+
+from gpuledger.dashboards.blocks import Blocks
+from gpuledger.dashboards.markup import Card, answer, cards, cause_label, facts, heading, link, note
+from gpuledger.dashboards.parts import (
+    NO_SIGNALS,
+    around,
+    attempts_table,
+    evidence_table,
+    outages_table,
+    place,
+    timeline,
+)
+from gpuledger.dashboards.table import Column
+from gpuledger.dashboards.view import View
+from gpuledger.dashboards.words import amount, counted, family_name, minute, some_hosts
+from gpuledger.models.durations import format_duration
+from gpuledger.models.errors import Refusal
+from gpuledger.queries.browse.failure import failure_story
+from gpuledger.queries.job_success import job_success
+from gpuledger.queries.scope import Row
+
+
+def _total(rows: Sequence[Row], name: str) -> float | None:
+    return None if any(row[name] is None for row in rows) else sum(row[name] for row in rows)
+
+
+def page(view: View) -> Blocks:
+    host, at = view.selected_host(), view.time("at")
+    if at is None:
+        raise Refusal(
+            "This link names a host but not the time of its failure. Choose one from the incidents."
+        )
+    story = view.snapshot.ask(failure_story, host["cluster"], host["host"], at)
+    first = story.failures[0]
+    hosts = sorted({row["host"] for row in story.failures})
+    subject = hosts[0] + " failed" if len(hosts) == 1 else f"{len(hosts):,} hosts failed together"
+    yield answer(
+        f"{subject} at {minute(first['started_at'], view.zone)}.",
+        first["reason"] or "No reason was recorded.",
+        ("All incidents", view.link("incidents")),
+    )
+    down, ended = _total(story.outages, "down_gpu_hours"), _total(story.attempts, "lost_gpu_hours")
+    has_jobs = bool(story.attempts or view.snapshot.ask(job_success, view.fleet).attempts)
+    is_open = any(row["ended_at"] is None for row in story.outages)
+    yield cards(
+        Card(
+            "GPU-hours lost",
+            amount(
+                None
+                if down is None or ended is None or not (story.outages or story.attempts)
+                else down + ended
+            ),
+            "Over the whole incident, also outside the chosen period.",
+        ),
+        Card(
+            "Host time down",
+            format_duration(_total(story.outages, "down_seconds")) if story.outages else "none on record",
+            f"{counted(len(story.outages), 'outage')}{', not yet over' if is_open else ''}.",
+        ),
+        Card("Jobs ended", f"{len(story.attempts):,}", f"They had run for {amount(ended)} GPU-hours.")
+        if has_jobs
+        else Card("Jobs ended", "unknown", "No jobs are loaded."),
+    )
+    yield facts(
+        {
+            "Cause": cause_label(first["cause"]),
+            "Family": family_name(first["family"]),
+            "Hosts": link(hosts[0], view.host_link(host)) if len(hosts) == 1 else some_hosts(hosts, 400),
+            "GPU": " ".join(filter(None, (first["pci"], first["gpu_uuid"]))),
+            "Driver": first["driver_version"],
+            "Recorded in": place((story.events or story.outages)[0])
+            if story.events or story.outages
+            else None,
+        }
+    )
+    ends = [row["ended_at"] or view.data_span[1] for row in story.outages if row["host"] == host["host"]]
+    yield heading(f"Timeline of {host['host']}")
+    since = first["started_at"]
+    yield from timeline(
+        view, around(view, host, since, max([since, *ends, *(row["occurred_at"] for row in story.events)]))
+    )
+    if story.attempts:
+        yield heading("Jobs that it ended")
+        yield attempts_table(view, story.attempts)
+    if story.outages:
+        yield heading("Outages")
+        yield outages_table(view, story.outages)
+    if story.events:
+        yield heading("What was logged")
+        columns: list[Column | str] = [Column("occurred_at", "Time"), "host", "signal", "repeats"]
+        yield evidence_table("events", story.events, columns, "")
+    else:
+        yield note(f"No log line or metric began this failure. {NO_SIGNALS}")

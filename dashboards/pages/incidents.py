@@ -1,0 +1,244 @@
+"""What breaks, how often, and at what cost?"""
+
+from collections.abc import Callable
+
+from gpuledger.dashboards.blocks import Blocks, Control, Toolbar
+from gpuledger.dashboards.markup import Card, answer, badge, cards, heading, notice
+from gpuledger.dashboards.pages import calculator, incident, warning_time
+from gpuledger.dashboards.parts import (
+    NO_SIGNALS,
+    NO_STATES,
+    as_rows,
+    costliest_table,
+    evidence_table,
+    filter_note,
+    outages_table,
+    view_tabs,
+)
+from gpuledger.dashboards.table import Column, Table
+from gpuledger.dashboards.view import View
+from gpuledger.dashboards.words import amount, counted, family_name, percent
+from gpuledger.models.durations import format_duration
+from gpuledger.models.tabular import Row
+from gpuledger.queries.browse import MOST_ROWS
+from gpuledger.queries.browse.lists import (
+    FAILURE_FILTERS,
+    failure_rows,
+    incident_rows,
+    outage_rows,
+    signal_counts,
+)
+from gpuledger.queries.costs import costliest_incidents
+from gpuledger.queries.drivers import compare_drivers
+from gpuledger.queries.failure_rates import failure_rate, failure_rates_by, shared_events
+from gpuledger.queries.job_success import job_success
+from gpuledger.queries.remediation import reboot_loops, recurrence
+
+TABS = {
+    "costliest": "Costliest",
+    "rates": "Failure rates",
+    "signals": "Xids and signals",
+    "outages": "Outages",
+    "shared": "Shared events and loops",
+    "warnings": "Warning time",
+    "calculator": "Checkpoint calculator",
+}
+_SPLITS = {"family": "Family", "model": "GPU model", "driver": "Driver version", "rack": "Rack"}
+_ROLES = {
+    "fatal": "ends work",
+    "warning": "a warning",
+    "application": "the job's own fault",
+    "ambiguous": "ambiguous",
+    "consequence": "a consequence",
+}
+
+
+def page(view: View) -> Blocks:
+    if view.get("host"):
+        yield from incident.page(view)
+        return
+    tab = view.choice("view", TABS)
+    yield from _summary(view)
+    yield view_tabs(view, TABS, tab)
+    sections: dict[str, Callable[[View], Blocks]] = {
+        "costliest": _costliest,
+        "rates": _rates,
+        "signals": _signals,
+        "outages": _outages,
+        "shared": _shared,
+        "warnings": warning_time.section,
+        "calculator": calculator.section,
+    }
+    yield from sections[tab](view)
+
+
+def _summary(view: View) -> Blocks:
+    rate, families = view.ask(failure_rate), view.ask(failure_rates_by, "family")
+    total = rate.failures + rate.uncovered_failures
+    meaning = "A failure is an unplanned outage or a fatal fault. Hosts that fail together count once."
+    if total:
+        top = max(families, key=lambda each: each.failures + each.uncovered_failures)
+        count, name = top.failures + top.uncovered_failures, family_name(top.group)
+        yield answer(f"{counted(total, 'failure')}; the commonest family is {name}, with {count:,}.", meaning)
+    else:
+        yield answer("No failure is on record for this period.", meaning)
+    if not rate.host_days:
+        yield notice(f"Failure rates are unknown. {NO_STATES}")
+        return
+    rates = view.link("incidents", view="rates")
+    interval = f"{amount(rate.per_1000_host_days_low)} to {amount(rate.per_1000_host_days_high)}"
+    yield cards(
+        Card(
+            "Failures per 1,000 host-days",
+            amount(rate.per_1000_host_days),
+            f"95% interval {interval}.",
+            rates,
+        ),
+        Card(
+            "Time between failures",
+            format_duration(rate.mtbf_seconds),
+            f"The mean for one host.{' Too few failures to tell.' if rate.is_too_few else ''}",
+            rates,
+        ),
+        Card(
+            "Time to repair",
+            format_duration(rate.mttr_seconds),
+            f"The mean of {counted(rate.repairs, 'repair')}; {rate.open_repairs:,} still open.",
+            view.link("incidents", view="outages"),
+        ),
+    )
+
+
+def _costliest(view: View) -> Blocks:
+    yield heading("What each failure cost", "Hosts down, and the jobs that they ended, within this period.")
+    yield costliest_table(
+        view, view.ask(costliest_incidents, MOST_ROWS), 15, bool(view.ask(job_success).attempts)
+    )
+
+
+def _rates(view: View) -> Blocks:
+    by = view.choice("by", _SPLITS)
+    yield Toolbar([Control("select", "by", "Compare by", by, _SPLITS, clears=tuple(_SPLITS))])
+
+    def behind(name: str) -> Callable[[Row], str]:
+        return lambda row: view.link("incidents", view="rates", by=by, **{by: row[name]})
+
+    filters = {name: view.get(name) for name in FAILURE_FILTERS}
+    if any(filters.values()):
+        yield from _failures(view, filters)
+        return
+    rows = [
+        {
+            **row,
+            "interval": row["per_1000_host_days_high"]
+            and f"{amount(row['per_1000_host_days_low'])} to {amount(row['per_1000_host_days_high'])}",
+            "seen": row["failures"] + row["uncovered_failures"],
+        }
+        for row in as_rows(view.ask(failure_rates_by, by))  # type: ignore[arg-type]
+    ]
+    columns: list[Column | str] = [
+        Column(
+            "group",
+            _SPLITS[by],
+            behind("group"),
+            family_name if by == "family" else str,
+        ),
+        Column("seen", "Failures", behind("group")),
+        Column("per_1000_host_days", "Per 1,000 host-days", show=amount, blank="unknown"),
+        Column("interval", "95% interval"),
+        Column("mttr_seconds", "Mean time to repair"),
+        Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough"),
+    ]
+    yield Table("rates", rows, columns, shown=15)
+    if by == "driver":
+        yield heading(
+            "Is a version worse?", "Each against the others, on the same GPU model in the same cluster."
+        )
+        columns = [
+            Column("driver_version", target=behind("driver_version")),
+            Column("verdict", show=lambda verdict: badge(verdict, "bad" if verdict == "worse" else "plain")),
+            "hosts", "host_days", "failures", "driver_failures",
+            Column("times_others", "Times the others' rate"),
+        ]  # fmt: skip
+        empty = "Driver versions are unknown. They come from kernel logs or DCGM metrics."
+        yield Table("drivers", as_rows(view.ask(compare_drivers)), columns, empty)
+    yield from _failures(view, filters)
+
+
+def _failures(view: View, filters: dict[str, str | None]) -> Blocks:
+    yield heading("Failures, host by host", "Newest first.")
+    yield from filter_note(view, filters)
+    columns: list[Column | str] = [
+        Column("started_at", "Began", view.failure_link),
+        Column("host", target=view.host_link),
+        "cause", "family", "reason",
+        Column("shared_hosts", "Hosts hit together"),
+    ]  # fmt: skip
+    yield Table("failures", view.ask(failure_rows, filters), columns)
+
+
+def _signals(view: View) -> Blocks:
+    signal = view.get("signal")
+    counts = [row for row in view.ask(signal_counts) if signal in (None, row["signal"])]
+    yield heading(
+        "Incidents by the signal that began them", "However many lines a fault logs, it is one incident."
+    )
+    yield from filter_note(view, {"signal": signal})
+    if not counts:
+        yield notice(f"None is on record for this period. {NO_SIGNALS}")
+        return
+
+    def behind(row: Row) -> str:
+        return view.link("incidents", view="signals", signal=row["signal"])
+
+    columns: list[Column | str] = [
+        Column("signal", target=behind),
+        Column("meaning", "What it means"),
+        Column("role", "Effect", show=lambda role: _ROLES.get(role, role)),
+        "cause",
+        Column("incidents", target=behind),
+        "hosts", "events",
+    ]  # fmt: skip
+    yield Table("signals", counts, columns, shown=25)
+    if signal:
+        yield heading("Each incident, by its first line")
+        columns = [Column("started_at", "Began"), Column("host", target=view.host_link), "events"]
+        yield evidence_table("incidents", view.ask(incident_rows, signal), columns, "None.")
+
+
+def _outages(view: View) -> Blocks:
+    yield heading("Unplanned outages", "Longest first, counting only the time inside this period.")
+    yield from filter_note(view, {"cause": view.get("cause")})
+    yield outages_table(view, view.ask(outage_rows, view.get("cause")), 15)
+
+
+def _shared(view: View) -> Blocks:
+    yield heading(
+        "Shared events", "Many hosts failing within minutes of each other, as when a rack loses power."
+    )
+    rows = [{**row, "host_count": len(row["hosts"])} for row in as_rows(view.ask(shared_events))]
+    columns: list[Column | str] = [
+        Column("started_at", "Began", view.failure_link),
+        Column("host_count", "Hosts hit", view.failure_link),
+        "hosts",
+        Column("racks", show=lambda racks: ", ".join(racks) if len(racks) < 5 else f"{len(racks):,} racks"),
+        "cause", "reason",
+    ]  # fmt: skip
+    yield Table("shared", rows, columns, "None is on record for this period.")
+    yield heading("Reboot loops", "More than two reboots of a host within 90 minutes.")
+    columns = [Column("host", target=view.host_link), "started_at", "ended_at", "reboots"]
+    yield Table("loops", as_rows(view.ask(reboot_loops)), columns, "None is on record for this period.")
+    yield heading(
+        "Does a reboot fix it?", "Faults that were followed by a reboot and then by 7 days of data."
+    )
+    columns = [
+        Column("group", "Family", lambda row: view.link("incidents", view="rates", family=row["group"]),
+               family_name),
+        "rebooted",
+        Column("came_back", "Back within 7 days"),
+        Column("came_back_share", "Share", show=percent, blank="unknown"),
+        Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough"),
+    ]  # fmt: skip
+    yield Table(
+        "recurrence", as_rows(view.ask(recurrence)), columns, "No such fault is on record for this period."
+    )

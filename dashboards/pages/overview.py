@@ -1,0 +1,334 @@
+"""For leadership: did we meet our objectives, and what did failures cost?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuledger.dashboards.blocks import Blocks, Chart, Columns, Download, Toolbar
+from gpuledger.dashboards.figures import burn_down
+from gpuledger.dashboards.markup import (
+    Card,
+    Tone,
+    answer,
+    badge,
+    bar,
+    cards,
+    heading,
+    joined,
+    link,
+    notice,
+)
+from gpuledger.dashboards.palette import CAUSE_COLOURS
+from gpuledger.dashboards.parts import NO_JOBS, NO_STATES, as_rows, costliest_table
+from gpuledger.dashboards.report import as_document
+from gpuledger.dashboards.table import Column, Table
+from gpuledger.dashboards.view import View, href
+from gpuledger.dashboards.words import amount, counted, minute, percent
+from gpuledger.models.catalog import CAUSES
+from gpuledger.models.durations import HOUR, format_duration
+from gpuledger.models.tabular import Row, format_share
+from gpuledger.queries.availability import availability, availability_by, clusters_without_inventory
+from gpuledger.queries.browse.lists import NOT_USER
+from gpuledger.queries.browse.series import (
+    down_gpu_hours_by_cause,
+    down_time_by_step,
+    failed_attempts_by_step,
+)
+from gpuledger.queries.costs import costliest_incidents
+from gpuledger.queries.job_success import job_success, job_success_by
+from gpuledger.queries.slo import SloStatus, slo_status
+
+NAMES = {"availability": "Availability", "job_success": "Job success"}
+_TONES: dict[str, Tone] = {"met": "good", "missed": "bad"}
+
+
+def page(view: View) -> Blocks:
+    yield from _summary(view)
+    name = f"gpuledger-{view.window.until.astimezone(view.zone):%Y-%m-%d}.html"
+    yield Toolbar([Download("Download this page as a report", name, lambda: report(view))])
+
+
+def report(view: View) -> str:
+    return as_document(view, _summary(view))
+
+
+def _summary(view: View) -> Blocks:
+    statuses = view.ask(slo_status, view.settings.slo, view.window)
+    losses = _losses(view)
+    hosts, jobs = view.ask(availability), view.ask(job_success)
+    yield answer(_verdict(statuses), _biggest_loss(view, losses))
+    yield cards(
+        *(_objective_card(view, each) for each in statuses), _loss_card(view, losses), _outage_card(view)
+    )
+    for name in view.ask(clusters_without_inventory):
+        yield notice(
+            f"Cluster {name} has no inventory, so hosts that never failed are missing and availability is "
+            "too low. Load one with `gpuledger ingest hosts FILE`.",
+            "warn",
+        )
+    yield Columns(*(_budget(view, each) for each in statuses))
+    yield heading(
+        "The five costliest incidents", "Hosts down, and the jobs that they ended, within this period."
+    )
+    yield costliest_table(view, view.ask(costliest_incidents, 5), 5, bool(jobs.attempts))
+    if hosts.availability is not None or jobs.attempts:
+        yield Columns(_loss_by_cause(view, losses), _jobs_by_cause(view))
+    yield from _clusters(view)
+    yield from _coverage(view)
+
+
+def _verdict(statuses: Sequence[SloStatus]) -> str:
+    endings = {"met": "met its target", "missed": "missed its target", "unknown": "is unknown"}
+    first, second = (endings.get(each.status, "has too few attempts to judge") for each in statuses)
+    if first == second and statuses[0].status in _TONES:
+        return f"Availability and job success both {statuses[0].status} their targets."
+    if statuses[0].status == "unknown" and statuses[0].value is not None:
+        first = "has too little coverage to judge"
+    return f"Availability {first}, and job success {second}."
+
+
+def _objective_card(view: View, status: SloStatus) -> Card:
+    detail = f"Target {status.target * 100:g}%."
+    if status.value is not None and status.previous_value is not None:
+        points = (status.value - status.previous_value) * 100
+        change = (
+            f"{'Up' if points > 0 else 'Down'} {abs(points):.3f} points"
+            if abs(points) >= 0.0005
+            else "No change"
+        )
+        detail += f" {change} from the period before."
+    elif status.value is not None:
+        detail += " No earlier period to compare with."
+    target = view.link("incidents")
+    if status.objective == "job_success":
+        detail += " Users' own failures are left out."
+        target = view.link("jobs", view="attempts", cause=NOT_USER)
+    mark = None if status.value is None else badge(status.status, _TONES.get(status.status, "plain"))
+    return Card(NAMES[status.objective], format_share(status.value), detail, target, mark)
+
+
+def _losses(view: View) -> list[Row]:
+    """Empty when no GPU count is known."""
+    hosts, jobs = view.ask(availability), view.ask(job_success)
+    has_hosts = hosts.gpu_availability is not None
+    down = view.ask(down_gpu_hours_by_cause)
+    failed = {each.cause: each.lost_gpu_hours for each in jobs.causes}
+    if not (has_hosts or any(down.values()) or jobs.gpu_hours):
+        return []
+    price = view.settings.slo.gpu_hour_price
+    rows = []
+    for cause in CAUSES:
+        lost = down.get(cause, 0) + (failed.get(cause) or 0)
+        rows.append(
+            {
+                "cause": cause,
+                "down_gpu_hours": down.get(cause, 0.0 if has_hosts else None),
+                "job_gpu_hours": failed.get(cause),
+                "lost_gpu_hours": float(lost),
+            }
+            | ({} if price is None else {"cost": lost * price})
+        )
+    return sorted(rows, key=lambda row: -row["lost_gpu_hours"])
+
+
+def _biggest_loss(view: View, losses: Sequence[Row]) -> str:
+    ours = {row["cause"]: row["lost_gpu_hours"] for row in losses if row["cause"] != "user"}
+    what = "the GPU-hours lost, users' own failures aside"
+    if not any(ours.values()):
+        ours, what = view.ask(availability).down_seconds_by_cause, "the down time"
+    if not any(ours.values()):
+        return ""
+    cause = max(ours, key=lambda name: ours[name])
+    subject = "Failures of unknown cause" if cause == "unknown" else f"{cause.capitalize()} failures"
+    return f"{subject} account for {percent(ours[cause] / sum(ours.values()))} of {what}."
+
+
+def _loss_card(view: View, losses: Sequence[Row]) -> Card:
+    if not losses:
+        return Card(
+            "GPU-hours lost", "unknown", "It needs GPU counts, with host states or jobs.", view.link("data")
+        )
+    lost = sum(row["lost_gpu_hours"] for row in losses if row["cause"] != "user")
+    slo = view.settings.slo
+    detail = "Hosts down and jobs failed, without users' own failures."
+    if view.ask(availability).gpu_availability is None or view.ask(job_success).lost_gpu_hours is None:
+        detail = "At least: host states, jobs or GPU counts are missing."
+    if slo.gpu_hour_price is not None:
+        detail = f"Worth {amount(lost * slo.gpu_hour_price)} {slo.currency}. {detail}"
+    return Card("GPU-hours lost", amount(lost), detail, view.link("incidents"))
+
+
+def _outage_card(view: View) -> Card:
+    hosts = view.ask(availability)
+    if hosts.outages is None:
+        return Card("Outages", "unknown", "No host states in this period.", view.link("data"))
+    down = amount(hosts.host_seconds["down"] / HOUR)
+    detail = f"{down} host-hours down in a fleet of {counted(hosts.hosts, 'host')}."
+    if hosts.outage_p50_seconds is not None:
+        detail += f" Half ended within {format_duration(hosts.outage_p50_seconds)}."
+    return Card("Outages", f"{hosts.outages:,}", detail, view.link("incidents", view="outages"))
+
+
+def _budget(view: View, status: SloStatus) -> Blocks:
+    is_hosts = status.objective == "availability"
+    title = f"{NAMES[status.objective]} budget"
+    if status.budget is None or status.spent is None or status.budget_left_share is None:
+        yield heading(title)
+        yield notice(NO_STATES if is_hosts else NO_JOBS)
+        return
+    left = status.budget_left_share
+    unit, size = ("host-hours down", HOUR) if is_hosts else ("failed attempts", 1)
+    state = f"{percent(left)} left" if left >= 0 else f"spent {amount(1 - left)} times over"
+    yield heading(
+        f"{title}: {state}",
+        f"{amount(status.spent / size)} {unit}; the target allows {amount(status.budget / size)}.",
+    )
+    steps = view.ask(down_time_by_step if is_hosts else failed_attempts_by_step, view.edges)
+    spending = [row for row in steps if is_hosts or row["cause"] != "user"]
+    yield Chart(f"{status.objective}_budget", burn_down(view, spending, status.budget))
+
+
+def _with_bars(rows: Sequence[Row], name: str) -> list[Row]:
+    most = max(row[name] or 0 for row in rows) or 1
+    return [{**row, "bar": bar((row[name] or 0) / most, CAUSE_COLOURS[row["cause"]])} for row in rows]
+
+
+def _loss_by_cause(view: View, losses: Sequence[Row]) -> Blocks:
+    def outages(row: Row) -> str:
+        return view.link("incidents", view="outages", cause=row["cause"])
+
+    if not losses:
+        down = view.ask(availability).down_seconds_by_cause
+        rows = [
+            {"cause": cause, "host_hours": down[cause] / HOUR}
+            for cause in sorted(down, key=lambda c: -down[c])
+        ]
+        yield heading("Down time by cause", "In host-hours, since no GPUs are known.")
+        if view.ask(availability).availability is None:
+            yield notice(NO_STATES)
+            return
+        columns: list[Column | str] = [
+            "cause",
+            Column("bar", ""),
+            Column("host_hours", "Host-hours", outages, amount),
+        ]
+        yield Table("losses", _with_bars(rows, "host_hours"), columns, plain_rows=rows)
+        return
+    slo = view.settings.slo
+    price = "" if slo.gpu_hour_price is None else f", at {slo.gpu_hour_price:g} {slo.currency} per GPU-hour"
+    yield heading("GPU-hours lost, by cause", f"A failed attempt loses its whole run time{price}.")
+    columns = [
+        "cause",
+        Column("bar", ""),
+        Column("down_gpu_hours", "Hosts down", outages),
+        Column(
+            "job_gpu_hours", "Jobs failed", lambda row: view.link("jobs", view="attempts", cause=row["cause"])
+        ),
+        Column("lost_gpu_hours", "Total"),
+        *([] if slo.gpu_hour_price is None else [Column("cost", slo.currency, show=amount)]),
+    ]
+    yield Table("losses", _with_bars(losses, "lost_gpu_hours"), columns, plain_rows=losses)
+
+
+def _jobs_by_cause(view: View) -> Blocks:
+    jobs = view.ask(job_success)
+    if not jobs.attempts:
+        yield heading("Failed jobs, by cause")
+        yield notice(NO_JOBS)
+        return
+    yield heading(
+        "Failed jobs, by cause",
+        f"{format_share(jobs.success)} of all {counted(jobs.attempts, 'attempt')} completed.",
+    )
+    rows = sorted(as_rows(jobs.causes), key=lambda row: -row["attempts"])
+    columns: list[Column | str] = [
+        "cause",
+        Column("bar", ""),
+        Column("attempts", target=lambda row: view.link("jobs", view="attempts", cause=row["cause"])),
+        Column("attempt_share", "Of failures", show=percent),
+    ]
+    yield Table("job_causes", _with_bars(rows, "attempts"), columns, plain_rows=rows)
+
+
+def _clusters(view: View) -> Blocks:
+    is_by_cluster = len(view.clusters) > 1 and not view.get("cluster")
+    by = "cluster" if is_by_cluster else "pool"
+    groups = view.ask(availability_by, "cluster" if is_by_cluster else "pool")
+    jobs = {each.group: each for each in view.ask(job_success_by, "cluster" if is_by_cluster else "pool")}
+    if not is_by_cluster and len(groups) < 2:
+        return
+    rows: list[Row] = [
+        {
+            by: each.group,
+            "hosts": each.hosts,
+            "availability": each.availability,
+            "usable_availability": each.usable_availability,
+            "outages": each.outages,
+            "job_success": jobs[each.group].platform_success if each.group in jobs else None,
+            "coverage": each.coverage,
+        }
+        for each in groups
+    ]
+    silent = sorted(set(view.clusters) - {each.group for each in groups}) if is_by_cluster else []
+    names = ("hosts", "availability", "usable_availability", "outages", "job_success", "coverage")
+    rows += [{by: name, **dict.fromkeys(names)} for name in silent if not view.get("pool")]
+
+    def into(page: str, row: Row, **parameters: str) -> str | None:
+        return None if row[by] == "unknown" else view.link(page, **{by: row[by]}, **parameters)
+
+    yield heading(
+        f"{by.capitalize()}s side by side",
+        "Usable availability also counts faulty and draining time as lost.",
+    )
+    yield Table(
+        "groups",
+        rows,
+        [
+            Column(by, target=lambda row: into("", row)),
+            "hosts",
+            Column("availability", target=lambda row: into("incidents", row)),
+            "usable_availability",
+            Column("outages", target=lambda row: into("incidents", row, view="outages"), blank="unknown"),
+            Column("job_success", target=lambda row: into("jobs", row)),
+            "coverage",
+        ],
+    )
+
+
+def _coverage(view: View) -> Blocks:
+    hosts, jobs = view.ask(availability), view.ask(job_success)
+    last = view.data_span[1]
+    age = format_duration(max(0, (view.now - last).total_seconds()))
+    parts = [f"Host states are known for {format_share(hosts.coverage or 0)} of host time in this period."]
+    if jobs.coverage is not None:
+        parts.append(f"Logs or metrics cover {format_share(jobs.coverage)} of failed attempts.")
+    parts.append(f"The newest data is {age} old ({minute(last, view.zone)}).")
+    yield heading(
+        "Coverage and freshness", joined([*parts, link("See what is missing.", view.link("data"))], " ")
+    )
+    yield from _whole_record(view)
+
+
+def _whole_record(view: View) -> Blocks:
+    rows = []
+    for name in [view.fleet.cluster] if view.fleet.cluster else view.clusters:
+        total = view.snapshot.ask(availability, replace(view.fleet, cluster=name))
+        down = None if total.availability is None else total.host_seconds["down"]
+        if total.hosts:
+            figures = {key: getattr(total, key) for key in ("since", "until", "availability", "outages")}
+            rows.append({"cluster": name, **figures, "down_seconds": down})
+
+    def whole(page: str, row: Row, **parameters: str) -> str:
+        return href(
+            page, {"cluster": row["cluster"], "pool": view.get("pool"), "period": "all", **parameters}
+        )
+
+    columns: list[Column | str] = [
+        Column("cluster", "Whole record of", lambda row: whole("", row)),
+        Column("since", "From"),
+        Column("until", "To"),
+        "availability",
+        Column("outages", target=lambda row: whole("incidents", row, view="outages"), blank="unknown"),
+        Column("down_seconds", "Host-seconds down", show=lambda seconds: f"{seconds:,.0f}", blank="unknown"),
+    ]
+    if rows:
+        yield Table("whole_record", rows, columns)

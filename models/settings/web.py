@@ -1,0 +1,39 @@
+"""`[web]`: where the app listens, and who may read it."""
+
+from typing import Self
+
+from pydantic import Field, HttpUrl, model_validator
+
+from gpuledger.models.settings.base import Section
+
+
+class OidcLogin(Section):
+    issuer: HttpUrl
+    client_id: str
+    client_secret_env: str = "GPULEDGER_OIDC_SECRET"
+    # The claim of the identity token that `allow` is compared with.
+    claim: str = "email"
+
+
+class Web(Section):
+    address: str = Field(default="127.0.0.1", min_length=1)
+    port: int = Field(default=8501, ge=1, le=65535)
+    # What people type to reach the app, when that is not localhost.
+    url: HttpUrl | None = None
+    allow: list[str] = []
+    oidc: OidcLogin | None = None
+    proxy_header: str | None = Field(default=None, pattern=r"^[A-Za-z0-9-]+$")
+
+    @property
+    def has_login(self) -> bool:
+        return bool(self.oidc or self.proxy_header)
+
+    @model_validator(mode="after")
+    def _is_one_whole_login(self) -> Self:
+        if self.oidc and self.proxy_header:
+            raise ValueError("set either [web.oidc] or proxy_header, not both")
+        if self.oidc and not self.allow:
+            raise ValueError("[web.oidc] needs an `allow` list of who may log in")
+        if self.allow and not self.has_login:
+            raise ValueError("`allow` has no effect without [web.oidc] or proxy_header")
+        return self

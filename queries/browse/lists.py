@@ -1,0 +1,132 @@
+"""The rows behind a number."""
+
+from datetime import datetime
+
+from gpuledger.models.errors import Refusal
+from gpuledger.queries.browse import MOST_ROWS
+from gpuledger.queries.failure_rates import FAILURES
+from gpuledger.queries.job_success import ATTEMPTS, SIZE
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope, group_of, in_period
+
+# Every cause that counts against the job success objective.
+NOT_USER = "not-user"
+FAILURE_FILTERS = {
+    "family": "family",
+    **{by: group_of(by) for by in ("model", "driver", "rack")},
+}
+
+
+def _fits(column: str, parameter: str) -> str:
+    return f"(${parameter}::varchar is null or {column} = ${parameter})"
+
+
+_OF_CAUSE = f"({_fits('cause', 'cause')} or ($cause = '{NOT_USER}' and cause != 'user'))"
+
+
+def failed_attempt_rows(ledger: Ledger, scope: Scope, cause: str | None, size: str | None) -> list[Row]:
+    """Costliest first."""
+    return scope.rows(
+        ledger,
+        f"""
+        select cluster, job_id, attempt, name, "user", gpus, ended_at, gpu_hours as lost_gpu_hours, cause,
+            culprit_host, confidence, summary
+        from {ATTEMPTS} where outcome = 'failed' and {_OF_CAUSE} and {_fits(SIZE, "size")}
+        order by gpu_hours desc, attempt_id limit {MOST_ROWS}
+        """,
+        cause=cause,
+        size=size,
+    )
+
+
+def outage_rows(ledger: Ledger, scope: Scope, cause: str | None, host: str | None = None) -> list[Row]:
+    """The unplanned outages that touch the period, longest inside it first."""
+    return scope.rows(
+        ledger,
+        f"""
+        select cluster, host, started_at, ended_at,
+            overlap_seconds(started_at, coalesce(ended_at, last_at), {SINCE}, {UNTIL}) as down_seconds,
+            cause, reason, source, line
+        from outages join hosts using (cluster, host) join clusters using (cluster)
+        where {IN_FLEET} and not is_planned and started_at < {UNTIL}
+            and (started_at >= {SINCE} or coalesce(ended_at, distant_future()) > {SINCE})
+            and {_OF_CAUSE} and {_fits("host", "host")}
+        order by down_seconds desc, outage_id limit {MOST_ROWS}
+        """,
+        cause=cause,
+        host=host,
+    )
+
+
+def failure_rows(ledger: Ledger, scope: Scope, filters: dict[str, str | None]) -> list[Row]:
+    """Newest first. `filters` has a value or None for each of FAILURE_FILTERS."""
+    return scope.rows(
+        ledger,
+        f"""
+        select cluster, host, started_at, cause, family, reason, model, driver_version, shared_hosts
+        from {FAILURES} where {" and ".join(_fits(sql, name) for name, sql in FAILURE_FILTERS.items())}
+        order by started_at desc, failure_id limit {MOST_ROWS}
+        """,
+        **filters,
+    )
+
+
+_INCIDENTS = f"""(
+    select *, event_name(kind, code) as signal from incidents join hosts using (cluster, host)
+    where {IN_FLEET} and {in_period("started_at")}
+)"""
+
+
+def signal_counts(ledger: Ledger, scope: Scope) -> list[Row]:
+    """Incidents by the Xid or other signal that began them. Fatal ones first."""
+    return scope.rows(
+        ledger,
+        f"""
+        select signal, mode(meaning) as meaning, role, cause, count(*) as incidents,
+            count(distinct (cluster, host)) as hosts, sum(events)::bigint as events
+        from {_INCIDENTS} group by all order by role != 'fatal', incidents desc, signal, role, cause
+        """,
+    )
+
+
+def incident_rows(ledger: Ledger, scope: Scope, signal: str | None, host: str | None = None) -> list[Row]:
+    """Fatal ones first, then the newest."""
+    return scope.rows(
+        ledger,
+        f"""
+        select cluster, host, started_at, signal, meaning, role, cause, pci, events, message, source, line
+        from {_INCIDENTS} where {_fits("signal", "signal")} and {_fits("host", "host")}
+        order by is_fatal desc, started_at desc, incident_id limit {MOST_ROWS}
+        """,
+        signal=signal,
+        host=host,
+    )
+
+
+def drain_holders(ledger: Ledger, scope: Scope, from_seconds: float) -> list[Row]:
+    """Whose jobs held the drains that took at least that long."""
+    return scope.rows(
+        ledger,
+        f"""
+        select blocking_user, count(*) as drains, count(distinct blocking_job_id) as jobs,
+            sum(waited_seconds) as waited_seconds, sum(stranded_gpu_hours) as stranded_gpu_hours,
+            max(time_limit_seconds) as time_limit_seconds
+        from drain_phases join hosts using (cluster, host)
+        where {IN_FLEET} and {in_period("requested_at")} and is_measurable and not is_idle
+            and drain_phases.waited_seconds >= $from_seconds
+        group by all order by 4 desc, 1 limit {MOST_ROWS}
+        """,
+        from_seconds=from_seconds,
+    )
+
+
+def find_drain(ledger: Ledger, cluster: str, host: str, requested_at: datetime) -> Row:
+    rows = ledger.rows(
+        "from drain_phases where cluster = $cluster and host = $host and requested_at = $at",
+        cluster=cluster,
+        host=host,
+        at=requested_at,
+    )
+    if not rows:
+        raise Refusal(f"No drain of {host} was requested at that time. Choose one from the list of drains.")
+    return rows[0]

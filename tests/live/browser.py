@@ -1,0 +1,93 @@
+"""The app in a process of its own, and the system's chromium to look at it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_SECONDS = 90
+QUIET_FLAGS = (
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
+)
+expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def listening(command, port, **options):
+    process = subprocess.Popen([sys.executable, "-m", *map(str, command)], **options)
+    try:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            assert process.poll() is None and time.monotonic() < deadline, f"{command[0]} did not start"
+            time.sleep(0.1)
+        yield f"http://localhost:{port}"
+    finally:
+        process.kill()
+        process.wait()
+
+
+def serving(ledger, port=None, env=None):
+    """Yields the app's address."""
+    port = port or free_port()
+    command = ["gpuledger", "--ledger", ledger, "serve", "--port", port]
+    return listening(command, port, cwd=ledger.parent, env={**os.environ, **(env or {})})
+
+
+@contextmanager
+def chromium():
+    path = shutil.which("chromium")
+    assert path, "chromium is not on PATH; .ci/install/debian.sh installs it"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=QUIET_FLAGS)
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def tab(browser, width=1440, height=900, **options):
+    """A fresh visitor. Leaving checks that no page asked for anything beyond this machine."""
+    context = browser.new_context(viewport={"width": width, "height": height}, **options)
+    context.set_default_timeout(PATIENCE_SECONDS * 1000)
+    asked = []
+    context.on("request", lambda request: asked.append(urlsplit(request.url)))
+    try:
+        yield context.new_page()
+    finally:
+        context.close()
+    assert {url.hostname for url in asked if url.scheme.startswith("http")} <= {"localhost", "127.0.0.1"}
+
+
+def settle(page):
+    """Wait until the page has been drawn, charts included."""
+    page.locator(".answer h1").first.wait_for()
+    page.wait_for_function(
+        """() => document.querySelector('[data-test-script-state="notRunning"]')
+            && !document.querySelector('[data-testid="stSkeleton"], [data-stale="true"]')
+            && [...document.querySelectorAll('[data-testid="stPlotlyChart"]')]
+                .every(chart => chart.querySelector('.main-svg'))"""
+    )
+
+
+def visit(page, url):
+    page.goto(url)
+    settle(page)
