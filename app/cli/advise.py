@@ -44,8 +44,8 @@ def advise(
     """
     from gpuledger.models.settings.advice import ProtectedRun
     from gpuledger.queries import advice as query
-    from gpuledger.queries.exclusions import clusters_in
     from gpuledger.queries.exclusions.freshness import freshness
+    from gpuledger.queries.risk_history import clusters_in
 
     workspace = workspace_of(context)
     lengths = {"checkpoint_write": checkpoint_write, "restore": restore, "checkpoint_every": checkpoint_every}

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuledger.app.cli.context import notify, workspace_of
+from gpuledger.app.cli.exclude import WorkloadClass
 from gpuledger.app.cli.options import AsOf, Cluster, Format, Pool, Since, Until, Zone
 from gpuledger.app.cli.output import emit, sample_notes
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import format_share, format_time
+from gpuledger.models.tabular import format_share, format_time, format_value, heading
 
 if TYPE_CHECKING:
     from gpuledger.queries.backtest import Scores
@@ -76,21 +77,24 @@ def backtest(
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
+    workload_class: WorkloadClass = None,
     output: Format = "table",
 ) -> None:
-    """How well the ranking would have done on this fleet, beside simple baselines.
+    """How well the ranking, beside simple baselines, and the exclusion policy would have done here.
 
     Example: gpuledger backtest --cluster lab
     """
     from gpuledger.queries import backtest as query
+    from gpuledger.queries.exclusions.backtest import policy_backtest
 
     workspace = workspace_of(context)
     given = _read_scores(scores, tz or workspace.settings.timezone) if scores else None
     with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
         result = query.backtest(ledger, scope, given)
+        policy = policy_backtest(ledger, scope, workspace.settings.exclusion, workload_class)
     emit(
         output,
-        asdict(result),
+        {**asdict(result), "policy": policy},
         headline=f"The top 5% of hosts held {format_share(result.capture)} of {result.failures:,} failures, "
         f"over {result.cutoffs:,} cut-offs."
         if result.failures
@@ -98,6 +102,10 @@ def backtest(
         tables={
             "Capture, with 95% intervals": [asdict(each) for each in result.rankings],
             "Calibration of the model": [asdict(each) for each in result.calibration],
+            "What the exclusion policy would have avoided, and cost": [
+                {"measure": heading(name), "value": format_value(name, value)}
+                for name, value in asdict(policy).items()
+            ],
         },
         notes=sample_notes(result.is_too_few, None, ""),
     )

@@ -20,7 +20,7 @@ class Sign:
 class Score:
     at: datetime
     chance: float
-    reasons: list[str]
+    reasons: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class HostHistory:
     pool: str | None
     gpus: int | None
     known_from: datetime
-    retired_at: datetime
+    gone_at: datetime
     is_schedulable: bool
     failures: list[Sign] = field(default_factory=list)
     faults: list[Sign] = field(default_factory=list)
@@ -42,7 +42,7 @@ class HostHistory:
     scores: list[Score] = field(default_factory=list)
 
     def is_current(self, now: datetime) -> bool:
-        return self.is_schedulable and self.known_from <= now <= self.retired_at
+        return self.is_schedulable and self.known_from <= now < self.gone_at
 
     def is_out_of_service(self, now: datetime) -> bool:
         return any(outage.at <= now < outage.until for outage in self.outages)

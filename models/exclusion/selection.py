@@ -1,9 +1,11 @@
 """From claims to a list: pins, the cap, and who gets the places under it."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import chain, zip_longest
 from typing import Literal, get_args
 
@@ -50,9 +52,15 @@ class Group:
         return [claim for host in self.hosts for claim in claims_on(host, self.policy)]
 
     def places(self, now: datetime) -> int:
-        size = sum(host.is_current(now) for host in self.hosts)
+        joined, gone = (bisect_right(times, now) for times in self._joinings_and_leavings)
+        size = joined - gone
         # The small term keeps 29% of 100 from rounding down to 28.
         return max(int(size * self.policy.cap + 1e-9), self.policy.cap_at_least) if self.policy.cap else 0
+
+    @cached_property
+    def _joinings_and_leavings(self) -> tuple[list[datetime], list[datetime]]:
+        served = [host for host in self.hosts if host.is_current(host.known_from)]
+        return sorted(host.known_from for host in served), sorted(host.gone_at for host in served)
 
 
 def groups_of(

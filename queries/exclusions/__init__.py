@@ -6,16 +6,19 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
+from gpuledger.models.exclusion.claims import RISK_HOLD
 from gpuledger.models.exclusion.history import HostHistory
 from gpuledger.models.exclusion.listing import Capacity, ExclusionList
 from gpuledger.models.exclusion.selection import Entry, decide, groups_of
 from gpuledger.models.exports.names import Scheduler
 from gpuledger.models.settings.exclusion import ExclusionSettings, Pin
 from gpuledger.models.statistics import share
-from gpuledger.queries.exclusions.freshness import freshness, lagging_subjects
+from gpuledger.queries.exclusions.freshness import freshness, lags
 from gpuledger.queries.exclusions.history import host_histories
+from gpuledger.queries.exclusions.scores import add_scores, explain_scores
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import IN_FLEET, Scope, data_span
+from gpuledger.queries.risk_history import clusters_in
+from gpuledger.queries.scope import Scope, data_span
 
 Host = TypeVar("Host")
 
@@ -32,7 +35,10 @@ def exclusion_list(
     clusters = clusters_in(ledger, scope)
     hosts = host_histories(ledger, clusters, now)
     pins, notes = _pinned(hosts, [pin for pin in settings.pin if pin.cluster in (None, *clusters)], now)
-    decisions = [decide(group, pins, now) for group in groups_of(hosts, settings, workload_class)]
+    groups = groups_of(hosts, settings, workload_class)
+    add_scores(ledger, groups, now - RISK_HOLD, now)
+    explain_scores(ledger, groups)
+    decisions = [decide(group, pins, now) for group in groups]
     chosen = {(host.cluster, host.host): host for host in hosts if scope.pool in (None, host.pool)}
     entries = [each for own, _ in decisions for each in own if (each.cluster, each.host) in chosen]
     ages = [each for each in freshness(ledger, now, settings.max_age) if each.cluster in clusters]
@@ -45,13 +51,8 @@ def exclusion_list(
         left_out=[each for _, own in decisions for each in own if (each.cluster, each.host) in chosen],
         capacity=_capacity(entries, [host for host in chosen.values() if host.is_current(now)]),
         freshness=ages,
-        notes=notes + _unknown_pools(ledger, settings) + lagging_subjects(ledger, now, ages),
+        notes=notes + _unknown_pools(ledger, settings) + [lag.note for lag in lags(ledger, now, ages)],
     )
-
-
-def clusters_in(ledger: Ledger, scope: Scope) -> list[str]:
-    rows = scope.rows(ledger, f"select distinct cluster from hosts where {IN_FLEET} order by all")
-    return [row["cluster"] for row in rows]
 
 
 def narrowed_to(ledger: Ledger, scope: Scope, scheduler: Scheduler | None) -> Scope:

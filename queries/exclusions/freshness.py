@@ -1,5 +1,6 @@
 """How old a cluster's data was at some time, by the times in the data itself."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpuledger.models.durations import DAY, format_duration
@@ -53,6 +54,20 @@ order by cluster
 """
 
 
+@dataclass(frozen=True)
+class Lag:
+    cluster: str
+    subject: str
+    age_seconds: float
+
+    @property
+    def note(self) -> str:
+        return (
+            f"The {self.subject} data of cluster {self.cluster} ended {format_duration(self.age_seconds)} "
+            "earlier, so what happened since may be missing."
+        )
+
+
 def freshness(ledger: Ledger, now: datetime, max_age: timedelta | None) -> list[Freshness]:
     """A log or an outage list speaks only of trouble, so it may be silent twice as long as of late."""
     judged = []
@@ -64,17 +79,18 @@ def freshness(ledger: Ledger, now: datetime, max_age: timedelta | None) -> list[
     return judged
 
 
-def lagging_subjects(ledger: Ledger, now: datetime, of: list[Freshness]) -> list[str]:
-    """A note for each kind of data that stopped while others went on."""
-    fresh = {each.cluster: each for each in of if not each.is_stale}
+def lags(ledger: Ledger, now: datetime, of: list[Freshness]) -> list[Lag]:
+    """Each kind of data that stopped while others went on."""
+    fresh = {each.cluster: each.max_age_seconds for each in of if not each.is_stale}
     rows = ledger.rows(
-        f"select cluster, subject, seconds_between(max(seen_at), $now) as age from {_SEEN} "
+        f"select cluster, subject, seconds_between(max(seen_at), $now) as age_seconds from {_SEEN} "
         "where subject != 'drains' group by all order by all",
         now=now,
     )
+    # A kernel log or an outage list can be quiet for days with nothing wrong.
+    quiet = {"kernel": LONGEST_SILENCE_SECONDS, "state": LONGEST_SILENCE_SECONDS}
     return [
-        f"The {row['subject']} data of cluster {row['cluster']} ended {format_duration(row['age'])} earlier, "
-        "so the list may miss what happened since."
-        for row in rows
-        if row["cluster"] in fresh and row["age"] > min(fresh[row["cluster"]].max_age_seconds, DAY)
+        lag
+        for lag in (Lag(**row) for row in rows)
+        if lag.cluster in fresh and lag.age_seconds > max(fresh[lag.cluster], quiet.get(lag.subject, 0))
     ]

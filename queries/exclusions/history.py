@@ -6,23 +6,14 @@ from gpuledger.models.exclusion.history import NEVER, HostHistory, Sign
 from gpuledger.queries.ledger import Ledger
 
 _HOSTS = """
--- One row per host. One that nothing describes joins the fleet when it is first named.
-with sightings as (
-    select cluster, host, min(started_at) as seen_at from coverage group by all
-    union all select cluster, host, min(occurred_at) from events group by all
-    union all select cluster, host, min(started_at) from outages group by all
-    union all select cluster, host, min(started_at) from placements group by all
-),
-
-firsts as (select cluster, host, min(seen_at) as seen_at from sightings group by all)
-
+-- One row per host. It is still there at the last moment of its service.
 select
     cluster, host, pool, gpus,
-    coalesce(in_service_from, if(is_described, null, seen_at), distant_past()) as known_from,
-    coalesce(in_service_to, $never) as retired_at,
+    coalesce(known_from, distant_past()) as known_from,
+    coalesce(plus_seconds(in_service_to, 1), $never) as gone_at,
     is_schedulable
 from hosts
-left join firsts using (cluster, host)
+left join watched_hosts using (cluster, host)
 where list_contains($clusters, cluster)
 order by cluster, host
 """
@@ -41,9 +32,9 @@ with replacements as (
     group by all
 ),
 
--- The first hosts of a shared event look like failures of their own until the fourth falls.
+-- The first hosts of a shared event look like failures of their own, until enough have fallen.
 shared_events as (
-    select shared_event_id, list(started_at order by started_at)[4] as shared_at
+    select shared_event_id, family, list(started_at order by started_at)[min(shared_from)::int] as shared_at
     from failures
     where shared_event_id is not null
     group by all
@@ -55,7 +46,7 @@ signs as (
         coalesce(reason, 'an outage with no reason given') as text
     from failures
     left join replacements using (incident_id)
-    left join shared_events using (shared_event_id)
+    left join shared_events using (shared_event_id, family)
     union all
     select
         'faults', fault.cluster, fault.host, fault.started_at, least(replaced_at, fault.known_ended_at),

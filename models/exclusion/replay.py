@@ -1,0 +1,35 @@
+"""The list at every moment of the past, without pins, which are set with hindsight."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from gpuledger.models.exclusion.claims import Claim
+from gpuledger.models.exclusion.history import HostHistory
+from gpuledger.models.exclusion.selection import Group, ranked
+
+Span = tuple[datetime, datetime]
+
+
+def stays_on_list(group: Group, until: datetime) -> dict[HostHistory, list[Span]]:
+    """The list changes only with a claim, an outage or the fleet, so only those moments are judged."""
+    starting = defaultdict(list)
+    moments = {moment for host in group.hosts for moment in (host.known_from, host.gone_at)}
+    for claim in group.claims():
+        starting[claim.starts_at].append(claim)
+        moments |= {claim.starts_at, claim.ends_at}
+    for host in group.hosts:
+        if host.faults:
+            moments.update(moment for outage in host.outages for moment in (outage.at, outage.until))
+    stays = defaultdict(list)
+    active: list[Claim] = []
+    listed_since: dict[HostHistory, datetime] = {}
+    for now in sorted(moment for moment in moments if moment < until):
+        active = [claim for claim in (*active, *starting.get(now, ())) if claim.holds(now)]
+        order = ranked((claim for claim in active if claim.host.is_current(now)), now)
+        listed = {claims[0].host for claims in order[: group.places(now)]}
+        for host in listed_since.keys() - listed:
+            stays[host].append((listed_since.pop(host), now))
+        listed_since = dict.fromkeys(listed, now) | listed_since
+    for host, since in listed_since.items():
+        stays[host].append((since, until))
+    return stays
