@@ -55,6 +55,10 @@ def sync_round(ledger: Path, settings: Settings, notify: Notify, progress: Notif
                 _collect_files(batch, source, str(path), options, outcome)
         batch.forget_old_failures()
         progress("Deriving")
+    if settings.alertmanager or settings.alerts.metrics_file:
+        from gpuledger.app.announce import after_round
+
+        after_round(ledger, settings, outcome)
     return outcome
 
 

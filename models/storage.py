@@ -7,6 +7,8 @@ from pathlib import Path
 
 import duckdb
 
+from gpuledger.models.errors import Refusal
+
 
 @dataclass(frozen=True)
 class LedgerFolder:
@@ -70,3 +72,14 @@ def write_atomically(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_file(path: Path, text: str) -> None:
+    """Replaces a file whole. A device or a pipe, such as /dev/stdout, is written to and never replaced."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_text(text, encoding="utf-8")
+        else:
+            write_atomically(path, text)
+    except OSError as error:
+        raise Refusal(f"Cannot write {path}: {error.strerror}. Choose a file in a writable folder.") from None

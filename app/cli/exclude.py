@@ -10,7 +10,7 @@ import typer
 
 from gpuledger.app.cli.context import Workspace, notify, workspace_of
 from gpuledger.app.cli.options import AsOf, Cluster, Format, Limit, Pool, Zone, seconds_in
-from gpuledger.app.cli.output import emit, pick, write_file
+from gpuledger.app.cli.output import emit, pick
 from gpuledger.models.errors import Refusal
 from gpuledger.models.tabular import format_share, format_time
 
@@ -136,6 +136,7 @@ def _write(
     is_about_the_past: bool,
 ) -> "Diff":
     from gpuledger.app.audit import auditing
+    from gpuledger.models.storage import write_file
 
     with auditing(workspace.folder, settings) as trail:
         write_file(path, text)

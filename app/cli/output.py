@@ -2,12 +2,10 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from gpuledger.app.cli.context import notify, printable
 from gpuledger.app.cli.options import OutputFormat
-from gpuledger.models.errors import Refusal
 from gpuledger.models.statistics import TOO_FEW
 from gpuledger.models.tabular import Row, format_share, format_value, heading, to_csv, to_json
 
@@ -36,19 +34,6 @@ def emit(
         print("\n\n".join(parts))
     for note in notes:
         notify(note)
-
-
-def write_file(path: Path, text: str) -> None:
-    """Replaces a file whole. A device or a pipe, such as /dev/stdout, is written to and never replaced."""
-    from gpuledger.models.storage import write_atomically
-
-    try:
-        if path.exists() and not path.is_file():
-            path.write_text(text, encoding="utf-8")
-        else:
-            write_atomically(path, text)
-    except OSError as error:
-        raise Refusal(f"Cannot write {path}: {error.strerror}. Choose a file in a writable folder.") from None
 
 
 def sample_notes(is_too_few: bool, coverage: float | None, of_what: str) -> list[str]:

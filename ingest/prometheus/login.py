@@ -10,7 +10,7 @@ from requests import PreparedRequest
 from requests.auth import AuthBase
 
 from gpuledger.models.errors import Refusal
-from gpuledger.models.settings.prometheus import PrometheusSource
+from gpuledger.models.settings.prometheus import HttpServer
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Login(AuthBase):
         return text
 
 
-def login_for(source: PrometheusSource) -> Login:
+def login_for(source: HttpServer) -> Login:
     secrets = list(source.headers.values())
     if source.token_file or source.token_env:
         token = _secret(source.token_file, source.token_env)

@@ -64,7 +64,7 @@ class Server:
             session.verify = str(source.ca_file)
         self._client = PrometheusConnect(
             url=source.address,
-            headers=source.headers | ({"X-Scope-OrgID": source.tenant} if source.tenant else {}),
+            headers=source.all_headers,
             auth=self._login,
             session=session,
             retry=urllib3.Retry(0, read=False),

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings.advice import AdviceSettings
+from gpuledger.models.settings.alerts import Alertmanager, AlertSettings
 from gpuledger.models.settings.base import Section, SettingsPath, ZoneName
 from gpuledger.models.settings.exclusion import ExclusionSettings
 from gpuledger.models.settings.files import FileSource
@@ -37,6 +38,8 @@ class Settings(Section):
     slo: Objectives = Objectives()
     exclusion: ExclusionSettings = ExclusionSettings()
     advice: AdviceSettings = AdviceSettings()
+    alerts: AlertSettings = AlertSettings()
+    alertmanager: list[Alertmanager] = []
 
 
 def find_settings(ledger: Path | None) -> Path | None:

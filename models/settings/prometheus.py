@@ -13,11 +13,12 @@ LabelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"
 HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
 HeaderValue = Annotated[str, StringConstraints(pattern=r"^[!-~]([ -~]*[!-~])?$")]
 # What is left on a URL that was copied from the browser or from a query.
-_PAGE = re.compile(r"/(?:api/v1(?:/query|/query_range)?|graph|query)$")
+_PAGE = re.compile(r"/(?:api/v1(?:/query|/query_range)?|api/v2/alerts|graph|query)$")
 
 
-class PrometheusSource(Section):
-    cluster: str | None = None
+class HttpServer(Section):
+    """Where a server is, and how to log in to it."""
+
     url: str = Field(repr=False)
 
     token_file: SettingsPath | None = None
@@ -29,25 +30,15 @@ class PrometheusSource(Section):
     tenant: HeaderValue | None = None
     headers: dict[HeaderName, HeaderValue] = Field(default={}, repr=False)
 
-    match: dict[LabelName, str] = {}
-    host_label: LabelName | None = None
-    history: Duration | None = None
-    rollup: Annotated[Duration, Field(ge=timedelta(minutes=1))] = timedelta(hours=1)
-    timeout: Annotated[Duration, Field(gt=timedelta(0))] = timedelta(minutes=2)
-    retries: int = Field(default=3, ge=0, le=10)
+    @property
+    def all_headers(self) -> dict[str, str]:
+        return self.headers | ({"X-Scope-OrgID": self.tenant} if self.tenant else {})
 
     @property
     def address(self) -> str:
         """The URL without any login, query or page in it."""
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{_PAGE.sub('', parts.path.rstrip('/'))}"
-
-    @property
-    def name(self) -> str:
-        """Free of secrets. Entries that read different data from one server differ in it."""
-        scope = [f"tenant={self.tenant}"] if self.tenant else []
-        scope += [f"{label}={value}" for label, value in sorted(self.match.items())]
-        return f"{self.address} ({', '.join(scope)})" if scope else self.address
 
     @field_validator("url")
     @classmethod
@@ -72,3 +63,20 @@ class PrometheusSource(Section):
         if bool(self.username) != bool(self.password_file or self.password_env):
             raise ValueError("username goes together with password_file or password_env")
         return self
+
+
+class PrometheusSource(HttpServer):
+    cluster: str | None = None
+    match: dict[LabelName, str] = {}
+    host_label: LabelName | None = None
+    history: Duration | None = None
+    rollup: Annotated[Duration, Field(ge=timedelta(minutes=1))] = timedelta(hours=1)
+    timeout: Annotated[Duration, Field(gt=timedelta(0))] = timedelta(minutes=2)
+    retries: int = Field(default=3, ge=0, le=10)
+
+    @property
+    def name(self) -> str:
+        """Free of secrets. Entries that read different data from one server differ in it."""
+        scope = [f"tenant={self.tenant}"] if self.tenant else []
+        scope += [f"{label}={value}" for label, value in sorted(self.match.items())]
+        return f"{self.address} ({', '.join(scope)})" if scope else self.address

@@ -1,0 +1,84 @@
+"""`alerts` and `metrics`."""
+
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuledger.app.cli.context import notify, workspace_of
+from gpuledger.app.cli.options import Format
+from gpuledger.app.cli.output import emit, pick
+from gpuledger.models.errors import Refusal
+
+commands = typer.Typer()
+
+
+@commands.command()
+def alerts(
+    context: typer.Context,
+    send: Annotated[bool, typer.Option("--send", help="Send them to each [[alertmanager]].")] = False,
+    output: Format = "table",
+) -> None:
+    """The alerts that are firing. `sync` sends them after each round.
+
+    Example: gpuledger alerts --send
+    """
+    from gpuledger.app import announce
+    from gpuledger.app.auto import Outcome
+    from gpuledger.queries.alerts import current_alerts
+
+    workspace = workspace_of(context)
+    if send and not workspace.settings.alertmanager:
+        raise Refusal("No Alertmanager is configured. Add [[alertmanager]] with its `url` to gpuledger.toml.")
+    outcome, now = Outcome(), datetime.now(UTC)
+    with workspace.reading(None) as (ledger, _):
+        found = current_alerts(ledger, workspace.settings, now)
+        deliveries = announce.send(ledger, found, workspace.settings, now, outcome) if send else []
+    notes = [
+        f"Sent to {each.alertmanager}: {each.firing:,} firing, {each.resolved:,} resolved."
+        for each in deliveries
+    ]
+    emit(
+        output,
+        found.firing,
+        headline=f"Alerts firing: {len(found.firing):,}.",
+        tables={
+            "": pick(found.firing, "severity", "name", "cluster", "host", "owner", "deadline_at", "summary")
+        },
+        notes=notes + [f"gpuledger: {name}: {error}" for name, error in outcome.failures.items()],
+    )
+    if outcome.failures:
+        raise typer.Exit(1)
+
+
+@commands.command()
+def metrics(
+    context: typer.Context,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Replace this file.")] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve them, until stopped.")] = None,
+    address: Annotated[str, typer.Option(help="Where to listen. There is no login.")] = "127.0.0.1",
+) -> None:
+    """gpuledger's own figures for Prometheus: printed, in a file for node_exporter, or served.
+
+    Example: gpuledger metrics --output /var/lib/node_exporter/gpuledger.prom
+    """
+    from gpuledger.app.own_metrics import metrics_text, serve
+    from gpuledger.models.storage import write_file
+
+    workspace = workspace_of(context)
+    if port and output:
+        raise Refusal("--port serves the figures and --output writes them. Give only one.")
+
+    def compute() -> str:
+        with workspace.open() as ledger:
+            return metrics_text(ledger, workspace.settings, datetime.now(UTC))
+
+    text = compute()
+    if port:
+        serve(compute, address, port, notify)
+    elif output:
+        write_file(output, text)
+    else:
+        sys.stdout.write(text)
