@@ -3,7 +3,7 @@ PORT ?= 8501
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup run test lint test-live format lock
+.PHONY: setup run test lint test-live accuracy format lock
 
 setup: $(READY)
 
@@ -31,6 +31,9 @@ lint: $(READY)
 
 test-live: $(READY)
 	$(BIN)/pytest -m live
+
+accuracy: $(READY)
+	$(BIN)/python -m tests.accuracy $(SEEDS)
 
 format: $(READY)
 	$(BIN)/ruff format --quiet .
