@@ -93,6 +93,8 @@ def _overridden(rule: EventRule, override: XidOverride) -> EventRule:
     rule = replace(rule, **override.model_dump(exclude={"code", "kind", "model"}, exclude_none=True))
     if override.role is None and override.cause == "user":
         rule = replace(rule, role="application")
+    elif override.role is None and override.cause == "unknown" and rule.role in ("fatal", "application"):
+        rule = replace(rule, role="ambiguous")
     elif override.role is None and override.cause in PLATFORM_CAUSES and rule.role != "warning":
         rule = replace(rule, role="fatal")
     # A fault that a site calls fatal, without saying whose, is not the user's.

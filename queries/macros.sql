@@ -9,6 +9,9 @@ create or replace macro distant_future() as make_timestamptz(8000000000000000);
 -- Seconds that two spans share.
 create or replace macro overlap_seconds(start_a, end_a, start_b, end_b) as
     greatest(0, seconds_between(greatest(start_a, start_b), least(end_a, end_b)));
+-- The numbers of the UTC days that a span touches.
+create or replace macro days_between(earlier, later) as
+    generate_series(epoch_us(earlier) // 86400000000, epoch_us(later) // 86400000000);
 create or replace macro is_platform(cause) as coalesce(cause in ('hardware', 'driver', 'scheduler'), false);
 -- Shorter silences lie between any two rotated logs, and are not worth reporting.
 create or replace macro is_gap(seconds) as coalesce(seconds > 600, false);

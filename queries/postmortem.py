@@ -136,11 +136,14 @@ def _hosts_without_logs(ledger: Ledger, attempt: Row) -> list[str]:
     """No kernel log covers the attempt's end there, so a fault could have gone unseen."""
     rows = ledger.rows(
         """
-        select distinct host from placements as stay
+        select host from (
+            select cluster, unnest(hosts) as host, started_at, ended_at from jobs
+            where attempt_id = $attempt_id and started_at is not null
+        ) as stay
         anti join coverage on coverage.cluster = stay.cluster and coverage.host = stay.host
             and subject = 'kernel'
             and coalesce(stay.ended_at, stay.started_at) between coverage.started_at and coverage.ended_at
-        where attempt_id = $attempt_id order by host
+        order by host
         """,
         attempt_id=attempt["attempt_id"],
     )

@@ -1,9 +1,9 @@
 -- One row per attempt that a failure of a host ended.
 with blamed as (
-    select attempt_id, cluster, culprit_host as host, started_at, evidence_at
+    select attempt_id, cluster, culprit_host as host, started_at, evidence_at, rule
     from verdicts
     join attempts using (attempt_id)
-    where rule in ('fatal_incident', 'host_outage', 'node_lost', 'prolog_failure')
+    where rule in ('fatal_incident', 'ongoing_incident', 'host_outage', 'node_lost', 'prolog_failure')
 )
 
 select blamed.attempt_id, failure.failure_id
@@ -12,6 +12,7 @@ asof join failures as failure
     on failure.cluster = blamed.cluster and failure.host = blamed.host
         and blamed.evidence_at >= failure.started_at
 where failure.started_at >= blamed.started_at
+    or blamed.rule = 'ongoing_incident'
     or failure.failure_id in (
         select failure_id
         from failure_outages

@@ -27,6 +27,7 @@ signs as (
 ),
 
 -- An outage within an hour of an incident, or any time before its repair, is that incident's.
+-- So is an incident within two hours of it and before its repair: each health check logs a dead GPU anew.
 with_fault as (
     select signs.*, fault.ended_at as repaired_at, fault.incident_id is not null as needed_repair
     from signs
@@ -37,8 +38,12 @@ marked as (
     select
         *,
         case
-            when incident_id is not null then known_at > max(if(incident_id is null, until, null))
-                over earlier
+            when incident_id is not null then known_at > max(
+                case
+                    when incident_id is null then until
+                    when needed_repair then least(repaired_at, plus_seconds(until, 7200))
+                end
+            ) over earlier
             else opens_at > max(
                 case
                     when incident_id is null then until

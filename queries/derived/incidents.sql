@@ -1,5 +1,19 @@
 -- One row per fault on one host, however many events and sources it had.
-with totals as (
+with members as (
+    select
+        *,
+        kind in (
+            'xid', 'ecc_uncorrected', 'row_remap_failure', 'fallen_off_bus', 'init_failure', 'gpu_missing',
+            'recovery_action'
+        ) and coalesce(pci, gpu_uuid) is not null as is_on_one_gpu,
+        -- A gauge can light up on every GPU of the host, so a log that names the GPU is believed instead.
+        role = 'fatal' and (origin != 'metric' or not bool_or(role = 'fatal' and origin = 'kernel' and is_on_one_gpu)
+            over (partition by incident_id)) as places_fault
+    from events
+    where incident_id is not null
+),
+
+totals as (
     select
         incident_id,
         max(occurred_at) as last_event_at,
@@ -11,14 +25,12 @@ with totals as (
             max(cleared_at) filter (role = 'fatal'),
             null
         ) as cleared_at,
-        list_sort(list(distinct gpu_uuid) filter (gpu_uuid is not null and role = 'fatal')) as gpu_uuids,
-        list_sort(list(distinct pci) filter (pci is not null and role = 'fatal')) as pcis,
+        list_sort(list(distinct gpu_uuid) filter (gpu_uuid is not null and places_fault)) as gpu_uuids,
+        list_sort(list(distinct pci) filter (pci is not null and places_fault)) as pcis,
         -- A switch, a port or the driver itself can hurt every GPU of the host.
-        bool_or(role = 'fatal' and (kind not in ('xid', 'ecc_uncorrected', 'row_remap_failure')
-            or coalesce(pci, gpu_uuid) is null))
-            as is_host_wide
-    from events
-    where incident_id is not null
+        bool_or(places_fault and not is_on_one_gpu) as is_host_wide,
+        not bool_or(role = 'fatal' and kind in ('mce', 'edac', 'apei', 'aer', 'node_condition')) as is_gpu_only
+    from members
     group by incident_id
 ),
 
@@ -52,6 +64,7 @@ named as (
         totals.gpu_uuids,
         totals.pcis,
         totals.is_host_wide,
+        totals.is_gpu_only,
         totals.events,
         lead.meaning,
         lead.message,

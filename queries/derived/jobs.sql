@@ -14,10 +14,9 @@ with host_lists_described as (
 drivers as (
     select attempt_id, if(min(driver_version) = max(driver_version), min(driver_version), 'mixed')
         as driver_version
-    from placements as placement
+    from (select attempt_id, cluster, host, started_at from attempts join host_lists using (cluster, hosts)) as stay
     asof join driver_spans as driver
-        on driver.cluster = placement.cluster and driver.host = placement.host
-            and placement.started_at >= driver.started_at
+        on driver.cluster = stay.cluster and driver.host = stay.host and stay.started_at >= driver.started_at
     group by attempt_id
 ),
 

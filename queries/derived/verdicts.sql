@@ -2,8 +2,9 @@
 --
 --   10  a person's override            55  an application Xid that follows one GPU
 --   20  a fatal incident               58  a lost node, a failed launch, an administrator's cancel
---   30  a host leaving service         60  a time or memory limit
---   35  a logged prolog failure        65  a user error in the job's output
+--   25  an earlier one, still logged   60  a time or memory limit
+--   30  a host leaving service         65  a user error in the job's output
+--   35  a logged prolog failure        68  Xid 94 after a refused peer access
 --   40  preemption or eviction         70  an application Xid
 --   45  a logged node failure          80  an ambiguous Xid, 85 ambiguous output
 --   50  a platform error in its output 90  a plain non-zero exit

@@ -31,11 +31,9 @@ with_boots as (
 fatal_marked as (
     select
         *,
-        coalesce(
-            seconds_between(lag(anchor_at) over in_order, anchor_at) > 900
-            or (origin = 'kernel' and booted_at > lag(anchor_at) over in_order),
-            true
-        ) as starts_incident
+        coalesce(seconds_between(lag(anchor_at) over in_order, anchor_at) > 900, true)
+            or coalesce(origin = 'kernel' and booted_at > lag(anchor_at) over in_order, false)
+            as starts_incident
     from with_boots
     window in_order as (partition by cluster, host order by anchor_at, event_id)
 ),

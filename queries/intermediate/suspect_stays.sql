@@ -1,20 +1,46 @@
 -- One row per host of each attempt that ran and did not succeed: the only ones that need a cause.
+with stays as (
+    select attempts.*, host
+    from attempts
+    join host_lists using (cluster, hosts)
+    where reported_outcome in ('failed', 'cancelled') and started_at is not null and ended_at is not null
+),
+
+-- A pod spans several attempts when its container restarts, and a part of one when pods take turns.
+-- Joining on the day as well keeps a long crash loop from pairing every attempt with every pod.
+pod_days as (
+    select pod.* replace (coalesce(pod.ended_at, clusters.last_at) as ended_at),
+        unnest(days_between(pod.started_at, coalesce(pod.ended_at, clusters.last_at))) as day
+    from (select * from placements where pod is not null) as pod
+    semi join stays using (cluster, host, job_id)
+    join clusters using (cluster)
+),
+
+pods as (
+    select stay.attempt_id, host, list(distinct pod.pod) as pods, max(pod.gpus) as gpus,
+        min(pod.started_at) as started_at, max(pod.ended_at) as ended_at
+    from (select *, unnest(days_between(started_at, ended_at)) as day from stays where scheduler = 'k8s') as stay
+    join pod_days as pod using (cluster, host, job_id, day)
+    where pod.started_at <= stay.ended_at and pod.ended_at >= stay.started_at
+    group by all
+)
+
 select
-    attempt.attempt_id,
-    attempt.cluster,
-    placement.host,
-    attempt.job_id,
-    attempt.raw_id,
-    attempt."user",
-    attempt.state,
-    attempt.reported_outcome,
-    attempt.cancelled_by,
-    attempt.failed_host,
-    attempt.gpus,
-    list(placement.pod) filter (placement.pod is not null) as pods,
-    attempt.started_at,
-    attempt.ended_at
-from attempts as attempt
-join placements as placement using (attempt_id)
-where attempt.reported_outcome in ('failed', 'cancelled') and attempt.ended_at is not null
-group by all
+    attempt_id,
+    cluster,
+    host,
+    job_id,
+    raw_id,
+    "user",
+    state,
+    reported_outcome,
+    cancelled_by,
+    failed_host,
+    coalesce(pods.gpus, stay.gpus / len(hosts)) as gpus_here,
+    pods.pods,
+    stay.started_at,
+    stay.ended_at,
+    greatest(stay.started_at, pods.started_at) as held_from,
+    least(stay.ended_at, pods.ended_at) as held_until
+from stays as stay
+left join pods using (attempt_id, host)

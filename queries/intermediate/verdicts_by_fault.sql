@@ -12,7 +12,7 @@ at_the_end as (
     select labelled.*
     from labelled
     join attempts using (attempt_id)
-    where role != 'fatal' and seconds_before_end <= 1800 and attempts.state = 'FAILED'
+    where role in ('application', 'ambiguous') and seconds_before_end <= 1800 and attempts.state = 'FAILED'
 ),
 
 -- On a shared host an Xid can be a neighbour's, so each one speaks for one user: whose job ended nearest.
@@ -24,25 +24,35 @@ strikes as (
     group by all
 ),
 
--- "Follows one GPU": three users within 28 days, and most of the host's strikes in that time.
--- A busy host collects honest bugs on every GPU.
-following as (
-    select own.cluster, own.host, own.gpu, own.started_at
+users_struck as (
+    select own.cluster, own.host, own.gpu, own.started_at, other.gpu as other_gpu,
+        count(distinct other."user") as users
     from strikes as own
     join strikes as other using (cluster, host)
     where abs(seconds_between(own.started_at, other.started_at)) <= 28 * 86400
     group by all
-    having count(distinct other."user") filter (other.gpu = own.gpu) >= 3
-        and count(*) filter (other.gpu = own.gpu) > 0.75 * count(*)
+),
+
+-- "Follows one GPU": three users within 28 days. A busy host collects honest bugs on every GPU,
+-- so they must also be more than twice as many as on any other.
+following as (
+    select cluster, host, gpu, started_at
+    from users_struck
+    group by all
+    having max(if(other_gpu = gpu, users, 0)) > greatest(2, 2 * max(if(other_gpu = gpu, 0, users)))
 )
 
 select
     attempt_id,
-    20 as priority,
+    if(role = 'fatal', 20, 25) as priority,
     epoch_us(started_at) as tiebreak,
     cause,
-    'fatal_incident' as rule,
-    if(seconds_before_end <= 600, 'high', 'medium') as confidence,
+    if(role = 'fatal', 'fatal_incident', 'ongoing_incident') as rule,
+    case
+        when share_in_window < 0.5 then 'low'
+        when role = 'fatal' and share_in_window = 1 and seconds_before_end <= 600 then 'high'
+        else 'medium'
+    end as confidence,
     host as culprit_host,
     incident_id,
     summary,
@@ -51,16 +61,22 @@ select
     source,
     line
 from labelled
-where role = 'fatal'
+where role in ('fatal', 'repeat')
 
 union all
 
 select
     attempt_id,
-    case when following.gpu is not null then 55 when role = 'application' then 70 else 80 end,
+    case
+        when following.gpu is not null then 55
+        -- The refused peer access that casts doubt on a contained error does not settle the matter.
+        when role = 'ambiguous' and code = 94 then 68
+        when role = 'application' then 70
+        else 80
+    end,
     epoch_us(xid.started_at),
     if(following.gpu is not null, 'hardware', cause),
-    case when following.gpu is not null then 'xid_follows_gpu' when role = 'application' then 'application_xid' else 'ambiguous_xid' end,
+    if(following.gpu is not null, 'xid_follows_gpu', role || '_xid'),
     if(role = 'application', 'medium', 'low'),
     if(following.gpu is not null, xid.host, null),
     incident_id,

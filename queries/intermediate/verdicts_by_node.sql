@@ -5,7 +5,7 @@ with stays as (
         state in ('NODE_FAIL', 'EVICTED', 'BOOT_FAIL') as is_blamed_on_node,
         seconds_between(started_at, ended_at) as run_seconds
     from suspect_stays
-    where state in ('NODE_FAIL', 'EVICTED', 'BOOT_FAIL', 'FAILED', 'REQUEUED', 'START_FAILED')
+    where state in ('NODE_FAIL', 'EVICTED', 'BOOT_FAIL', 'FAILED', 'REQUEUED', 'START_FAILED', 'TIMEOUT')
         or (state = 'CANCELLED' and cancelled_by is distinct from 'owner')
 ),
 
@@ -19,7 +19,7 @@ named_by_scheduler as (
         and notice.occurred_at >= stay.started_at
         and if(
             notice.job_id is null,
-            notice.kind != 'node_failure' and stay.run_seconds <= 600 and stay.state != 'FAILED',
+            notice.kind != 'node_failure' and stay.run_seconds <= 600 and stay.state not in ('FAILED', 'TIMEOUT'),
             notice.job_id in (stay.job_id, stay.raw_id)
         )
 ),
@@ -60,9 +60,12 @@ explaining as (
     where case
         -- The scheduler has named another host.
         when not is_named and attempt_id in (select attempt_id from named_hosts) then false
+        -- Time limits are set to end before maintenance, and before waiting drains.
+        when job_state = 'TIMEOUT' then state = 'down' and cause in ('hardware', 'driver') and family != 'host'
         when family = 'prolog' then run_seconds <= 600 and abs(lag_seconds) <= 60 and job_state != 'FAILED'
         when is_blamed_on_node then true
-        when state = 'down' then true
+        -- A host that has become idle is soon powered down or serviced.
+        when state = 'down' then not is_planned or lag_seconds <= 0
         -- A waiting drain completes whenever its last job ends, for whatever reason; that explains nothing.
         else cause in ('hardware', 'driver')
             and family != 'host'
@@ -80,7 +83,8 @@ select
         when cause in ('unknown', 'user') then 'hardware'
         else cause
     end as cause,
-    case when family = 'prolog' then 'prolog_failure' when family = 'node_lost' then 'node_lost' else 'host_outage' end as rule,
+    case family when 'prolog' then 'prolog_failure' when 'node_lost' then 'node_lost' else 'host_outage' end
+        as rule,
     case
         when cause = 'unknown' or family = 'node_lost' then 'low'
         when is_blamed_on_node or family = 'prolog' then 'high'

@@ -35,7 +35,7 @@ by_exit as (
             when exit_code > 0 then 'It exited with code ' || exit_code
             else 'It failed'
         end || if(watched.attempt_id is null, '; not all of its hosts had logs or metrics',
-            ', with no fault on its hosts')
+            ', with no new fault on its hosts')
     from unsuccessful
     left join watched_attempts as watched using (attempt_id)
     where state = 'FAILED'

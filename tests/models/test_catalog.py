@@ -1,0 +1,63 @@
+import pytest
+
+from gpuledger.models.catalog import Catalog
+from gpuledger.models.settings import Settings
+
+CATALOG = Catalog(Settings())
+
+
+@pytest.mark.parametrize(
+    ("role", "codes"),
+    [
+        ("fatal", (48, 62, 64, 74, 79, 95, 119, 120, 140)),
+        ("application", (13, 31, 43)),
+        ("consequence", (45, 154)),
+        ("warning", (63, 92)),
+        ("ambiguous", (9999,)),
+    ],
+)
+def test_xids_have_the_roles_that_the_definitions_give_them(role, codes):
+    assert {CATALOG.event("xid", code).role for code in codes} == {role}
+
+
+def test_the_severity_in_the_line_decides_for_nvlink_5_and_unlisted_switch_errors():
+    for kind, code in (("xid", 149), ("sxid", 99999)):
+        assert CATALOG.event(kind, code, "fatal").role == "fatal"
+        assert CATALOG.event(kind, code, "nonfatal").role == "warning"
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause"),
+    [
+        ("Xid 79: GPU fell off the bus", "hardware"),
+        ("NHC: xid_119", "driver"),
+        ("Not responding", "hardware"),
+        ("Prolog error", "scheduler"),
+        ("Kill task failed", "driver"),
+        ("firmware upgrade failed", "driver"),
+        ("GPU failed, RMA scheduled", "hardware"),
+        ("overheating, powered down", "hardware"),
+        ("PSU fault, sent to maintenance", "hardware"),
+        ("unplanned maintenance", "unknown"),
+        ("ticket 4711", "unknown"),
+        (None, "unknown"),
+    ],
+)
+def test_a_reason_that_tells_of_a_fault_is_not_planned(reason, cause):
+    meaning = CATALOG.reason(reason)
+    assert (meaning.cause, meaning.is_planned) == (cause, False)
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "Powered down",
+        "firmware flash",
+        "driver upgrade",
+        "update default kernel",
+        "planned",
+        "scheduled maintenance: replace failed fan",
+    ],
+)
+def test_maintenance_and_power_saving_are_planned(reason):
+    assert CATALOG.reason(reason).is_planned

@@ -1,0 +1,319 @@
+"""Each rule of attribution, with a case for it and one against. Job 1 runs from minute 10 to 100."""
+
+import pytest
+
+from gpuledger.models.settings import Settings
+from tests.queries.history import (
+    DAYS,
+    HOURS,
+    covered,
+    down,
+    drain,
+    event,
+    every,
+    fleet,
+    gauge,
+    given,
+    held,
+    hosts,
+    job,
+    minute,
+    notice,
+    output,
+    pod,
+    xid,
+)
+
+SETTINGS = Settings(
+    xid=[
+        {"code": 63, "model": "a100", "role": "fatal"},
+        {"code": 62, "cause": "hardware"},
+        {"code": 62, "model": "B200", "role": "info"},
+        {"code": 46, "cause": "unknown"},
+    ],
+    reason=[
+        {"pattern": "gremlins", "cause": "driver"},
+        {"pattern": "ticket", "model": "A100", "is_planned": True},
+    ],
+)
+NO_FAILURE = (None, None, None, None)
+PLAIN_EXIT = ("user", None, "exit_code", "low")
+FATAL = ("hardware", "h1", "fatal_incident", "high")
+HUNG = ("hardware", "h1", "fatal_incident", "medium")
+APPLICATION = ("user", None, "application_xid", "medium")
+FOLLOWS = ("hardware", "h1", "xid_follows_gpu", "medium")
+TIME_LIMIT = ("user", None, "time_limit", "high")
+WATCHDOG = output("collective_timeout", "ambiguous", 50)
+SMALL_JOB = job(gpus=1) + hosts()
+
+
+def struck(*strikes):
+    """Job 1 and further jobs, a day apart, each ended by Xid 31; a strike is (user, GPU)."""
+    return every(
+        job(start=day * DAYS + 10, end=day * DAYS + 100, id=str(day + 1), user=user)
+        + xid(31, day * DAYS + 99, gpu=gpu)
+        for day, (user, gpu) in enumerate(strikes)
+    )
+
+
+def storm(start, end):
+    return every(xid(119, when) for when in range(start, end, 2))
+
+
+CASES = {
+    # 1. Success and the owner's own doing
+    "a completed attempt has no cause despite a fatal Xid": (job("COMPLETED") + xid(79, 99), NO_FAILURE),
+    "a running attempt has no cause": (job("RUNNING", end=None) + xid(79, 99), NO_FAILURE),
+    "an owner's cancel is no failure": (job("CANCELLED", cancelled_by="owner") + xid(45, 100), NO_FAILURE),
+    "an owner's requeue is no failure": (job("REQUEUED"), NO_FAILURE),
+    "an owner's cancel hours after a fatal Xid is hardware": (
+        job("CANCELLED", end=5 * HOURS, cancelled_by="owner") + xid(79, 30),
+        HUNG,
+    ),
+    # 2. Fatal incidents
+    "one Xid 79 among 63 hosts of clean-up blames one host": (
+        job(on="h[1-64]") + xid(79, 99, "h41") + xid(45, 98.9, "h[1-40,42-64]"),
+        ("hardware", "h41", "fatal_incident", "high"),
+    ),
+    "clean-up alone blames nothing": (job(on="h[1-64]") + xid(45, 99, "h[1-64]") + xid(154, 99), PLAIN_EXIT),
+    "warnings blame nothing": (job() + xid(63, 98) + xid(92, 99) + event("ecc_corrected", 99), PLAIN_EXIT),
+    "a timeout hours after a fatal Xid is hardware": (job("TIMEOUT", end=9 * HOURS) + xid(79, 30), HUNG),
+    "a timeout alone is the user's": (job("TIMEOUT"), TIME_LIMIT),
+    "a GSP timeout is the driver's": (job() + xid(119, 99), ("driver", "h1", "fatal_incident", "high")),
+    "a fault on another host blames nothing": (job() + xid(79, 99, "h2"), PLAIN_EXIT),
+    "a fault at the start counts": (job() + xid(79, 10), HUNG),
+    "a fault before the start blames nothing": (job() + xid(79, 9.9), PLAIN_EXIT),
+    "a fault five minutes after the end counts": (job() + xid(79, 105), FATAL),
+    "a fault later than that blames nothing": (job() + xid(79, 105.1), PLAIN_EXIT),
+    "a fault ten minutes before the end is certain": (job() + xid(48, 90), FATAL),
+    "an earlier fault is less certain": (job() + xid(48, 89), HUNG),
+    "the earliest fault names the culprit": (
+        job(on="h[1-2]") + xid(74, 99.2) + xid(79, 99, "h2"),
+        ("hardware", "h2", "fatal_incident", "high"),
+    ),
+    "a fault outranks the job's own output": (job() + xid(79, 99) + output("gpu_oom", "user", 30), FATAL),
+    "a fault on a GPU that the job held counts": (SMALL_JOB + held(0) + xid(79, 99), FATAL),
+    "a fault on a GPU that it did not hold does not": (SMALL_JOB + held(1) + xid(79, 99), PLAIN_EXIT),
+    "nor do the driver's further words on that GPU": (
+        SMALL_JOB + held(1) + xid(79, 99) + event("fallen_off_bus", 99, gpu=0),
+        PLAIN_EXIT,
+    ),
+    "nor does a gauge that lights up on every GPU": (
+        SMALL_JOB + held(1) + xid(79, 99) + every(gauge(79, 98, 99.5, gpu=gpu) for gpu in range(8)),
+        PLAIN_EXIT,
+    ),
+    "a GPU that left the metrics may still have been held": (job(gpus=2) + held(1) + xid(79, 99), FATAL),
+    "a switch fault hurts whichever GPU it held": (
+        SMALL_JOB + held(1) + event("sxid", 99, gpu=9, code=20034, severity="fatal"),
+        FATAL,
+    ),
+    "a job without GPUs is not hurt by one": (
+        job(gpus=0) + xid(79, 99) + event("sxid", 99, gpu=9, code=20034, severity="fatal"),
+        PLAIN_EXIT,
+    ),
+    "a job without GPUs is hurt by host memory": (
+        job(gpus=0) + event("edac", 99, severity="uncorrected"),
+        FATAL,
+    ),
+    "a fault that keeps repeating under a later job counts": (
+        job(end=20) + storm(0, 30),
+        ("driver", "h1", "ongoing_incident", "medium"),
+    ),
+    "a storm that was over before the job does not": (job() + storm(0, 10), PLAIN_EXIT),
+    "a late sample of an earlier fault is no repeat": (job() + xid(79, 9) + gauge(79, 5, 15), PLAIN_EXIT),
+    "a fresh fault outranks an old storm": (
+        job(on="h[1-2]") + storm(0, 100) + xid(79, 99, "h2"),
+        ("hardware", "h2", "fatal_incident", "high"),
+    ),
+    "a fault between two samples at the end is certain": (job() + gauge(79, 98, 99), FATAL),
+    "one that may have come after the end is less so": (job() + gauge(79, 99, 109), HUNG),
+    "an hourly sample counts when most of its hour was the job's": (job() + gauge(79, 65, 125), HUNG),
+    "but not when most of it came after": (job() + gauge(79, 95, 155), PLAIN_EXIT),
+    "one that most likely came before the start is doubtful": (
+        job(start=90) + gauge(79, 0, 95),
+        ("hardware", "h1", "fatal_incident", "low"),
+    ),
+    "a sample that was clean after the end clears the host": (job() + gauge(79, 106, 116), PLAIN_EXIT),
+    "an attempt after a container restart meets its host's fault": (
+        job(start=0, end=10, scheduler="k8s") + job(scheduler="k8s") + pod("p", 0, 100) + xid(79, 99),
+        FATAL,
+    ),
+    "a host that the job's pod had left blames nothing": (
+        job(on="h[1-2]", scheduler="k8s") + pod("p", 10, 20) + pod("q", 20, 100, "h2") + xid(79, 99),
+        PLAIN_EXIT,
+    ),
+    # 3. Hosts leaving service
+    "a host going down decides by its reason": (
+        job("NODE_FAIL", on="h[1-2]") + down(100, 200, "h2", "driver hung"),
+        ("driver", "h2", "host_outage", "high"),
+    ),
+    "a host going down later explains nothing": (job() + down(110, 200, reason="Xid 79"), PLAIN_EXIT),
+    "a lost node is hardware with low confidence": (
+        job("NODE_FAIL", on="h[1-2]") + down(100, 200, "h2"),
+        ("hardware", "h2", "node_lost", "low"),
+    ),
+    "a lost node that nothing names has no culprit": (
+        job("NODE_FAIL", on="h[1-2]"),
+        ("hardware", None, "node_lost", "low"),
+    ),
+    "the scheduler's log names the lost node": (
+        job("NODE_FAIL", on="h[1-2]") + notice("node_failure", 100, "h2") + down(100, 200),
+        ("hardware", "h2", "node_lost", "low"),
+    ),
+    "a timeout on a host that had gone silent is hardware": (
+        job("TIMEOUT") + down(102, 200),
+        ("hardware", "h1", "node_lost", "low"),
+    ),
+    "a timeout just before maintenance is the user's": (
+        job("TIMEOUT") + down(100, 200, reason="maintenance"),
+        TIME_LIMIT,
+    ),
+    "maintenance that kills a job is the scheduler's": (
+        job("NODE_FAIL") + down(100, 200, reason="maintenance"),
+        ("scheduler", None, "host_outage", "high"),
+    ),
+    "powering down the idle host afterwards explains nothing": (
+        job() + down(102, 200, reason="Powered down"),
+        PLAIN_EXIT,
+    ),
+    "a drain for a fault as the job ends explains it": (
+        job() + drain(99, 100, 200, reason="Xid 48"),
+        ("hardware", "h1", "host_outage", "medium"),
+    ),
+    "a drain that merely waited for the job does not": (job() + drain(20, 100, 200), PLAIN_EXIT),
+    "a prolog failure that looks like a cancel is the scheduler's": (
+        job("CANCELLED", end=10, cancelled_by="admin") + down(10, 50, reason="Prolog error", state="drained"),
+        ("scheduler", "h1", "prolog_failure", "high"),
+    ),
+    "a logged prolog failure explains a requeue": (
+        job("REQUEUED", end=10) + notice("prolog_failure", 10),
+        ("scheduler", "h1", "prolog_failure", "high"),
+    ),
+    "another job's prolog failure does not": (
+        job("REQUEUED") + notice("prolog_failure", 100, id="2"),
+        NO_FAILURE,
+    ),
+    # 4. The scheduler's verdict, job output and application Xids
+    "an administrator's cancel is the scheduler's": (
+        job("CANCELLED", cancelled_by="admin"),
+        ("scheduler", None, "admin_cancel", "medium"),
+    ),
+    "cancelling a job that never ran is no failure": (
+        job("CANCELLED", start=None, on=None, cancelled_by="admin"),
+        NO_FAILURE,
+    ),
+    "preemption is the scheduler's": (
+        job("PREEMPTED") + xid(45, 100),
+        ("scheduler", None, "preempted", "high"),
+    ),
+    "a logged preemption explains a requeue": (
+        job("REQUEUED") + notice("preempted", 100),
+        ("scheduler", None, "preempted", "high"),
+    ),
+    "an earlier preemption does not": (job("REQUEUED") + notice("preempted", 5), NO_FAILURE),
+    "an eviction is the scheduler's": (job("EVICTED"), ("scheduler", None, "evicted", "high")),
+    "an eviction from a broken host is hardware": (
+        job("EVICTED") + drain(99, 100, 200, reason="GPU lost"),
+        ("hardware", "h1", "host_outage", "high"),
+    ),
+    "running out of memory is the user's": (job("OUT_OF_MEMORY"), ("user", None, "out_of_memory", "high")),
+    "a watchdog timeout alone is unknown": (job() + WATCHDOG, ("unknown", None, "ambiguous_output", "low")),
+    "a watchdog timeout after a fault is hardware": (job() + WATCHDOG + xid(79, 89), HUNG),
+    "a specific error outranks the watchdog": (
+        job() + WATCHDOG + output("gpu_oom", "user", 30),
+        ("user", None, "job_output", "medium"),
+    ),
+    "an ECC error in the output is hardware": (
+        job() + output("cuda_ecc", "hardware", 10),
+        ("hardware", "h1", "job_output", "medium"),
+    ),
+    "an error in the output of a job that completed is nothing": (
+        job("COMPLETED") + output("cuda_ecc", "hardware", 10),
+        NO_FAILURE,
+    ),
+    "an application Xid is the user's": (job() + xid(13, 99) + xid(43, 99), APPLICATION),
+    "one that the job outlived explains nothing": (job() + xid(13, 20), PLAIN_EXIT),
+    "an Xid that follows one GPU across three users is hardware": (
+        struck(("a", 0), ("b", 0), ("c", 0)),
+        FOLLOWS,
+    ),
+    "also beside stray bugs on other GPUs": (
+        struck(("a", 0), ("b", 0), ("c", 0), ("d", 1), ("d", 1), ("e", 2), ("f", 3)),
+        FOLLOWS,
+    ),
+    "but not across two users": (struck(("a", 0), ("b", 0), ("a", 0), ("b", 0)), APPLICATION),
+    "nor across three GPUs": (struck(("a", 0), ("b", 1), ("c", 2)), APPLICATION),
+    "nor when the host's other GPUs fare the same": (
+        struck(*((user, gpu) for gpu in range(3) for user in "abc")),
+        APPLICATION,
+    ),
+    "an Xid that the catalog lacks is unknown": (
+        job() + xid(999, 99),
+        ("unknown", None, "ambiguous_xid", "low"),
+    ),
+    "a contained error is hardware": (job() + xid(94, 99), FATAL),
+    "but not straight after a refused peer access": (
+        job() + xid(137, 99) + xid(94, 99),
+        ("unknown", None, "ambiguous_xid", "low"),
+    ),
+    # 5. A plain exit
+    "a plain exit on watched hosts is the user's": (job() + fleet(), ("user", None, "exit_code", "medium")),
+    "one unwatched host lowers the confidence": (job(on="h[1-2]") + fleet(), PLAIN_EXIT),
+    "so does a log that ends too early": (job() + covered(0, 50, "kernel", "h1"), PLAIN_EXIT),
+    "a failure that nothing explains is unknown": (
+        job("UNEXPLAINED"),
+        ("unknown", None, "no_evidence", "low"),
+    ),
+    # A site's own rules
+    "a site can make an Xid fatal on one model": (
+        job() + hosts(model="NVIDIA A100-SXM4") + xid(63, 99),
+        FATAL,
+    ),
+    "which leaves other models alone": (job() + hosts(model="H100") + xid(63, 99), PLAIN_EXIT),
+    "a site can change an Xid's cause": (job() + xid(62, 99), FATAL),
+    "its rule for one model outranks that for all": (job() + hosts(model="B200") + xid(62, 99), PLAIN_EXIT),
+    "a site can call an Xid's cause unknown": (
+        job() + xid(46, 99),
+        ("unknown", None, "ambiguous_xid", "low"),
+    ),
+    "a site can explain a reason": (
+        job("NODE_FAIL") + down(100, 200, reason="Gremlins in GPU 3"),
+        ("driver", "h1", "host_outage", "high"),
+    ),
+    "also for one model": (
+        job("NODE_FAIL") + hosts(model="A100") + down(100, 200, reason="ticket 7"),
+        ("scheduler", None, "host_outage", "high"),
+    ),
+    "and not for another": (
+        job("NODE_FAIL") + hosts(model="H100") + down(100, 200, reason="ticket 7"),
+        ("hardware", "h1", "host_outage", "low"),
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "verdict",
+    [pytest.param(verdict, marks=given(facts), id=name) for name, (facts, verdict) in CASES.items()],
+)
+def test_verdict(case, verdict):
+    *_, last = case.select("attempt, cause, culprit_host, rule, confidence", "jobs", "job_id = '1'")
+    assert last[1:] == verdict
+
+
+@given(job("NODE_FAIL"), down(100, 200), job("COMPLETED", 101, 300, "h2"))
+def test_a_requeue_does_not_hide_the_failure_before_it(case):
+    assert case.select("attempt, cause, culprit_host", "jobs") == [(1, "hardware", "h1"), (2, None, None)]
+
+
+@given(job(), job("COMPLETED", 200, 300, user="ben"), job("COMPLETED", 30 * DAYS, 31 * DAYS, user="ben"))
+def test_a_recycled_id_starts_again_at_attempt_one(case):
+    assert case.select("attempt", "jobs") == [(1,)] * 3
+
+
+@given(
+    job("REQUEUED"),
+    job(start=101, end=200),
+    output("cuda_ecc", "hardware", 10, occurred_at=minute(50)),
+)
+def test_a_dated_line_of_output_speaks_only_for_its_own_attempt(case):
+    assert case.select("attempt, rule", "jobs") == [(1, None), (2, "exit_code")]
