@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from gpuledger.dashboards.blocks import Blocks, Chart
 from gpuledger.dashboards.markup import joined, link, note, raw, tabs
-from gpuledger.dashboards.table import Column, Table
+from gpuledger.dashboards.table import LONGEST_CELL, Column, Table
 from gpuledger.dashboards.timelines import MOST_MARKS, host_timeline
 from gpuledger.dashboards.view import View
 from gpuledger.dashboards.words import family_name
@@ -54,17 +54,14 @@ def place(row: Row) -> str:
     )
 
 
+def quoted(line: str | None, row: Row) -> Markup:
+    text = raw(line[:LONGEST_CELL] + "…" * (len(line) > LONGEST_CELL)) if line else ""
+    return Markup('{}<span class="place">{}</span>').format(text, place(row))
+
+
 def evidence_table(key: str, rows: Sequence[Row], columns: Sequence[Column | str], empty: str) -> Table:
     """Each row ends in its raw line, with the file and line that it came from."""
-    shown = [
-        {
-            **row,
-            "raw_line": Markup('{} <span class="muted">{}</span>').format(
-                raw((row["message"] or "")[:600]), place(row)
-            ),
-        }
-        for row in rows
-    ]
+    shown = [{**row, "raw_line": quoted(row["message"], row)} for row in rows]
     return Table(key, shown, [*columns, "raw_line"], empty, 15, plain_rows=rows)
 
 

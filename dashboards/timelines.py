@@ -17,7 +17,7 @@ from gpuledger.queries.scope import Row, by_group
 
 MOST_MARKS = 400
 MOST_JOB_LANES = 8
-MOST_HOST_LANES = 12
+MOST_HOST_LANES = 6
 _SYMBOLS = {"fatal": "x", "warning": "triangle-up", "boot": "line-ns-open"}
 _PHASE_SYMBOLS = {
     "first fault": "x",
@@ -58,7 +58,7 @@ def _markers(view: View, name: str, rows: Sequence[Row], **marker: Any) -> Scatt
 
 def _lanes(traces: Sequence[Any], x: dict[str, Any], names: dict[float, str], depth: float) -> Figure:
     y = {"tickvals": list(names), "ticktext": list(names.values()), "range": [depth + 0.6, -0.6]}
-    chart = figure(traces, {**x, "showgrid": True}, {**y, "showgrid": False}, int(140 + 34 * (depth + 1)))
+    chart = figure(traces, {**x, "showgrid": True}, {**y, "showgrid": False}, int(150 + 36 * (depth + 1)))
     return chart.update_layout(barmode="overlay", showlegend=True)
 
 

@@ -63,6 +63,8 @@ def streamlit_options(web: Web) -> dict[str, Any]:
         "theme.light.primaryColor": ACCENT,
         "theme.dark.primaryColor": ACCENT,
         "theme.dark.backgroundColor": "#11161c",
+        "theme.dark.secondaryBackgroundColor": "#1c242d",
+        "theme.light.secondaryBackgroundColor": "#f3f5f7",
     }
 
 

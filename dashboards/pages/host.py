@@ -63,7 +63,8 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
     state = states[-1]["state"] if states and states[-1]["ended_at"] == span.until else "unknown"
     phrase = {"unknown": "in an unknown state", "planned": "out for planned work"}.get(state, state)
     about = [host["gpus"] and counted(host["gpus"], "GPU"), host["model"]]
-    about += [host[kind] and f"{kind} {host[kind]}" for kind in ("rack", "pool", "cluster")]
+    places = {kind: host[kind] for kind in ("rack", "pool", "cluster") if host[kind]}
+    about += [value if value.startswith(kind) else f"{kind} {value}" for kind, value in places.items()]
     about.append(states and states[-1]["driver_version"] and f"driver {states[-1]['driver_version']}")
     yield answer(
         f"{name} was {phrase} at {minute(span.until, view.zone)}.",
@@ -87,7 +88,7 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
             targets["rma"],
         )
         if step
-        else Card("Next step", "None", "No fault of the last 28 days is on record as needing repair."),
+        else Card("Next step", "none known", "No fault of the last 28 days is on record as needing repair."),
     )
 
 
@@ -148,9 +149,9 @@ def _gpus(view: View, span: HostSpan) -> Blocks:
     yield Toolbar(
         [Download("Download the RMA pack", "rma-pack.json", lambda: to_json(pack), is_primary=True)]
     )
-    lines = [line for each in pack.incidents for line in each.raw_lines] + [
-        {"occurred_at": None, **line} for line in pack.undated_lines
-    ]
+    lines = [line for each in pack.incidents for line in each.raw_lines]
+    lines.sort(key=lambda line: (line["occurred_at"], line["line"] or 0), reverse=True)
+    lines += [{"occurred_at": None, **line} for line in pack.undated_lines]
     yield evidence_table("lines", lines, [Column("occurred_at", "Time")], "No incident began on this GPU.")
     yield heading("The host's GPUs", "Those that a log or an exporter has named. Choose one for its pack.")
     columns: list[Column | str] = [

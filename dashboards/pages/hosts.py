@@ -14,7 +14,7 @@ from gpuledger.dashboards.view import View
 from gpuledger.dashboards.words import amount, counted, minute, percent
 from gpuledger.models.tabular import Row
 from gpuledger.queries.backtest import MODEL, backtest
-from gpuledger.queries.browse.fleet import racks_of_hosts
+from gpuledger.queries.browse.fleet import observed_subjects, racks_of_hosts
 from gpuledger.queries.remediation import next_steps
 from gpuledger.queries.risk import HostRisk, host_risks
 
@@ -63,6 +63,8 @@ def _summary(view: View, risks: Sequence[HostRisk]) -> Blocks:
         ),
     )
     unresolved = sum(step.is_unresolved for step in view.ask(next_steps))
+    seen = view.ask(observed_subjects)
+    down = sum(risk.is_down for risk in risks)
     yield cards(
         Card(
             "Hosts expected to fail",
@@ -72,14 +74,14 @@ def _summary(view: View, risks: Sequence[HostRisk]) -> Blocks:
         ),
         Card(
             "Down",
-            f"{sum(risk.is_down for risk in risks):,}",
+            f"{down:,}" if down or "state" in seen else "unknown",
             "Out of service at that time.",
             view.link("hosts", ranking_sort="-is_down"),
         ),
         Card(
             "Unresolved faults",
-            f"{unresolved:,}",
-            "Hosts that still need a repair.",
+            f"{unresolved:,}" if unresolved or seen & {"kernel", "metrics"} else "unknown",
+            "Hosts whose logs or metrics call for a repair.",
             view.link("hosts", view="repairs"),
         ),
     )
@@ -127,7 +129,7 @@ def _backtest(view: View) -> Blocks:
         )
         return
     yield heading(
-        f"The top 5% of the ranking held {percent(result.capture)} of the next week's failures",
+        f"The top 5% of the ranking held {result.capture:.1%} of the next week's failures",
         f"{counted(result.failures, 'failure')} after {counted(result.cutoffs, 'weekly cut-off')}, "
         "each ranked from "
         f"what was known then.{' That is too few to tell much.' if result.is_too_few else ''}",

@@ -1,10 +1,11 @@
 """One job's post-mortem."""
 
 import shlex
+from dataclasses import replace
 
 from gpuledger.dashboards.blocks import Blocks, Chart, Code
-from gpuledger.dashboards.markup import answer, cause_label, facts, heading, joined, link, notice, raw
-from gpuledger.dashboards.parts import NO_SIGNALS, as_rows, evidence_table, place
+from gpuledger.dashboards.markup import answer, cause_label, facts, heading, joined, link, notice
+from gpuledger.dashboards.parts import NO_SIGNALS, as_rows, evidence_table, quoted
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.timelines import attempt_timeline
 from gpuledger.dashboards.view import View
@@ -13,7 +14,7 @@ from gpuledger.models.durations import format_duration
 from gpuledger.models.errors import Refusal
 from gpuledger.models.hostlist import compress
 from gpuledger.models.tabular import format_time
-from gpuledger.queries.postmortem import AttemptStory, Postmortem, postmortem
+from gpuledger.queries.postmortem import AttemptStory, Moment, Postmortem, postmortem
 
 _BECAUSE = {
     "hardware": "because of hardware",
@@ -62,15 +63,33 @@ def page(view: View) -> Blocks:
         yield Chart(
             "attempt", attempt_timeline(view, story, story.started_at, story.ended_at or view.data_span[1])
         )
-    yield heading("What was recorded", "Repeats of one event on one host are one row, shown by the first.")
-    columns = [
+    yield from _record(view, job, story)
+
+
+def _record(view: View, job: Postmortem, story: AttemptStory) -> Blocks:
+    # Clean-up on hundreds of hosts is one row.
+    alike: dict[tuple[str, str], list[Moment]] = {}
+    for moment in story.timeline:
+        alike.setdefault((moment.phase, moment.what), []).append(moment)
+    rows = [
+        {
+            **vars(moments[0]),
+            "cluster": job.cluster,
+            "hosts": sorted({moment.host for moment in moments if moment.host}) or None,
+            "repeats": sum(moment.repeats for moment in moments),
+        }
+        for moments in alike.values()
+    ]
+    columns: list[Column | str] = [
         Column("occurred_at", "Time"),
         "phase",
-        Column("host", target=lambda row: view.host_link({**row, "cluster": job.cluster})),
+        Column("hosts", target=view.host_link, show=lambda names: some_hosts(names, 24)),
         "what",
-        "repeats",
+        Column("repeats", "Lines"),
     ]
-    yield evidence_table("moments", as_rows(story.timeline), columns, "Nothing: it has not started.")
+    yield heading("What was recorded", "Repeats of one event are one row, shown by the first.")
+    table = evidence_table("moments", rows, columns, "Nothing: it has not started.")
+    yield replace(table, plain_rows=as_rows(story.timeline))
 
 
 def _verdict(job: Postmortem, story: AttemptStory) -> str:
@@ -98,7 +117,7 @@ def _facts(view: View, job: Postmortem, story: AttemptStory) -> Blocks:
             "Cause": story.cause and joined([cause_label(story.cause), rule], " "),
             "Why": story.summary,
             "Culprit": story.culprit_host and link(story.culprit_host, view.host_link(culprit)),
-            "Evidence": story.evidence and joined([raw(story.evidence), place(vars(story))], " "),
+            "Evidence": story.evidence and quoted(story.evidence, vars(story)),
             "Name": story.name,
             "User": story.user,
             "State": story.state,

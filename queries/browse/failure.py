@@ -23,8 +23,8 @@ def failure_story(ledger: Ledger, cluster: str, host: str, started_at: datetime)
     failures = ledger.rows(
         """
         from failures where cluster = $cluster
-        qualify bool_or(host = $host) over event and bool_or(started_at = $at) over event
-        window event as (partition by coalesce(shared_event_id, failure_id))
+        window together as (partition by coalesce(shared_event_id, failure_id))
+        qualify bool_or(host = $host) over together and bool_or(started_at = $at) over together
         order by failure_id
         """,
         cluster=cluster,

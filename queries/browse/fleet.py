@@ -43,3 +43,16 @@ def racks_of_hosts(ledger: Ledger, scope: Scope) -> list[Row]:
         order by cluster, length(rack), rack, length(host), host
         """,
     )
+
+
+def observed_subjects(ledger: Ledger, scope: Scope) -> set[str]:
+    """Which of state, drains, jobs, kernel and metrics any source could see during the period."""
+    rows = scope.rows(
+        ledger,
+        f"""
+        select distinct subject from coverage
+        where ($cluster::varchar is null or cluster = $cluster)
+            and started_at < {UNTIL} and ended_at >= {SINCE}
+        """,
+    )
+    return {row["subject"] for row in rows}

@@ -84,7 +84,8 @@ def signal_counts(ledger: Ledger, scope: Scope) -> list[Row]:
         f"""
         select signal, mode(meaning) as meaning, role, cause, count(*) as incidents,
             count(distinct (cluster, host)) as hosts, sum(events)::bigint as events
-        from {_INCIDENTS} group by all order by role != 'fatal', incidents desc, signal, role, cause
+        from {_INCIDENTS} group by signal, role, cause
+        order by role != 'fatal', incidents desc, signal, role, cause
         """,
     )
 
