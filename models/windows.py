@@ -37,11 +37,12 @@ def window_named(name: str, until: datetime, zone: tzinfo) -> Window:
     if name in CALENDAR_UNITS:
         return calendar(name, until, zone)
     try:
-        return rolling(parse_duration(name), until)
+        length = parse_duration(name)
     except ValueError:
-        raise Refusal(
-            f"{name!r} is not a window. Use a length such as 30d, or {', '.join(CALENDAR_UNITS)}."
-        ) from None
+        length = None
+    if not length:
+        raise Refusal(f"{name!r} is not a window. Use a length such as 30d, or {', '.join(CALENDAR_UNITS)}.")
+    return rolling(length, until)
 
 
 def months(since: datetime, until: datetime, zone: tzinfo) -> Iterator[tuple[str, datetime, datetime]]:

@@ -7,6 +7,7 @@ from gpuledger.models.catalog import CAUSES
 from gpuledger.models.statistics import share
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import (
+    COUNTED_HOSTS,
     EVERYTHING,
     HOST_TIME,
     IN_FLEET,
@@ -75,7 +76,7 @@ def availability_by(ledger: Ledger, scope: Scope, by: Split | None) -> list[Avai
         select {group_of(by)} as "group", count(*) as outages,
             quantile_disc(seconds_between(started_at, ended_at), [0.5, 0.9, 0.99]) as lengths
         from outages join hosts using (cluster, host)
-        where {IN_FLEET} and not is_planned and started_at < {UNTIL}
+        where {COUNTED_HOSTS} and not is_planned and started_at < {UNTIL}
             and (started_at >= {SINCE} or coalesce(ended_at, distant_future()) > {SINCE})
         group by all
         """,

@@ -23,6 +23,7 @@ class MonthlyDowntime:
     availability: float | None
     outages: int
     reasons: list[str]
+    driver_versions: list[str]
 
 
 def monthly_downtime(ledger: Ledger, scope: Scope, zone: tzinfo) -> list[MonthlyDowntime]:
@@ -38,7 +39,7 @@ def monthly_downtime(ledger: Ledger, scope: Scope, zone: tzinfo) -> list[Monthly
         with months as (select unnest($names) as month, unnest($starts) as opens_at,
             unnest($ends) as closes_at),
         cut as (
-            select month, cluster, host, pool, model, state, outage_id,
+            select month, cluster, host, pool, model, state, outage_id, driver_version as version,
                 overlap_seconds(started_at, ended_at, opens_at, closes_at) as seconds
             from {HOST_TIME} join months on started_at < closes_at and ended_at > opens_at
         ),
@@ -49,7 +50,9 @@ def monthly_downtime(ledger: Ledger, scope: Scope, zone: tzinfo) -> list[Monthly
                 sum(if(state = 'unknown', seconds, 0)) as unknown_seconds,
                 sum(if(state in ('planned', 'unknown'), 0, seconds)) as measured_seconds,
                 count(distinct outage_id) as outages,
-                coalesce(list_sort(list(distinct reason) filter (reason is not null)), []) as reasons
+                coalesce(list_sort(list(distinct reason) filter (reason is not null)), []) as reasons,
+                coalesce(list_sort(list(distinct version) filter (version is not null)), [])
+                    as driver_versions
             from cut left join outages using (outage_id) group by all
         )
         select * exclude (down), if(measured_seconds + planned_seconds > 0, down, null) as down_seconds,

@@ -81,6 +81,7 @@ class Drain:
     detect_seconds: float | None
     repair_seconds: float | None
     return_seconds: float | None
+    blocking_pod: str | None
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class DeadlineEffect:
     # None when a drain that it would have cut short has no known job.
     killed_jobs: int | None
     killed_gpu_hours: float | None
+    group: str = EVERYTHING
 
 
 def drain_times(ledger: Ledger, scope: Scope) -> DrainTimes:
@@ -120,25 +122,32 @@ def slowest_drains(ledger: Ledger, scope: Scope, limit: int = 20) -> list[Drain]
     return [Drain(**row) for row in rows]
 
 
-def deadline_effect(ledger: Ledger, scope: Scope, deadline_seconds: float) -> DeadlineEffect | None:
+def deadline_effect(
+    ledger: Ledger, scope: Scope, deadline_seconds: float, by: Split | None = None, group: str = EVERYTHING
+) -> DeadlineEffect | None:
     """Had whatever still ran been killed that long after each request. None when no drain is measurable."""
     (row,) = scope.rows(
         ledger,
         f"""
-        with busy as (select * from {_DRAINS} where is_in_period and is_measurable and not is_idle),
+        with busy as (
+            select * from {_DRAINS}
+            where is_in_period and is_measurable and not is_idle and {group_of(by)} = $group
+        ),
         late as (
             select row_number() over () as drain_id, *, plus_seconds(requested_at, $deadline) as deadline_at
             from busy where waited_seconds > $deadline
         ),
         running as (
-            select drain_id, deadline_at, placement.cluster, placement.job_id, attempt_id,
+            select drain_id, deadline_at, placement.cluster, placement.job_id, jobs.attempt_id,
                 coalesce(jobs.gpus, placement.gpus) as job_gpus,
                 coalesce(jobs.started_at, placement.started_at) as job_started_at,
                 placement.gpus * overlap_seconds(deadline_at, waited_until, placement.started_at,
                     placement.ended_at) as gpu_seconds
             from late
             join placements as placement using (cluster, host)
-            left join jobs using (attempt_id)
+            -- A pod's container may have restarted since the pod was placed.
+            asof left join jobs on jobs.cluster = placement.cluster and jobs.job_id = placement.job_id
+                and deadline_at >= jobs.started_at
             where placement.started_at <= deadline_at
                 and coalesce(placement.ended_at, distant_future()) > deadline_at
         ),
@@ -161,6 +170,7 @@ def deadline_effect(ledger: Ledger, scope: Scope, deadline_seconds: float) -> De
         from late
         """,
         deadline=float(deadline_seconds),
+        group=group,
     )
     if not row["measurable"]:
         return None
@@ -171,6 +181,7 @@ def deadline_effect(ledger: Ledger, scope: Scope, deadline_seconds: float) -> De
         saved_stranded_gpu_hours=max(0.0, row["stranded"]) if row["are_gpus_known"] else None,
         killed_jobs=row["killed_jobs"] if row["are_jobs_known"] else None,
         killed_gpu_hours=row["killed_gpu_hours"] if row["are_jobs_known"] else None,
+        group=group,
     )
 
 

@@ -10,7 +10,7 @@ from gpuledger.models.durations import DAY
 from gpuledger.models.statistics import TOO_FEW, count_interval, share
 from gpuledger.queries.failure_rates import FAILURES, FEWEST_FAILURES, IS_EXPOSED
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import HOST_TIME, Scope
+from gpuledger.queries.scope import EVERYTHING, HOST_TIME, Scope, Split, group_of
 
 # The chance of naming any version in a fleet where none is worse.
 FALSE_ALARM_CHANCE = 0.01
@@ -34,15 +34,17 @@ class DriverComparison:
     times_others: float | None
     p_value: float | None
     verdict: str  # worse, not worse, nothing to compare, or "too few to tell"
+    group: str = EVERYTHING
 
 
-def compare_drivers(ledger: Ledger, scope: Scope) -> list[DriverComparison]:
+def compare_drivers(ledger: Ledger, scope: Scope, by: Split | None = None) -> list[DriverComparison]:
     """Each version against the rest, on the same GPU model in the same cluster. Worst first."""
     rows = scope.rows(
         ledger,
         f"""
         with exposure as (
-            select cluster, host, coalesce(model, '') as model, driver_version, sum(seconds) as seconds
+            select cluster, host, coalesce(model, '') as model, driver_version,
+                {group_of(by)} as "group", sum(seconds) as seconds
             from {HOST_TIME} where {IS_EXPOSED} and driver_version is not null group by all
         ),
         counts as (
@@ -57,9 +59,9 @@ def compare_drivers(ledger: Ledger, scope: Scope) -> list[DriverComparison]:
     if not rows:
         return []
     spells = pl.DataFrame(rows)
-    versions = spells["driver_version"].unique().sort()
-    level = FALSE_ALARM_CHANCE / (len(versions) * len(MEASURES))
-    results = [_compare(spells, version, level) for version in versions]
+    trials = sorted(spells.select("group", "driver_version").unique().rows())
+    level = FALSE_ALARM_CHANCE / (len(trials) * len(MEASURES))
+    results = [_compare(spells.filter(group=group), version, level) for group, version in trials]
     return sorted(
         results, key=lambda each: (each.verdict != "worse", each.p_value is None, each.p_value or 0)
     )
@@ -84,7 +86,7 @@ def _compare(spells: pl.DataFrame, version: str, level: float) -> DriverComparis
         verdict = "worse" if p_value < level and (ratio is None or ratio >= LEAST_RATIO) else "not worse"
     return DriverComparison(
         version, len(own), seconds / DAY, failures, int(own["driver_failures"].sum()),
-        rate, low, high, measure, ratio, p_value, verdict,
+        rate, low, high, measure, ratio, p_value, verdict, own["group"][0],
     )  # fmt: skip
 
 

@@ -7,14 +7,24 @@ from typing import Literal
 from gpuledger.models.durations import DAY
 from gpuledger.models.statistics import count_interval, share
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import EVERYTHING, HOST_TIME, IN_FLEET, Row, Scope, Split, group_of, in_period
+from gpuledger.queries.scope import (
+    COUNTED_HOSTS,
+    EVERYTHING,
+    HOST_TIME,
+    IN_FLEET,
+    Row,
+    Scope,
+    Split,
+    group_of,
+    in_period,
+)
 
 FEWEST_FAILURES = 5
 # Only a host in service can fail, and only observed time can be counted.
 IS_EXPOSED = "state in ('up', 'faulty', 'draining')"
 FAILURES = f"""(
     select failures.*, pool, model, rack, gpus from failures join hosts using (cluster, host)
-    where {IN_FLEET} and {in_period("started_at")}
+    where {COUNTED_HOSTS} and {in_period("started_at")}
 )"""
 
 

@@ -15,6 +15,7 @@ EVERYTHING = "all"
 
 # SQL fragments over the parameters of a Scope.
 IN_FLEET = "($cluster::varchar is null or cluster = $cluster) and ($pool::varchar is null or pool = $pool)"
+COUNTED_HOSTS = f"{IN_FLEET} and not ($is_gpu_only and gpus is not distinct from 0)"
 SINCE = "coalesce($since::timestamptz, distant_past())"
 UNTIL = "coalesce($until::timestamptz, distant_future())"
 # Host time cut to the period. An open end of the period is that of each cluster's own data.
@@ -31,7 +32,7 @@ HOST_TIME = f"""(
         ) as seconds,
         hosts.gpus, hosts.pool, hosts.model, hosts.rack
     from host_time join hosts using (cluster, host) join clusters using (cluster)
-    where {IN_FLEET} and seconds > 0
+    where {COUNTED_HOSTS} and seconds > 0
 )"""
 
 
@@ -43,6 +44,8 @@ class Scope:
     pool: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    # Leaves hosts that are known to have no GPU out of host time and failures.
+    is_gpu_only: bool = False
 
     def rows(self, ledger: Ledger, sql: str, **parameters: Any) -> list[Row]:
         return ledger.rows(sql, **asdict(self), **parameters)
@@ -94,6 +97,18 @@ def check_scope(ledger: Ledger, scope: Scope) -> None:
             raise Refusal(f"The ledger has no {kind} {name!r}. It has: {', '.join(known) or 'none'}.")
     if scope.since and scope.until and scope.since >= scope.until:
         raise Refusal("The period ends before it starts. Give a --from that is earlier than --to.")
+
+
+def hosts_without_gpus(ledger: Ledger, scope: Scope) -> int:
+    """Those that are counted beside hosts with GPUs, and so dilute the figures of these."""
+    (row,) = scope.rows(
+        ledger,
+        f"""
+        select if(max(gpus) > 0, count(*) filter (gpus = 0), 0) as hosts
+        from hosts where {COUNTED_HOSTS} and is_in_fleet
+        """,
+    )
+    return int(row["hosts"])
 
 
 def simulated_clusters(ledger: Ledger) -> list[str]:

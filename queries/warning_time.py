@@ -48,9 +48,16 @@ def warning_times(
             (select min(occurred_at) from warnings
              where warnings.cluster = failure.cluster and warnings.host = failure.host
                 and occurred_at < failure.started_at
-                    and occurred_at >= plus_seconds(failure.started_at, -$horizon)),
+                    and occurred_at >= plus_seconds(failure.started_at, -$horizon)
+                    -- An earlier failure has used up the warnings before it.
+                    and occurred_at >= coalesce(previous_at, distant_past())),
             started_at) as lead_seconds
         from {FAILURES} as failure
+        join (
+            select failure_id, lag(started_at) over (partition by cluster, host order by started_at)
+                as previous_at
+            from failures
+        ) using (failure_id)
         """,
         horizon=HORIZON.total_seconds(),
     )

@@ -11,12 +11,15 @@ from tempfile import TemporaryDirectory
 from gpuledger.app.cli.output import render
 from gpuledger.app.demo import Scenario, load, simulate
 from gpuledger.models.catalog import CAUSES
+from gpuledger.queries.drivers import compare_drivers
+from gpuledger.queries.scope import Scope
 from tests.support import T0, Site
 
 CONDITIONS = {
     "All logs": {},
     "A fifth of the logs missing": {"missing_log_share": 0.2},
     "Clocks up to a minute off": {"clock_skew_seconds": 60},
+    "No bad driver": {"has_bad_driver": False},
 }
 NO_FAILURE = "no failure"
 
@@ -61,6 +64,11 @@ def judge(site):
     return results
 
 
+def drivers_named(site):
+    with site.open() as ledger:
+        return [each.driver_version for each in compare_drivers(ledger, Scope()) if each.verdict == "worse"]
+
+
 def report(results):
     def right(some):
         count = sum(each.is_right for each in some)
@@ -99,11 +107,14 @@ def main():
     fleet = Scenario(hosts=options.hosts, days=options.days, until=T0)
     print(f"Simulated fleets of {fleet.hosts} hosts for {fleet.days} days; seeds", *seeds)
     for title, flaws in CONDITIONS.items():
-        results = []
+        results, drivers = [], []
         for seed in seeds:
             with TemporaryDirectory() as root:
-                results += judge(simulated_site(Path(root), replace(fleet, seed=seed, **flaws)))
-        print(f"\n{title} (simulated)\n{report(results)}", flush=True)
+                site = simulated_site(Path(root), replace(fleet, seed=seed, **flaws))
+                results += judge(site)
+                named = ", ".join(drivers_named(site)) or "none"
+                drivers.append(f"Seed {seed}: bad driver {site.truth['bad_driver'] or 'none'}, named {named}")
+        print(f"\n{title} (simulated)", *drivers, report(results), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """`availability`, `slo` and `downtime`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated
 
 import typer
 
 from gpuledger.app.cli.context import workspace_of
-from gpuledger.app.cli.options import AsOf, By, Cluster, Format, Pool, Since, Until, Zone
-from gpuledger.app.cli.output import emit, pick, sample_notes
+from gpuledger.app.cli.options import AsOf, By, Cluster, Format, GpuOnly, Pool, Since, Until, Zone
+from gpuledger.app.cli.output import emit, mixed_fleet_notes, pick, sample_notes
 from gpuledger.models.errors import Refusal
 from gpuledger.models.statistics import share
 from gpuledger.models.tabular import format_share, format_time
@@ -27,6 +27,7 @@ def availability(
     until: Until = None,
     tz: Zone = None,
     by: By = None,
+    gpu_hosts: GpuOnly = False,
     output: Format = "table",
 ) -> None:
     """Host time by state, and the share of it that was available.
@@ -34,8 +35,11 @@ def availability(
     Example: gpuledger availability --from 2026-09-01 --to 2026-10-01 --by pool
     """
     from gpuledger.queries import availability as query
+    from gpuledger.queries.scope import hosts_without_gpus
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        scope = replace(scope, is_gpu_only=gpu_hosts)
+        others = hosts_without_gpus(ledger, scope)
         total = query.availability(ledger, scope)
         groups = query.availability_by(ledger, scope, by) if by else []
         partial = query.clusters_without_inventory(ledger, scope)
@@ -86,6 +90,7 @@ def availability(
                 "is too low. Load one with `gpuledger ingest hosts`."
                 for name in partial
             ),
+            *mixed_fleet_notes(others),
         ],
     )
 
@@ -104,23 +109,25 @@ def slo(
     as_of: AsOf = None,
     tz: Zone = None,
     by: By = None,
+    gpu_hosts: GpuOnly = False,
     output: Format = "table",
 ) -> None:
     """Each objective against its target: budget left, burn rate, and the costliest incidents.
 
     Example: gpuledger slo --window month --as-of 2026-10-01
     """
-    from dataclasses import replace
-
+    from gpuledger.models.catalog import CAUSES
     from gpuledger.models.hostlist import compress
     from gpuledger.models.windows import calendar, rolling, window_named
     from gpuledger.queries.costs import costliest_incidents
-    from gpuledger.queries.scope import data_span
+    from gpuledger.queries.scope import data_span, hosts_without_gpus
     from gpuledger.queries.slo import slo_status
 
     workspace = workspace_of(context)
     objectives, zone = workspace.settings.slo, workspace.zone(tz)
     with workspace.reading(cluster, pool, None, as_of, tz) as (ledger, scope):
+        scope = replace(scope, is_gpu_only=gpu_hosts)
+        others = hosts_without_gpus(ledger, scope)
         _, end = data_span(ledger, scope)
         if end is None:
             raise Refusal(f"The ledger has no dated records. {NO_STATES}")
@@ -181,7 +188,12 @@ def slo(
                 )
             ],
         },
-        csv_rows=[asdict(each) for each in statuses],
+        csv_rows=[
+            {name: value for name, value in asdict(each).items() if name != "spent_by_cause"}
+            | {f"spent_{cause}": each.spent_by_cause.get(cause) for cause in CAUSES}
+            for each in statuses
+        ],
+        notes=mixed_fleet_notes(others),
     )
 
 
@@ -199,7 +211,7 @@ def downtime(
 
     Example: gpuledger downtime --from 2026-09-01 --to 2026-10-01 --tz Europe/Berlin --format csv
     """
-    from gpuledger.queries.downtime import monthly_downtime
+    from gpuledger.queries.downtime import MonthlyDowntime, monthly_downtime
 
     workspace = workspace_of(context)
     zone = workspace.zone(tz)
@@ -220,8 +232,11 @@ def downtime(
     emit(
         output,
         rows,
-        headline=f"{len(down):,} of {len(seen):,} observed host-months had downtime ({zone}).",
+        headline=f"{len(down):,} of {len(seen):,} observed host-months had downtime ({zone})."
+        if seen
+        else "Downtime is unknown.",
         tables={"": pick(down, *names)},
         csv_rows=rows,
+        csv_kind=MonthlyDowntime,
         notes=[] if seen else [NO_STATES],
     )

@@ -1,7 +1,7 @@
 """`drains` and `remediation`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -20,6 +20,7 @@ from gpuledger.app.cli.options import (
 )
 from gpuledger.app.cli.output import emit, pick, sample_notes
 from gpuledger.models.durations import format_duration
+from gpuledger.models.errors import Refusal
 
 if TYPE_CHECKING:
     from gpuledger.queries.drains import DrainTimes
@@ -41,6 +42,9 @@ def drains(
         typer.Option(metavar="LENGTH", help="What a deadline such as 4h would have saved and killed."),
     ] = None,
     limit: Limit = 10,
+    rows: Annotated[
+        Literal["summary", "drains", "phases", "deadline"], typer.Option(help="The table that CSV holds.")
+    ] = "summary",
     output: Format = "table",
 ) -> None:
     """How long drains take, and which jobs hold the slow ones.
@@ -49,20 +53,26 @@ def drains(
     """
     from gpuledger.queries import drains as query
 
+    if rows == "deadline" and not deadline:
+        raise Refusal("--rows deadline needs a deadline. Add one, as in --deadline 4h.")
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
         total = query.drain_times(ledger, scope)
         groups = query.drain_times_by(ledger, scope, by) if by else []
         slowest = query.slowest_drains(ledger, scope, limit)
-        effect = (
-            query.deadline_effect(ledger, scope, seconds_in(deadline, "--deadline")) if deadline else None
-        )
+        effect, effects = None, []
+        if deadline:
+            seconds = seconds_in(deadline, "--deadline")
+            effect = query.deadline_effect(ledger, scope, seconds)
+            split = [query.deadline_effect(ledger, scope, seconds, by, each.group) for each in groups]
+            effects = [{"group": each.group, **asdict(each)} for each in split or [effect] if each]
+    phases = [{"group": each.group, **asdict(phase)} for each in groups or [total] for phase in each.phases]
     marks = ("p50_seconds", "p90_seconds", "p99_seconds")
     summary = ("group", "count", "open", "idle", "not_measurable", *marks, "stranded_gpu_hours", "is_too_few")
     holders = ("blocking_job_id", "blocking_user", "time_limit_seconds", "stranded_gpu_hours", "reason")
     notes = sample_notes(total.is_too_few and total.count > 0, total.coverage, "of drains")
     emit(
         output,
-        {**asdict(total), "groups": groups, "drains": slowest, "deadline": effect},
+        {**asdict(total), "groups": groups, "drains": slowest, "deadline": effect, "deadlines": effects},
         headline=_headline(total),
         tables={
             "": pick(groups or [total], *summary),
@@ -79,9 +89,25 @@ def drains(
             "Open and slowest drains": pick(
                 slowest, "host", "requested_at", "waited_seconds", "is_open", *holders
             ),
-            "Phases": [asdict(phase) for phase in total.phases if phase.drains],
-            "With the deadline": [asdict(effect)] if effect else [],
+            "Phases": [phase for phase in phases if phase["drains"]],
+            "With the deadline": effects,
         },
+        csv_rows={
+            "summary": [
+                {**row, "coverage": each.coverage}
+                | {
+                    f"{name}_seconds_{side}": bound
+                    for name, bounds in each.intervals_seconds.items()
+                    for side, bound in zip(("low", "high"), bounds, strict=True)
+                }
+                for each in groups or [total]
+                for row in pick([each], *summary)
+            ],
+            "drains": [asdict(each) for each in slowest],
+            "phases": phases,
+            "deadline": effects,
+        }[rows],
+        csv_kind={"drains": query.Drain, "deadline": query.DeadlineEffect}.get(rows),
         notes=notes
         + ([query.HOW_TO_MEASURE] if total.not_measurable or not total.count + total.idle else []),
     )
@@ -111,6 +137,9 @@ def remediation(
     until: Until = None,
     tz: Zone = None,
     by: ByFault = "family",
+    rows: Annotated[
+        Literal["steps", "loops", "recurrence", "cost"], typer.Option(help="The table that CSV holds.")
+    ] = "steps",
     output: Format = "table",
 ) -> None:
     """Reboot loops, faults that return after a reboot, and the next step for each host.
@@ -125,6 +154,13 @@ def remediation(
         costs = query.whole_host_cost(ledger, scope, None if by == "family" else by)
     unresolved = sum(step.is_unresolved for step in steps)
     is_known = bool(steps or loops or returns)
+    parts: dict[str, tuple[type, list[Any]]] = {
+        "steps": (query.NextStep, steps),
+        "loops": (query.RebootLoop, loops),
+        "recurrence": (query.Recurrence, returns),
+        "cost": (query.WholeHostCost, costs),
+    }
+    kind, chosen = parts[rows]
     emit(
         output,
         {"next_steps": steps, "loops": loops, "recurrence": returns, "whole_host_cost": costs},
@@ -137,4 +173,6 @@ def remediation(
             "Faults back within 7 days of a reboot": [asdict(each) for each in returns],
             "Whole hosts out for one GPU": [asdict(each) for each in costs if each.failures],
         },
+        csv_rows=[asdict(each) for each in chosen],
+        csv_kind=kind,
     )

@@ -1,14 +1,25 @@
 """`failures`, `drivers`, `warnings` and `interruptions`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from math import ceil
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from gpuledger.app.cli.context import workspace_of
-from gpuledger.app.cli.options import By, ByFault, Cluster, Format, Pool, Since, Until, Zone, seconds_in
-from gpuledger.app.cli.output import emit, pick, sample_notes
+from gpuledger.app.cli.options import (
+    By,
+    ByFault,
+    Cluster,
+    Format,
+    GpuOnly,
+    Pool,
+    Since,
+    Until,
+    Zone,
+    seconds_in,
+)
+from gpuledger.app.cli.output import emit, mixed_fleet_notes, pick, sample_notes
 from gpuledger.models.durations import format_duration
 from gpuledger.models.errors import Refusal
 from gpuledger.models.hostlist import compress
@@ -39,6 +50,7 @@ def failures(
     until: Until = None,
     tz: Zone = None,
     by: ByFault = "family",
+    gpu_hosts: GpuOnly = False,
     output: Format = "table",
 ) -> None:
     """Failures per 1,000 host-days with 95% intervals, MTBF and MTTR, and shared events.
@@ -46,8 +58,11 @@ def failures(
     Example: gpuledger failures --by rack
     """
     from gpuledger.queries import failure_rates as query
+    from gpuledger.queries.scope import hosts_without_gpus
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        scope = replace(scope, is_gpu_only=gpu_hosts)
+        others = hosts_without_gpus(ledger, scope)
         total, groups = query.failure_rate(ledger, scope), query.failure_rates_by(ledger, scope, by)
         shared = query.shared_events(ledger, scope)
     rows = [asdict(each) for each in (total, *groups)]
@@ -63,7 +78,7 @@ def failures(
             "Shared events": [asdict(each) | {"hosts": compress(each.hosts)} for each in shared],
         },
         csv_rows=rows,
-        notes=sample_notes(total.is_too_few, total.coverage, "of host time")
+        notes=sample_notes(total.is_too_few, total.coverage, "of host time") + mixed_fleet_notes(others)
         if total.host_days
         else [NO_EXPOSURE],
     )
@@ -77,21 +92,25 @@ def drivers(
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
+    by: Annotated[
+        Literal["cluster", "pool", "model", "rack"] | None, typer.Option(help="Compare within each.")
+    ] = None,
     output: Format = "table",
 ) -> None:
     """Whether a driver version fails more than the others, allowing for exposure and GPU model.
 
     Example: gpuledger drivers --pool train
     """
-    from gpuledger.queries.drivers import compare_drivers
+    from gpuledger.queries.drivers import DriverComparison, compare_drivers
     from gpuledger.queries.failure_rates import failure_rates_by
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        rows = [asdict(each) for each in compare_drivers(ledger, scope)]
+        rows = [asdict(each) for each in compare_drivers(ledger, scope, by)]
         exposed = sum(rate.host_days for rate in failure_rates_by(ledger, scope, None))
-    worse = [row["driver_version"] for row in rows if row["verdict"] == "worse"]
+    worse = sorted({row["driver_version"] for row in rows if row["verdict"] == "worse"})
     coverage = round(sum(row["host_days"] for row in rows) / exposed, 6) if exposed else None
     names = (
+        *(["group"] if by else []),
         "driver_version",
         "verdict",
         "hosts",
@@ -109,6 +128,7 @@ def drivers(
         else "Driver versions are unknown. They come from kernel logs or DCGM metrics.",
         tables={"": _shown(rows, *names, "measure", "times_others", "p_value")},
         csv_rows=rows,
+        csv_kind=DriverComparison,
         notes=sample_notes(False, coverage, "of host time with a known version")
         if exposed
         else [NO_EXPOSURE],
@@ -181,10 +201,13 @@ def interruptions(
     measured = []
     if rate is None:
         with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+            scope = replace(scope, is_gpu_only=True)
             measured = [each for each in query.failure_rates_by(ledger, scope, by) if each.host_days]
             gpus_per_host = gpus_per_host or query.gpus_per_host(ledger, scope)
         if not measured:
             raise Refusal(f"{NO_EXPOSURE} Or give --rate.")
+    elif by:
+        raise Refusal("--by splits the ledger's rates, which --rate replaces. Leave out one of them.")
     job = TrainingJob(
         hosts=ceil(gpus / (gpus_per_host or 8)),
         run_seconds=seconds_in(length, "--length"),
@@ -201,8 +224,10 @@ def interruptions(
             outlook(job, value or 0.0, repair_seconds or each.mttr_seconds)
             for value in (each.per_1000_host_days, each.per_1000_host_days_low, each.per_1000_host_days_high)
         )
+        # No failure so far bounds the rate, and does not make it zero.
+        figures = asdict(middle) if each.failures else dict.fromkeys(asdict(middle))
         rows.append(
-            {"group": each.group, **asdict(middle)}
+            {"group": each.group, **figures}
             | {
                 "interruption_chance_low": low.interruption_chance,
                 "interruption_chance_high": high.interruption_chance,
@@ -214,4 +239,5 @@ def interruptions(
         {"job": job, "outlooks": rows},
         headline=f"A job on {job.hosts:,} hosts for {format_duration(job.run_seconds)}.",
         tables={"": rows},
+        notes=sample_notes(any(each.is_too_few for each in measured), None, ""),
     )

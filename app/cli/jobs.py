@@ -28,7 +28,7 @@ def jobs(
     until: Until = None,
     tz: Zone = None,
     by: Annotated[
-        Literal["size", "cluster", "pool", "model", "driver"], typer.Option(help="One row for each.")
+        Literal["size", "cluster", "pool", "model", "driver", "rack"], typer.Option(help="One row for each.")
     ] = "size",
     limit: Limit = 10,
     output: Format = "table",

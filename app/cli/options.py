@@ -26,6 +26,7 @@ ByFault = Annotated[
     Literal["family", "cluster", "pool", "model", "driver", "rack"],
     typer.Option("--by", help="One row for each."),
 ]
+GpuOnly = Annotated[bool, typer.Option("--gpu-hosts", help="Leave out hosts that have no GPU.")]
 Limit = Annotated[int, typer.Option("--limit", min=1, help="How many rows to list.")]
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 from gpuledger.app.cli.context import notify, printable
@@ -17,13 +18,18 @@ def emit(
     headline: str | None = None,
     tables: Mapping[str, Sequence[Row]],
     csv_rows: Sequence[Row] | None = None,
+    csv_kind: type | None = None,
     notes: Iterable[str] = (),
 ) -> None:
-    """JSON is `data`. A table is the headline and the titled tables. CSV is `csv_rows` or the first."""
+    """JSON is `data`. A table is the headline and the titled tables. CSV is `csv_rows` or the first.
+
+    `csv_kind` is the dataclass whose fields head a CSV that may have no rows.
+    """
     if output == "json":
         sys.stdout.write(to_json(data))
     elif output == "csv":
-        sys.stdout.write(to_csv(next(iter(tables.values()), []) if csv_rows is None else csv_rows))
+        rows = next(iter(tables.values()), []) if csv_rows is None else csv_rows
+        sys.stdout.write(to_csv(rows, [field.name for field in fields(csv_kind)] if csv_kind else ()))
     else:
         parts = [printable(headline)] if headline else []
         parts += [
@@ -44,6 +50,11 @@ def sample_notes(is_too_few: bool, coverage: float | None, of_what: str) -> list
             f"Coverage is {format_share(coverage)} {of_what}. `gpuledger doctor` says what is missing."
         )
     return notes
+
+
+def mixed_fleet_notes(hosts_without_gpus: int) -> list[str]:
+    note = f"Hosts without a GPU are counted too ({hosts_without_gpus:,}). --gpu-hosts leaves them out."
+    return [note] if hosts_without_gpus else []
 
 
 def render(

@@ -5,7 +5,8 @@ with host_lists_described as (
         host_lists.hosts,
         list(host order by host) as resolved_hosts,
         if(min(pool) = max(pool), min(pool), if(count(pool) > 0, 'mixed', null)) as pool,
-        if(min(model) = max(model), min(model), if(count(model) > 0, 'mixed', null)) as model
+        if(min(model) = max(model), min(model), if(count(model) > 0, 'mixed', null)) as model,
+        if(min(rack) = max(rack), min(rack), if(count(rack) > 0, 'mixed', null)) as rack
     from host_lists
     left join hosts as described using (cluster, host)
     group by all
@@ -48,6 +49,7 @@ select
     attempt."partition",
     described.pool,
     described.model,
+    described.rack,
     drivers.driver_version,
     described.resolved_hosts as hosts,
     attempt.exit_code,

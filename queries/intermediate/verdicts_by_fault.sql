@@ -36,7 +36,7 @@ users_struck as (
 -- "Follows one GPU": three users within 28 days. A busy host collects honest bugs on every GPU,
 -- so they must also be more than twice as many as on any other.
 following as (
-    select cluster, host, gpu, started_at
+    select cluster, host, gpu, started_at, count(*) > 1 as has_company
     from users_struck
     group by all
     having max(if(other_gpu = gpu, users, 0)) > greatest(2, 2 * max(if(other_gpu = gpu, 0, users)))
@@ -77,7 +77,7 @@ select
     epoch_us(xid.started_at),
     if(following.gpu is not null, 'hardware', cause),
     if(following.gpu is not null, 'xid_follows_gpu', role || '_xid'),
-    if(role = 'application', 'medium', 'low'),
+    if(role = 'application' and following.has_company is not true, 'medium', 'low'),
     if(following.gpu is not null, xid.host, null),
     incident_id,
     summary,

@@ -239,7 +239,7 @@ CASES = {
     ),
     "also beside stray bugs on other GPUs": (
         struck(("a", 0), ("b", 0), ("c", 0), ("d", 1), ("d", 1), ("e", 2), ("f", 3)),
-        FOLLOWS,
+        ("hardware", "h1", "xid_follows_gpu", "low"),
     ),
     "but not across two users": (struck(("a", 0), ("b", 0), ("a", 0), ("b", 0)), APPLICATION),
     "nor across three GPUs": (struck(("a", 0), ("b", 1), ("c", 2)), APPLICATION),

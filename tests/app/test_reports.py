@@ -1,0 +1,195 @@
+"""Every report through the command line: on a simulated fleet, and on ledgers with a single source."""
+
+import csv
+import io
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from gpuledger.app.cli import cli
+from gpuledger.app.demo import Scenario
+from gpuledger.models.errors import Refusal
+from tests.accuracy import judge, simulated_site
+from tests.support import FIXTURES, T0, Site
+
+SPLITS = ("cluster", "pool", "model", "driver", "rack")
+REPORTS = {
+    "availability": SPLITS,
+    "slo": SPLITS,
+    "downtime": (),
+    "jobs": SPLITS,
+    "drains --deadline 1h": SPLITS,
+    "remediation": SPLITS,
+    "failures": SPLITS,
+    "drivers": ("cluster", "pool", "model", "rack"),
+    "warnings": SPLITS,
+    "interruptions --gpus 64": SPLITS,
+}
+SINGLE_SOURCES = {
+    "sacct": (FIXTURES / "slurm" / "sacct_parsable2_D.txt").read_text(),
+    "kernel": "2026-03-02T10:00:00Z gpu1 kernel: NVRM: Xid (PCI:0000:3b:00): 79, GPU lost\n",
+    "hosts": "host,gpus\ngpu1,8\n",
+    "outages": "host,start,end\ngpu1,2026-03-02T10:00:00Z,2026-03-02T11:00:00Z\ngpu2,2026-03-05T10:00:00Z,\n",
+}
+
+
+def run(site, command, *more):
+    arguments = ["--ledger", str(site.folder), *command.split(), *more]
+    return CliRunner().invoke(cli, arguments, env={"TZ": "UTC"}, catch_exceptions=False)
+
+
+def as_json(site, command, *more):
+    return json.loads(run(site, command, *more, "--format", "json").stdout)
+
+
+def in_every_format(site, command):
+    """Returns the rows of the CSV."""
+    table, as_text, as_csv = (run(site, command, "--format", name) for name in ("table", "json", "csv"))
+    assert (table.exit_code, as_text.exit_code, as_csv.exit_code) == (0, 0, 0), table.stderr
+    assert table.stdout.strip()
+    assert not {"None", "nan", "inf"} & set(table.stdout.split())
+    json.loads(as_text.stdout, parse_constant=pytest.fail)
+    header, *rows = csv.reader(io.StringIO(as_csv.stdout))
+    assert {len(row) for row in rows} <= {len(header)}
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    scenario = Scenario(seed=11, hosts=48, days=30, until=T0, failures_per_1000_host_days=15)
+    return simulated_site(tmp_path_factory.mktemp("fleet"), scenario)
+
+
+@pytest.fixture(scope="module", params=SINGLE_SOURCES)
+def lone(request, tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp(request.param))
+    site.kind = request.param
+    site.ingest(site.kind, site.write("source.txt", SINGLE_SOURCES[site.kind]))
+    return site
+
+
+def test_98_in_100_simulated_failures_get_the_right_cause_and_culprit(fleet):
+    results = judge(fleet)
+    faults = [each.is_right for each in results if each.true_cause in ("hardware", "driver")]
+    assert sum(each.is_right for each in results) >= 0.98 * len(results)
+    assert sum(faults) >= 0.8 * len(faults) > 8
+
+
+@pytest.mark.parametrize("command", REPORTS)
+def test_a_report_has_rows_in_every_format_and_split(fleet, command):
+    assert in_every_format(fleet, command)
+    for number, by in enumerate(REPORTS[command]):
+        result = run(fleet, command, "--by", by, "--format", ("table", "csv", "json")[number % 3])
+        assert (result.exit_code, bool(result.stdout.strip())) == (0, True)
+        assert "simulated" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "column"),
+    [
+        ("drains --rows drains", "blocking_job_id"),
+        ("drains --rows phases", "median_seconds"),
+        ("drains --rows deadline --deadline 1h --by pool", "killed_jobs"),
+        ("remediation --rows loops", "reboots"),
+        ("remediation --rows recurrence", "came_back"),
+        ("remediation --rows cost", "healthy_gpu_hours"),
+    ],
+)
+def test_each_table_of_a_report_can_be_had_as_csv(fleet, command, column):
+    assert next(csv.DictReader(io.StringIO(run(fleet, command, "--format", "csv").stdout)))[column]
+
+
+@pytest.mark.parametrize(
+    ("command", "figure"), [("availability", "outages"), ("jobs", "failed"), ("failures", "host_failures")]
+)
+def test_the_groups_of_a_split_add_up(fleet, command, figure):
+    for by in ("pool", "driver"):
+        result = as_json(fleet, command, "--by", by)
+        assert sum(group[figure] or 0 for group in result["groups"]) == result[figure] > 0
+
+
+def test_a_single_source_gives_every_report_and_unknown_for_the_rest(lone):
+    refused = set()
+    for command in REPORTS:
+        try:
+            in_every_format(lone, command)
+        except Refusal:
+            refused.add(command.split()[0])
+    has_states = lone.kind == "outages"
+    assert refused == {"outages": set(), "hosts": {"slo", "interruptions"}}.get(lone.kind, {"interruptions"})
+    assert (as_json(lone, "availability")["availability"] is not None) == has_states
+    assert (as_json(lone, "failures")["per_1000_host_days"] is not None) == has_states
+    assert (as_json(lone, "jobs")["success"] is not None) == (lone.kind == "sacct")
+    assert as_json(lone, "drains")["p50_seconds"] is None
+    assert "not measurable" in run(lone, "drains").stdout
+
+
+def job_with(site, rule):
+    having = "count(*) = 1 and any_value(rule) is not distinct from $rule"
+    return site.tuples(f"select job_id from jobs group by 1 having {having} order by 1", rule=rule)[0][0]
+
+
+def test_why_shows_the_raw_line_where_it_stands_and_exits_for_a_requeue_script(fleet):
+    job = job_with(fleet, "fatal_incident")
+    assert "first fault" in {row["phase"] for row in in_every_format(fleet, f"why {job}")}
+    (attempt,) = as_json(fleet, "why", job)["attempts"]
+    lines = (fleet.root / attempt["source"]).read_text().splitlines()
+    assert attempt["evidence"] in lines[attempt["line"] - 1]
+    jobs = (job, job_with(fleet, "exit_code"), job_with(fleet, None))
+    assert [run(fleet, "why --exit-code", each).exit_code for each in jobs] == [0, 3, 4]
+
+
+def test_the_rma_pack_prints_raw_lines(fleet):
+    ((gpu,),) = fleet.tuples("select gpu_uuid from gpus order by fatal_incidents desc, 1 limit 1")
+    assert all(row["message"] and row["gpu_uuid"] == gpu for row in in_every_format(fleet, f"rma {gpu}"))
+    assert as_json(fleet, "rma", gpu)["fatal_incidents"] > 0
+
+
+def test_a_given_rate_needs_no_ledger(site):
+    command = "interruptions --gpus 16000 --rate 6.5 --checkpoint-write 0s --checkpoint-every 1h"
+    assert round(as_json(site, command)["outlooks"][0]["effective_training_ratio"], 2) == 0.68
+
+
+def test_sql_gives_rows_with_iso_times_and_only_reads(fleet):
+    query = "select 1 as a, 2 as a, max(last_at) as t from clusters"
+    assert as_json(fleet, "sql", query) == [{"a": 1, "a_1": 2, "t": "2026-03-02T00:00:00+00:00"}]
+    assert run(fleet, "sql", "select host from hosts limit 0", "--format", "csv").stdout == "host\n"
+    for query in (
+        "delete from jobs",
+        "select 1; select 2",
+        f"from '{fleet.root}/files/inventory.csv'",
+        "selec",
+    ):
+        with pytest.raises(Refusal):
+            run(fleet, "sql", query)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "jobs --pool trian",
+        "jobs --from 2026-03-02 --to 2026-03-01",
+        "slo --window 0d",
+        "drains --deadline soon",
+    ],
+)
+def test_a_mistyped_option_is_refused(fleet, command):
+    with pytest.raises(Refusal):
+        run(fleet, command)
+
+
+def test_an_override_survives_a_rebuild_and_a_new_ingest_until_withdrawn(site):
+    def verdict():
+        (attempt,) = as_json(site, "why 8")["attempts"]
+        return attempt["cause"], attempt["culprit_host"], attempt["rule"], attempt["evidence"]
+
+    site.ingest("sacct", FIXTURES / "slurm" / "sacct_parsable2_D.txt")
+    with pytest.raises(Refusal, match="did not run on gpu02"):
+        run(site, "override 8 --cause hardware --host gpu02 --note riser")
+    run(site, "override 8 --cause hardware --host gpu01 --note riser")
+    assert run(site, "rebuild").exit_code == 0
+    site.ingest("sacct", FIXTURES / "slurm" / "sacct_parsable2_D.txt")
+    assert verdict() == ("hardware", "gpu01", "override", "riser")
+    run(site, "override 8 --cause auto --note mistaken")
+    assert verdict()[:3] == ("user", None, "exit_code")
