@@ -10,6 +10,7 @@ Each file is one SELECT. The order follows from the tables that each one reads.
 """
 
 import re
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -19,6 +20,7 @@ from duckdb import DuckDBPyConnection
 from gpuledger.models import schema
 from gpuledger.models.catalog import Catalog
 from gpuledger.models.settings import Settings
+from gpuledger.models.tables import landed_tables
 from gpuledger.models.tables.common import TABLES as COMMON_TABLES
 from gpuledger.queries.edition import code_edition, rules_edition
 from gpuledger.queries.facts import create_facts, create_table
@@ -46,9 +48,8 @@ def derive(connection: DuckDBPyConnection, settings: Settings) -> None:
     _drop_derived(connection)
     create_facts(connection, settings)
     catalog = Catalog(settings)
-    steps = _steps()
-    reads = {name: sorted(step.reads & steps.keys() - {name}) for name, step in steps.items()}
-    for name in TopologicalSorter(reads).static_order():
+    steps = _steps(_silent_sources(connection))
+    for name in _in_order(steps):
         try:
             if name in RULE_TABLES:
                 create_table(connection, name, RULE_TABLES[name].compute(connection, catalog))
@@ -68,11 +69,34 @@ def _drop_derived(connection: DuckDBPyConnection) -> None:
         connection.execute(f'drop table ledger.main."{name}"')
 
 
-def _steps() -> dict[str, Step]:
+def _silent_sources(connection: DuckDBPyConnection) -> set[str]:
+    """Sources whose own tables are all empty. Planning their steps would take most of a small update."""
+    own = [table.name for table in landed_tables() if table not in COMMON_TABLES]
+    filled = connection.sql(
+        " union all ".join(f"(select '{name}' from landed.{name} limit 1)" for name in own)
+    )
+    sources = {name.partition("_")[0] for name in own}
+    return sources - {name.partition("_")[0] for (name,) in filled.fetchall()}
+
+
+def _in_order(steps: dict[str, Step]) -> Iterable[str]:
+    """The published tables and whatever they read, each after its inputs."""
+    reads: dict[str, list[str]] = {}
+    wanted = [name for name, step in steps.items() if step.kind == "table" and name not in RULE_TABLES]
+    while wanted:
+        name = wanted.pop()
+        if name not in reads:
+            reads[name] = sorted(steps[name].reads & steps.keys() - {name})
+            wanted += reads[name]
+    return TopologicalSorter(reads).static_order()
+
+
+def _steps(silent_sources: Set[str] = frozenset()) -> dict[str, Step]:
     staged = {f"{path.parent.name}_{path.stem}": path for path in sorted(SQL_FOLDER.glob("staging/*/*.sql"))}
     steps = {name: Step("temp table", path.read_text(encoding="utf-8")) for name, path in staged.items()}
+    heard = {name: path for name, path in staged.items() if path.parent.name not in silent_sources}
     for table in COMMON_TABLES:
-        parts = [f"fact_{table.name}", *(name for name, path in staged.items() if path.stem == table.name)]
+        parts = [f"fact_{table.name}", *(name for name, path in heard.items() if path.stem == table.name)]
         union = " union all by name ".join(f"select * from {part}" for part in parts)
         columns = ", ".join(f'"{name}"::{sql_type} as "{name}"' for name, sql_type in table.columns.items())
         steps[f"all_{table.name}"] = Step("temp view", f"select {columns} from ({union})")

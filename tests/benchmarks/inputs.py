@@ -1,0 +1,117 @@
+"""Large simulated inputs in the real formats. They have a fleet's volume, not its behaviour."""
+
+import json
+
+import numpy as np
+import polars as pl
+
+START = 1767225600
+DAY = 86400
+GPUS_PER_HOST = 2
+NOISE = (
+    "systemd[1]: Started session-4411.scope - Session 4411 of User u017.",
+    "slurmd[2210]: launch task StepId=88123.0 request from UID:5017 GID:5017 HOST:192.0.2.7 PORT:40122",
+    "kernel: [120331.441230] audit: type=1400 audit(1767225600.120:77): apparmor=STATUS operation=profile_load",
+    "sshd[88120]: Accepted publickey for u017 from 192.0.2.9 port 51122 ssh2",
+)
+XID = "kernel: NVRM: Xid (PCI:0000:3b:00): {}, pid=4101, name=trainer, Ch 00000008"
+
+
+def _stamp(seconds):
+    return pl.from_epoch(pl.Series(seconds).cast(pl.Int64)).dt.strftime("%Y-%m-%dT%H:%M:%S")
+
+
+def _padded(numbers):
+    return pl.Series(numbers).cast(pl.String).str.zfill(5)
+
+
+def _write_lines(stream, lines):
+    lines.to_frame().write_csv(stream, include_header=False, quote_style="never")
+
+
+def write_syslog(path, lines, relevant_share, hosts=750, days=365, prefix="n"):
+    dice = np.random.default_rng(lines)
+    bodies = pl.Series([*NOISE, *(XID.format(code) for code in (13, 31, 43, 45, 45, 45, 63, 92, 92, 79))])
+    with path.open("wb") as stream:
+        for first in range(0, lines, 500_000):
+            index = np.arange(first, min(lines, first + 500_000))
+            is_relevant = dice.random(len(index)) < relevant_share
+            body = np.where(is_relevant, dice.integers(len(NOISE), len(bodies), len(index)), index % len(NOISE))
+            host = _padded(dice.integers(0, hosts, len(index)))
+            stamp = _stamp(START + index * days * DAY // lines)
+            _write_lines(stream, stamp + f"+00:00 {prefix}" + host + " " + bodies.gather(body))
+    return path
+
+
+def write_sacct(path, rows, hosts=750, days=365, prefix="n", first_id=1, since=START):
+    """Nine jobs in ten have one host and the rest four; one in eight fails."""
+    dice = np.random.default_rng(rows)
+    start = since + np.arange(rows) * int(days * DAY) // rows
+    seconds = np.minimum(dice.exponential(6 * 3600, rows).astype(int) + 1, since + int(days * DAY) - start)
+    first = dice.integers(0, hosts - 4, rows)
+    states = ["COMPLETED", "FAILED", "TIMEOUT", "CANCELLED by 5001", "NODE_FAIL"]
+    is_wide = pl.Series(dice.random(rows) < 0.1)
+    ids, state = np.arange(rows) + first_id, pl.Series(states)[dice.choice(5, rows, p=[0.82, 0.1, 0.02, 0.055, 0.005])]
+    pl.select(
+        JobID=pl.Series(ids),
+        JobIDRaw=pl.Series(ids),
+        JobName="train_" + _padded(ids % 5000),
+        User="u" + _padded(ids % 200),
+        UID=5001,
+        Account=pl.lit("research"),
+        Partition=pl.lit("train"),
+        State=state,
+        ExitCode=pl.when(state == "FAILED").then(pl.lit("1:0")).otherwise(pl.lit("0:0")),
+        DerivedExitCode=pl.lit("0:0"),
+        Submit=_stamp(start),
+        Start=_stamp(start),
+        End=_stamp(start + seconds),
+        ElapsedRaw=pl.Series(seconds),
+        Timelimit=pl.lit("1-00:00:00"),
+        NodeList=pl.when(is_wide)
+        .then(f"{prefix}[" + _padded(first) + "-" + _padded(first + 3) + "]")
+        .otherwise(prefix + _padded(first)),
+        AllocTRES=pl.when(is_wide)
+        .then(pl.lit("billing=64,cpu=64,gres/gpu=8,mem=500G,node=4"))
+        .otherwise(pl.lit("billing=8,cpu=8,gres/gpu=1,mem=60G,node=1")),
+    ).write_csv(path, separator="|", quote_style="never")
+    return path
+
+
+def write_outages(path, rows, hosts=750, days=365, prefix="n"):
+    dice = np.random.default_rng(rows)
+    start = START + np.sort(dice.integers(0, (days - 1) * DAY, rows))
+    pl.select(
+        host=prefix + _padded(dice.integers(0, hosts, rows)),
+        start=_stamp(start),
+        end=_stamp(start + dice.integers(600, DAY, rows)),
+        cause=pl.lit("hardware"),
+        reason=pl.lit("GPU fell off the bus"),
+    ).write_csv(path)
+    return path
+
+
+def write_inventory(path, hosts=750, days=365, prefix="n"):
+    since, until = _stamp([START, START + days * DAY])
+    names = prefix + _padded(np.arange(hosts))
+    pl.select(host=names, gpus=GPUS_PER_HOST, in_service_from=pl.lit(since), in_service_to=pl.lit(until)).write_csv(path)
+    return path
+
+
+def prometheus_reply(hosts, samples, step=600, prefix="n", since=START):
+    """Temperature and the Xid gauge of every GPU, as `query_range` sends them."""
+    values = {
+        "DCGM_FI_DEV_GPU_TEMP": [[since + n * step, str(50 + n * 7 % 20)] for n in range(samples)],
+        "DCGM_FI_DEV_XID_ERRORS": [[since + n * step, "0"] for n in range(samples)],
+    }
+    result = [
+        {
+            "metric": {"__name__": name, "Hostname": f"{prefix}{host:05}", "UUID": f"GPU-{prefix}{host}-{gpu}", "gpu": str(gpu)},
+            "values": series,
+        }
+        for name, series in values.items()
+        for host in range(hosts)
+        for gpu in range(GPUS_PER_HOST)
+    ]
+    reply = {"status": "success", "data": {"resultType": "matrix", "result": result}}
+    return json.dumps(reply, separators=(",", ":")).encode()
