@@ -3,7 +3,7 @@ PORT ?= 8501
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup run test lint test-live accuracy format lock
+.PHONY: setup run test lint test-live accuracy bench format lock
 
 setup: $(READY)
 
@@ -42,3 +42,6 @@ format: $(READY)
 lock: | $(BIN)/uv
 	$(BIN)/uv export --quiet --all-extras --no-emit-project --no-header --output-file requirements.txt
 	rm uv.lock
+
+bench: $(READY)
+	$(BIN)/python -m tests.benchmarks $(ONLY)

@@ -11,7 +11,7 @@ from gpuledger.ingest.sources import reader_for
 from gpuledger.ingest.writer import writing
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
-from gpuledger.models.storage import LedgerFolder
+from gpuledger.models.storage import LedgerFolder, sql_text
 from gpuledger.queries.derive import derive
 
 Notify = Callable[[str], None]
@@ -21,6 +21,7 @@ Notify = Callable[[str], None]
 def updating(ledger: Path, settings: Settings, notify: Notify = lambda _: None) -> Iterator[Batch]:
     """Land sources in the batch. Leaving without an error derives and publishes them together."""
     with writing(LedgerFolder(ledger), notify) as connection:
+        connection.execute(f"set memory_limit = {sql_text(settings.database_memory)}")
         batch = Batch(connection)
         yield batch
         batch.merge()

@@ -3,7 +3,7 @@
 import tomllib
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings.advice import AdviceSettings
@@ -26,6 +26,8 @@ class Settings(Section):
     cluster: str | None = None
     timezone: ZoneName | None = None
     aliases: dict[str, str] = {}
+    # What DuckDB may hold while writing; beyond it, work spills into the ledger folder.
+    database_memory: str = Field(default="2GB", pattern=r"^[1-9]\d{0,5}(\.\d+)? ?[MG]i?B$")
 
     files: list[FileSource] = []
     slurm: list[SlurmSource] = []

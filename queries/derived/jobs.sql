@@ -15,9 +15,10 @@ with host_lists_described as (
 drivers as (
     select attempt_id, if(min(driver_version) = max(driver_version), min(driver_version), 'mixed')
         as driver_version
-    from (select attempt_id, cluster, host, started_at from attempts join host_lists using (cluster, hosts)) as stay
-    asof join driver_spans as driver
-        on driver.cluster = stay.cluster and driver.host = stay.host and stay.started_at >= driver.started_at
+    from attempts as attempt
+    join host_lists using (cluster, hosts)
+    join driver_spans as driver using (cluster, host)
+    where attempt.started_at >= driver.started_at and attempt.started_at < driver.ended_at
     group by attempt_id
 ),
 
@@ -83,4 +84,3 @@ left join drivers using (attempt_id)
 left join with_failed_steps using (attempt_id)
 left join host_lists_described as described on described.cluster = attempt.cluster
     and described.hosts = attempt.hosts
-order by attempt.attempt_id

@@ -11,7 +11,7 @@ GPUS_PER_HOST = 2
 NOISE = (
     "systemd[1]: Started session-4411.scope - Session 4411 of User u017.",
     "slurmd[2210]: launch task StepId=88123.0 request from UID:5017 GID:5017 HOST:192.0.2.7 PORT:40122",
-    "kernel: [120331.441230] audit: type=1400 audit(1767225600.120:77): apparmor=STATUS operation=profile_load",
+    "kernel: [120331.441230] audit: type=1400 audit(1767225600.120:77): apparmor=STATUS operation=load",
     "sshd[88120]: Accepted publickey for u017 from 192.0.2.9 port 51122 ssh2",
 )
 XID = "kernel: NVRM: Xid (PCI:0000:3b:00): {}, pid=4101, name=trainer, Ch 00000008"
@@ -36,7 +36,9 @@ def write_syslog(path, lines, relevant_share, hosts=750, days=365, prefix="n"):
         for first in range(0, lines, 500_000):
             index = np.arange(first, min(lines, first + 500_000))
             is_relevant = dice.random(len(index)) < relevant_share
-            body = np.where(is_relevant, dice.integers(len(NOISE), len(bodies), len(index)), index % len(NOISE))
+            body = np.where(
+                is_relevant, dice.integers(len(NOISE), len(bodies), len(index)), index % len(NOISE)
+            )
             host = _padded(dice.integers(0, hosts, len(index)))
             stamp = _stamp(START + index * days * DAY // lines)
             _write_lines(stream, stamp + f"+00:00 {prefix}" + host + " " + bodies.gather(body))
@@ -51,7 +53,10 @@ def write_sacct(path, rows, hosts=750, days=365, prefix="n", first_id=1, since=S
     first = dice.integers(0, hosts - 4, rows)
     states = ["COMPLETED", "FAILED", "TIMEOUT", "CANCELLED by 5001", "NODE_FAIL"]
     is_wide = pl.Series(dice.random(rows) < 0.1)
-    ids, state = np.arange(rows) + first_id, pl.Series(states)[dice.choice(5, rows, p=[0.82, 0.1, 0.02, 0.055, 0.005])]
+    ids, state = (
+        np.arange(rows) + first_id,
+        pl.Series(states)[dice.choice(5, rows, p=[0.82, 0.1, 0.02, 0.055, 0.005])],
+    )
     pl.select(
         JobID=pl.Series(ids),
         JobIDRaw=pl.Series(ids),
@@ -94,7 +99,9 @@ def write_outages(path, rows, hosts=750, days=365, prefix="n"):
 def write_inventory(path, hosts=750, days=365, prefix="n"):
     since, until = _stamp([START, START + days * DAY])
     names = prefix + _padded(np.arange(hosts))
-    pl.select(host=names, gpus=GPUS_PER_HOST, in_service_from=pl.lit(since), in_service_to=pl.lit(until)).write_csv(path)
+    pl.select(
+        host=names, gpus=GPUS_PER_HOST, in_service_from=pl.lit(since), in_service_to=pl.lit(until)
+    ).write_csv(path)
     return path
 
 
@@ -106,7 +113,12 @@ def prometheus_reply(hosts, samples, step=600, prefix="n", since=START):
     }
     result = [
         {
-            "metric": {"__name__": name, "Hostname": f"{prefix}{host:05}", "UUID": f"GPU-{prefix}{host}-{gpu}", "gpu": str(gpu)},
+            "metric": {
+                "__name__": name,
+                "Hostname": f"{prefix}{host:05}",
+                "UUID": f"GPU-{prefix}{host}-{gpu}",
+                "gpu": str(gpu),
+            },
             "values": series,
         }
         for name, series in values.items()

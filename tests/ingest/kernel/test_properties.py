@@ -125,3 +125,13 @@ def test_damaged_logs_are_read_or_refused(tmp_path):
                 reader.read(file, landing)
     batch.merge()
     assert len(batch.landings) > FUZZ_RUNS
+
+
+def test_a_storm_is_one_incident_that_counts_every_line(site):
+    line = "2026-03-02T00:{:02}:{:02}Z gpu01 kernel: NVRM: Xid (PCI:0000:3b:00): 119, Timeout, sequence {}\n"
+    site.ingest(
+        "kernel",
+        site.write("storm.log", "".join(line.format(n // 600, n // 10 % 60, n) for n in range(6000))),
+    )
+    assert site.tuples("select count(*), sum(repeats) from events") == [(10, 6000)]
+    assert site.tuples("select code, events, line from incidents") == [(119, 6000, 1)]
