@@ -17,7 +17,7 @@ idle_ports as (
 
 timed as (
     select line_id, hash(cluster, host, kind, code, severity, pci, gpu_uuid, occurred_at is null) as fault_id,
-        coalesce(repeats, 1) as repeats, moment_s, (moment_s // 60)::bigint as minute
+        coalesce(repeats, 1) as repeats, moment_s, floor(moment_s / 60)::bigint as minute
     from kernel_records
     left join kernel_identities using (line_id)
     anti join idle_ports using (line_id)
