@@ -3,7 +3,7 @@ PORT ?= 8501
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup run test lint test-live accuracy bench format lock
+.PHONY: setup run test lint test-live accuracy bench docs format lock
 
 setup: $(READY)
 
@@ -45,3 +45,6 @@ lock: | $(BIN)/uv
 
 bench: $(READY)
 	$(BIN)/python -m tests.benchmarks $(ONLY)
+
+docs: $(READY)
+	$(BIN)/python -m tests.reference > docs/cli.md
