@@ -115,7 +115,8 @@ def drains(
 
 def _headline(total: "DrainTimes") -> str:
     if not total.count:
-        return "No drain of a busy host was seen." if total.idle else "Drain time is not measurable."
+        is_known = total.idle and not total.not_measurable
+        return "No drain of a busy host was seen." if is_known else "Drain time is not measurable."
     unreached = f"over {format_duration(total.longest_seconds)}"
     marks = ", ".join(
         f"{name} {unreached if seconds is None else format_duration(seconds)}"

@@ -1,13 +1,20 @@
 -- One row per drain, with the length of each phase and the GPU time that sat idle behind it.
-with numbered as (
+with last_words as (
+    -- Logs and metrics may run on after the scheduler's records end, and do not show that a drain did.
+    select cluster, max(ended_at) as heard_at from coverage where subject in ('state', 'jobs', 'drains')
+    group by cluster
+),
+
+numbered as (
     select
         row_number() over () as drain_id,
         drains.*,
-        greatest(requested_at, coalesce(drained_at, returned_at, clusters.last_at)) as waited_until,
+        greatest(requested_at, coalesce(drained_at, returned_at, heard_at, clusters.last_at)) as waited_until,
         lag(returned_at) over (partition by cluster, host order by coalesce(requested_at, drained_at))
             as last_returned_at
     from drains
     join clusters using (cluster)
+    left join last_words using (cluster)
 ),
 
 -- The first fatal fault since the host last came back, and within a day of the request.

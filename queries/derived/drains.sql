@@ -28,12 +28,13 @@ blockers as (
     group by all
 ),
 
-jobs_known as (
-    select distinct request.request_id
+observed as (
+    select request.request_id, bool_or(subject = 'jobs') as are_jobs_known
     from requests as request
-    join coverage on coverage.cluster = request.cluster and coverage.subject = 'jobs'
+    join coverage on coverage.cluster = request.cluster and coverage.subject in ('jobs', 'state')
     where coalesce(coverage.host, request.host) = request.host
         and request.requested_at between coverage.started_at and coverage.ended_at
+    group by all
 ),
 
 timed as (
@@ -45,14 +46,19 @@ timed as (
         coalesce(
             least(recorded.recorded_at, request.seen_empty_at),
             if(blockers.last.ended_at <= request.until, blockers.last.ended_at, null),
-            if(blockers.request_id is null and jobs_known.request_id is not null, request.requested_at, null)
+            if(blockers.request_id is null and are_jobs_known, request.requested_at, null)
         ) as drained_at,
-        -- Slurm says DRAINING only of a busy host. A cordon with no word of pods says nothing.
-        request.origin = 'slurm' or drained_at is not null or blockers.request_id is not null as is_measurable
+        -- Slurm's log never says when a busy host emptied; its jobs or its event table do.
+        -- A cordon with no word of pods says nothing.
+        blockers.request_id is not null or if(
+            request.origin = 'slurm',
+            observed.request_id is not null or recorded.request_id is not null or request.state = 'drained',
+            drained_at is not null
+        ) as is_measurable
     from requests as request
     left join recorded using (request_id)
     left join blockers using (request_id)
-    left join jobs_known using (request_id)
+    left join observed using (request_id)
 ),
 
 requested as (

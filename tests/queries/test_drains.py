@@ -6,6 +6,7 @@ from tests.queries.history import (
     HOURS,
     boot,
     change,
+    covered,
     down,
     drain,
     every,
@@ -64,6 +65,17 @@ def test_the_event_table_alone_cannot_time_a_drain(case):
     times = drain_times(case.ledger, case.scope)
     assert (times.count, times.not_measurable, times.p50_seconds, times.coverage) == (0, 1, None, 0)
     assert deadline_effect(case.ledger, case.scope, 60) is None
+
+
+@given(covered(0, DAYS, "drains"), drain(10, None, 400), drain(500))
+def test_the_controller_log_alone_cannot_either(case):
+    times = drain_times(case.ledger, case.scope)
+    assert (times.count, times.open, times.not_measurable) == (0, 0, 2)
+
+
+@given(fleet(), job("RUNNING", 0, None), drain(12 * HOURS), covered(0, 9 * DAYS, "metrics", "h1"))
+def test_an_open_drain_is_only_as_old_as_the_schedulers_last_word(case):
+    assert drain_times(case.ledger, case.scope).longest_seconds == 12 * 3600
 
 
 @given(fleet(), job("COMPLETED", 0, 500), drain(10, None, 40))

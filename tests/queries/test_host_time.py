@@ -60,6 +60,8 @@ class RandomHost:
         return [
             *hosts(self.name, self.gpus, in_service_from=since, in_service_to=until),
             *every(covered(a / 60, b / 60, on=self.name) for a, b in self.covered),
+            *covered(0, SPAN / 60, "jobs", self.name),
+            *job("RUNNING", 0, None, self.name, self.name),
             *records(self.down, cause=self.cause),
             *records(self.planned, is_planned=True, state="drained"),
             *xid(79, self.fault / 60, self.name),
