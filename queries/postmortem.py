@@ -228,6 +228,9 @@ def _phase(row: Row, decisive: Row | None) -> str:
         return {"job": "job", "warning": "warning", "consequence": "clean-up"}[row["role"]]
     if decisive is None or row["role"] == "info":
         return "context"
+    # Drains that were waiting on its other hosts complete as the job ends.
+    if row["role"] == "node" and row["host"] not in (None, decisive["host"]):
+        return "context"
     is_earlier = (
         row["occurred_at"] and decisive["occurred_at"] and row["occurred_at"] < decisive["occurred_at"]
     )

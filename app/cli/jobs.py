@@ -148,19 +148,27 @@ def _tell(story: "AttemptStory") -> str:
     # Clean-up on hundreds of hosts is one line.
     alike: dict[tuple[str, str], list[int]] = {}
     for index, moment in enumerate(story.timeline):
-        alike.setdefault((moment.phase, moment.what), []).append(index)
+        has_reason = moment.message and moment.what.startswith(("Host", "Drain"))
+        what = f"{moment.what}: {moment.message}" if has_reason else moment.what
+        alike.setdefault((moment.phase, what), []).append(index)
     rows = [
         {
             "time": moments[0].occurred_at,
             "phase": phase,
-            "hosts": compress(moment.host for moment in moments if moment.host),
+            "hosts": _briefly({moment.host for moment in moments if moment.host}),
             "lines": sum(moment.repeats for moment in moments),
-            "what": what + (f": {moments[0].message}" if what.startswith(("Host", "Drain")) else ""),
+            "what": what,
         }
         for (phase, what), indexes in alike.items()
         for moments in [[story.timeline[index] for index in indexes]]
     ]
     return "\n".join([*lines, "", *(f"  {line}" for line in render(rows).splitlines())]).rstrip()
+
+
+def _briefly(hosts: set[str]) -> str:
+    """A long list would push what happened off the screen. JSON and CSV name every host."""
+    names = compress(hosts)
+    return names if len(names) <= 40 or len(hosts) == 1 else f"{len(hosts):,} hosts"
 
 
 @commands.command()

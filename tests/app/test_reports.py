@@ -11,6 +11,7 @@ from gpuledger.app.cli import cli
 from gpuledger.app.demo import Scenario
 from gpuledger.models.errors import Refusal
 from tests.accuracy import judge, simulated_site
+from tests.queries import history
 from tests.support import FIXTURES, T0, Site
 
 SPLITS = ("cluster", "pool", "model", "driver", "rack")
@@ -143,6 +144,15 @@ def test_why_shows_the_raw_line_where_it_stands_and_exits_for_a_requeue_script(f
     assert attempt["evidence"] in lines[attempt["line"] - 1]
     jobs = (job, job_with(fleet, "exit_code"), job_with(fleet, None))
     assert [run(fleet, "why --exit-code", each).exit_code for each in jobs] == [0, 3, 4]
+
+
+def test_why_keeps_each_hosts_reason_apart_and_long_host_lists_short(site):
+    names = f"h[{','.join(map(str, range(1, 80, 2)))}]"
+    facts = history.job(on=names) + history.xid(79, 99) + history.xid(45, 100, names)
+    site.land(*facts, *history.down(100, 200, reason="GPU lost"), *history.down(100, 200, "h3", "fan"))
+    lines = [" ".join(line.split()[3:]) for line in run(site, "why 1").stdout.splitlines()]
+    assert {"cascade h1 1 Host left service: GPU lost", "context h3 1 Host left service: fan"} <= set(lines)
+    assert any(line.startswith("clean-up 40 hosts 40 Xid 45") for line in lines)
 
 
 def test_the_rma_pack_prints_raw_lines(fleet):

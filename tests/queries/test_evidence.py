@@ -116,6 +116,7 @@ def test_the_rma_pack_holds_one_boards_story(case):
     xid(79, 98, "h2", source="kern.log", line=812),
     event("sxid", 98.2, "h2", code=20034, severity="fatal"),
     xid(45, 99, "h[1,3]", repeats=40),
+    down(101, 200, "h3", "fan fault", "drained"),
     output("collective_timeout", "ambiguous", 50),
 )
 def test_the_timeline_separates_the_first_fault_from_cascade_and_clean_up(case):
@@ -127,6 +128,7 @@ def test_the_timeline_separates_the_first_fault_from_cascade_and_clean_up(case):
         ("cascade", "h2", 1),
         ("clean-up", "h1", 40),
         ("clean-up", "h3", 40),
+        ("context", "h3", 1),
         ("cascade", None, 1),
     ]
     assert (story.evidence, story.source, story.line) == ("NVRM: Xid 79", "kern.log", 812)
