@@ -17,7 +17,24 @@ from gpuledger.models.survival import SurvivalStep
 from gpuledger.queries.scope import Row, by_group
 
 MOST_POINTS = 400
-_DURATION_TICKS = (1, 10, 60, 600, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY)
+_DURATION_TICKS = (
+    1,
+    2,
+    5,
+    10,
+    20,
+    60,
+    180,
+    600,
+    1800,
+    HOUR,
+    3 * HOUR,
+    8 * HOUR,
+    DAY,
+    3 * DAY,
+    7 * DAY,
+    30 * DAY,
+)
 
 
 def label(*lines: object) -> str:
@@ -135,12 +152,11 @@ def survival(curve: Sequence[SurvivalStep], longest: float, marks: dict[str, flo
             marker={"color": ACCENT, "size": 9}, hoverinfo="skip",
         )
     )  # fmt: skip
-    ticks = _DURATION_TICKS if longest > 30 * start else sorted({round(start * 2**n) for n in range(6)} - {0})
     x = {
         "title": "Time since the drain was requested (log scale)",
         "type": "log",
-        "tickvals": ticks,
-        "ticktext": [format_duration(tick) for tick in ticks],
+        "tickvals": _DURATION_TICKS,
+        "ticktext": [format_duration(tick) for tick in _DURATION_TICKS],
     }
     y = {"title": "Still draining (% of drains)", "tickformat": ".0%", "range": [-0.03, 1.03]}
     return figure(traces, x, y, 320).update_layout(margin_r=70)

@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 from gpuledger.dashboards.blocks import Blocks, Chart
-from gpuledger.dashboards.markup import joined, link, note, raw, tabs
+from gpuledger.dashboards.markup import heading, joined, link, note, raw, tabs
 from gpuledger.dashboards.table import LONGEST_CELL, Column, Table
 from gpuledger.dashboards.timelines import MOST_MARKS, host_timeline
 from gpuledger.dashboards.view import View
@@ -16,7 +16,9 @@ from gpuledger.dashboards.words import family_name
 from gpuledger.models.durations import format_duration
 from gpuledger.models.tabular import Row
 from gpuledger.queries.browse.host import HostSpan, host_history
-from gpuledger.queries.costs import CostlyIncident
+from gpuledger.queries.browse.lists import FAILURE_FILTERS, failure_rows
+from gpuledger.queries.costs import costliest_incidents
+from gpuledger.queries.job_success import job_success
 
 NO_STATES = (
     "Nothing says when hosts were in or out of service in this period. "
@@ -65,7 +67,12 @@ def evidence_table(key: str, rows: Sequence[Row], columns: Sequence[Column | str
     return Table(key, shown, [*columns, "raw_line"], empty, 15, plain_rows=rows)
 
 
-def costliest_table(view: View, incidents: Sequence[CostlyIncident], shown: int, has_jobs: bool) -> Table:
+def costliest(view: View, title: str, limit: int) -> Blocks:
+    incidents = view.ask(costliest_incidents, limit)
+    if not incidents and (failures := view.ask(failure_rows, dict.fromkeys(FAILURE_FILTERS))):
+        yield heading("The latest failures", "No outage or failed job is on record to say what they cost.")
+        yield failures_table(view, failures[:limit])
+        return
     rows = [
         {**vars(each), "what": each.reason or f"No reason given ({family_name(each.family)})"}
         for each in incidents
@@ -78,11 +85,24 @@ def costliest_table(view: View, incidents: Sequence[CostlyIncident], shown: int,
         "cause",
         Column("down_seconds", "Host time down"),
     ]  # fmt: skip
-    if has_jobs:
+    if view.ask(job_success).attempts:
         columns.append(Column("failed_attempts", "Jobs ended"))
     if any(each.lost_gpu_hours for each in incidents):
         columns.append(Column("lost_gpu_hours", target=view.failure_link))
-    return Table("costliest", rows, columns, "No failure on record cost anything in this period.", shown)
+    yield heading(title, "Hosts down, and the jobs that they ended, within this period.")
+    yield Table("costliest", rows, columns, "No failure is on record for this period.", 15)
+
+
+def failures_table(view: View, rows: Sequence[Row]) -> Table:
+    columns: list[Column | str] = [
+        Column("started_at", "Began", view.failure_link),
+        Column("host", target=view.host_link),
+        "cause",
+        "family",
+        "reason",
+        Column("shared_hosts", "Hosts hit together"),
+    ]
+    return Table("failures", rows, columns, "No failure is on record for this period.")
 
 
 def attempts_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:

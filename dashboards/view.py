@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 SCOPE_PARAMETERS = ("cluster", "pool", "period", "from", "to")
 RESULTS_KEPT = 200
 MOST_STEPS = 100
-_STEP_SECONDS = (60, 300, 900, HOUR, 6 * HOUR, DAY, 7 * DAY, 28 * DAY, 364 * DAY)
+_STEP_SECONDS = (5, 15, 60, 300, 900, HOUR, 6 * HOUR, DAY, 7 * DAY, 28 * DAY, 364 * DAY)
 
 
 class Snapshot:
@@ -80,7 +80,9 @@ class View:
     def choice(self, name: str, options: Mapping[str, str], default: str | None = None) -> str:
         value = self.get(name) or default or next(iter(options))
         if value not in options:
-            raise Refusal(f"This link has {name}={value}. The choices are: {', '.join(options)}.")
+            raise Refusal(
+                f"This link has {name}={value}. The choices are: {', '.join(filter(None, options))}."
+            )
         return value
 
     def number(self, name: str, default: float, least: float, most: float) -> float:

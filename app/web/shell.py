@@ -20,6 +20,7 @@ from gpuledger.models.storage import LedgerFolder
 from gpuledger.queries.ledger import Ledger
 
 REFRESH_SECONDS = 10
+_REMEMBER_LINK = 'sessionStorage.setItem("gpuledgerWanted", location.href);'
 _SHELL_STYLE, _LINKS = (files(__package__).joinpath(name).read_text() for name in ("shell.css", "links.js"))
 
 
@@ -40,6 +41,7 @@ def draw(page: Page, folder: Path, settings: Settings) -> None:
     st.set_page_config(f"{page.title} · gpuledger", layout="wide")
     st.html(f"<style>{STYLE}{_SHELL_STYLE}</style>")
     if not admit(settings.web):
+        st.html(f"<script>{_REMEMBER_LINK}</script>", unsafe_allow_javascript=True)
         return
     parameters = st.query_params.to_dict()
     edition = _edition(folder)

@@ -13,6 +13,7 @@ from gpuledger.models.durations import format_duration, parse_duration
 from gpuledger.models.errors import Refusal
 from gpuledger.models.tabular import Row, format_time
 from gpuledger.queries.browse import MOST_ROWS
+from gpuledger.queries.browse.fleet import is_kubernetes_only
 from gpuledger.queries.browse.lists import drain_holders, find_drain
 from gpuledger.queries.drains import HOW_TO_MEASURE, DrainTimes, deadline_effect, drain_times, slowest_drains
 
@@ -43,7 +44,7 @@ def page(view: View) -> Blocks:
             aside,
         )
         if times.not_measurable or not (times.idle or drains):
-            yield notice(HOW_TO_MEASURE)
+            yield notice(_how_to_measure(view))
         if drains:
             yield heading("Open drains")
             yield _table(view, "open", drains)
@@ -60,7 +61,9 @@ def page(view: View) -> Blocks:
         ),
     )
     if times.not_measurable:
-        yield notice(f"{counted(times.not_measurable, 'more drain')} could not be timed. {HOW_TO_MEASURE}")
+        yield notice(
+            f"{counted(times.not_measurable, 'more drain')} could not be timed. {_how_to_measure(view)}"
+        )
     if times.is_too_few:
         yield note("There are too few drains for these percentiles to say much.")
     yield view_tabs(view, TABS, tab)
@@ -72,6 +75,12 @@ def page(view: View) -> Blocks:
         yield _table(view, "drains", [row for row in drains if user in (None, row["blocking_user"])], 25)
     else:
         yield from _deadline(view, times)
+
+
+def _how_to_measure(view: View) -> str:
+    if view.snapshot.ask(is_kubernetes_only, view.fleet.cluster):
+        return "Timing a drain takes the cordon and the pods on the node. `gpuledger sync` collects both."
+    return HOW_TO_MEASURE
 
 
 def _verdict(times: DrainTimes) -> str:
@@ -101,9 +110,7 @@ def _percentile_card(view: View, times: DrainTimes, drains: Sequence[Row], name:
     drain = next((row for row in drains if row["waited_seconds"] == waited), None)
     target = _link(view, drain) if drain else view.link("drains", view="list")
     if seconds is None:
-        return Card(
-            name, f"over {format_duration(waited)}", "Not reached: the longest are unfinished.", target
-        )
+        return Card(name, f"> {format_duration(waited)}", "Not reached: the longest are unfinished.", target)
     low, high = times.intervals_seconds[name]
     interval = f"{format_duration(low)} {'or more' if high is None else f'to {format_duration(high)}'}"
     return Card(name, format_duration(seconds), f"95% interval {interval}.", target)

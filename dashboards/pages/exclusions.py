@@ -11,14 +11,16 @@ from gpuledger.dashboards.markup import Card, answer, cards, heading, joined, li
 from gpuledger.dashboards.parts import as_rows
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import counted, minute, percent
+from gpuledger.dashboards.words import amount, counted, minute, percent
 from gpuledger.models.durations import DAY
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.listing import ExclusionList
 from gpuledger.models.exports import FORMATS, export, unwritable
 from gpuledger.models.settings.exclusion import ExclusionSettings
+from gpuledger.queries.browse.fleet import is_kubernetes_only
 from gpuledger.queries.exclusions import exclusion_list, narrowed_to
 from gpuledger.queries.exclusions.audit import diff, last_export
+from gpuledger.queries.exclusions.backtest import policy_backtest
 from gpuledger.queries.exclusions.freshness import freshness
 
 # Setting: label, the size of one unit of the control, and its least, most and step.
@@ -48,7 +50,7 @@ def page(view: View) -> Blocks:
     yield answer(
         f"Keep {cost.hosts:,} of {counted(cost.fleet_hosts, 'host')} out of scheduling."
         if cost.hosts
-        else "No host meets the rules for exclusion.",
+        else "The exclusion list is empty.",
         f"As of {minute(as_of, view.zone)}, under {'a trial' if tried else 'your'} policy.",
     )
     yield from _warnings(view, listing, is_current)
@@ -62,7 +64,7 @@ def page(view: View) -> Blocks:
             "unknown" if cost.gpus is None else f"{cost.gpus:,}",
             f"Share of all GPUs: {percent(cost.gpu_share)}.",
         ),
-        Card("Left out", f"{len(listing.left_out):,}", "They meet a rule, but are over the cap or kept."),
+        Card("Left out", f"{len(listing.left_out):,}", "They meet a rule, but are capped, kept or gone."),
         Card(
             "Since the last export",
             f"+{len(changes.added):,} −{len(changes.removed):,}",
@@ -81,9 +83,10 @@ def page(view: View) -> Blocks:
     columns: list[Column | str] = [host, "reason", Column("evidence", show=_lines), "expires_at"]
     if added:
         columns.append(Column("is_new", "New", show=lambda is_new: "new" if is_new else ""))
-    yield Table("list", rows, columns, "The list is empty.", plain_rows=as_rows(listing.hosts))
+    yield Table("list", rows, columns, "No host is listed.", plain_rows=as_rows(listing.hosts))
     yield from _taking(view, settings, workload_class, as_of, is_current, bool(tried))
     yield from _dials(view, tried, classes)
+    yield from _replay(view, settings, workload_class)
     if changes.removed:
         yield heading("No longer listed", "They were in the last export.")
         yield Table("removed", as_rows(changes.removed), [host, Column("reason", "Was listed for")])
@@ -106,11 +109,12 @@ def _moment(view: View) -> tuple[datetime, bool]:
     """Now, as on the command line. Where that would refuse stale data, the end of the data."""
     if view.scope.until:
         return view.scope.until, False
-    just_after = view.data_span[1].replace(microsecond=0) + timedelta(seconds=1)
+    last = view.data_span[1]
+    just_after = last.replace(microsecond=0) + timedelta(seconds=1)
     now = max(view.now.replace(second=0, microsecond=0), min(just_after, view.now))
     ages = view.snapshot.ask(freshness, now, view.settings.exclusion.max_age)
     is_fresh = any(not each.is_stale for each in ages if view.fleet.cluster in (None, each.cluster))
-    return (now, True) if is_fresh else (just_after, False)
+    return (now, True) if is_fresh else (last, False)
 
 
 def _warnings(view: View, listing: ExclusionList, is_current: bool) -> Blocks:
@@ -162,6 +166,36 @@ def _dials(view: View, tried: dict[str, float | timedelta | None], classes: dict
         yield Code("\n".join(["[exclusion]", *(_toml_line(*change) for change in tried.items())]))
 
 
+def _replay(view: View, settings: ExclusionSettings, workload_class: str | None) -> Blocks:
+    if not view.get("replay"):
+        yield note(link("See what this policy would have avoided →", view.here(replay=1), keeps_scroll=True))
+        return
+    result = view.ask(policy_backtest, settings, workload_class)
+    if not result.failures:
+        yield notice("No failure is on record for this period, so there is nothing to replay.")
+        return
+    large, spared = result.large_job_interruptions, result.large_job_interruptions_avoided
+    yield cards(
+        Card(
+            "Failures on listed hosts",
+            f"{result.failures_avoided:,} of {result.failures:,}",
+            f"In this period; {amount(result.times_random)} times what chance would catch."
+            + " Too few to tell." * result.is_too_few,
+            view.link("incidents", view="rates"),
+        ),
+        Card(
+            "Large jobs spared",
+            "unknown" if large is None or spared is None else f"{spared:,} of {large:,}",
+            f"Interrupted jobs of {result.large_job_gpus:,} GPUs or more.",
+        ),
+        Card(
+            "Capacity given up",
+            percent(result.capacity_share),
+            f"{amount(result.excluded_host_days)} host-days.",
+        ),
+    )
+
+
 def _toml_line(name: str, value: float | timedelta | None) -> str:
     if value is None:
         return f"# and remove {name}"
@@ -181,9 +215,12 @@ def _taking(
     is_trial: bool,
 ) -> Blocks:
     meanings = {name: each.meaning for name, each in FORMATS.items()}
-    name = view.choice("format", meanings)
+    is_kubernetes = view.snapshot.ask(is_kubernetes_only, view.fleet.cluster)
+    name = view.choice("format", meanings, "k8s-taints" if is_kubernetes else "slurm")
     chooser = Control("select", "format", "Format", name, meanings, width=380)
-    scope = view.snapshot.ask(narrowed_to, replace(view.fleet, until=as_of), FORMATS[name].scheduler)
+    scope = replace(view.fleet, until=as_of)
+    if len(view.clusters) > 1:
+        scope = view.snapshot.ask(narrowed_to, scope, FORMATS[name].scheduler)
     listing = view.snapshot.ask(exclusion_list, scope, settings, workload_class)
     yield heading("Apply the list", "The app changes nothing. Download the list, or run the command.")
     try:
@@ -203,6 +240,10 @@ def _taking(
             exclude=shlex.join(["gpuledger", "exclude", "--format", name, *words])
         )
     )
+    if is_current:
+        yield note(
+            "Or let `gpuledger apply --confirm` keep the schedulers in gpuledger.toml in line with the list."
+        )
     if is_trial:
         yield note(
             "The download follows the trial policy. The command will once the policy is in gpuledger.toml."

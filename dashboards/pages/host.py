@@ -55,10 +55,10 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
     for row in states:
         seconds[row["state"]] += (row["ended_at"] - row["started_at"]).total_seconds()
     measured = seconds.total() - seconds["planned"] - seconds["unknown"]
-    risk = next(
-        (each for each in view.snapshot.ask(host_risks, replace(scope, since=None)) if each.host == name),
-        None,
-    )
+    # The ranking page has usually scored the fleet already.
+    is_shown = view.fleet.cluster in (None, host["cluster"]) and view.fleet.pool in (None, host["pool"])
+    risks = view.snapshot.ask(host_risks, replace(view.scope if is_shown else scope, since=None))
+    risk = next((each for each in risks if (each.cluster, each.host) == (host["cluster"], name)), None)
     step = next((each for each in view.snapshot.ask(next_steps, scope) if each.host == name), None)
     state = states[-1]["state"] if states and states[-1]["ended_at"] == span.until else "unknown"
     phrase = {"unknown": "in an unknown state", "planned": "out for planned work"}.get(state, state)

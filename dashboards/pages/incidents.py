@@ -9,8 +9,9 @@ from gpuledger.dashboards.parts import (
     NO_SIGNALS,
     NO_STATES,
     as_rows,
-    costliest_table,
+    costliest,
     evidence_table,
+    failures_table,
     filter_note,
     outages_table,
     view_tabs,
@@ -18,6 +19,7 @@ from gpuledger.dashboards.parts import (
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View
 from gpuledger.dashboards.words import amount, counted, family_name, percent
+from gpuledger.models.catalog import CAUSES
 from gpuledger.models.durations import format_duration
 from gpuledger.models.tabular import Row
 from gpuledger.queries.browse import MOST_ROWS
@@ -28,10 +30,8 @@ from gpuledger.queries.browse.lists import (
     outage_rows,
     signal_counts,
 )
-from gpuledger.queries.costs import costliest_incidents
 from gpuledger.queries.drivers import compare_drivers
 from gpuledger.queries.failure_rates import failure_rate, failure_rates_by, shared_events
-from gpuledger.queries.job_success import job_success
 from gpuledger.queries.remediation import reboot_loops, recurrence
 
 TABS = {
@@ -40,7 +40,7 @@ TABS = {
     "signals": "Xids and signals",
     "outages": "Outages",
     "shared": "Shared events and loops",
-    "warnings": "Warning time",
+    "warnings": "Warnings and advice",
     "calculator": "Checkpoint calculator",
 }
 _SPLITS = {"family": "Family", "model": "GPU model", "driver": "Driver version", "rack": "Rack"}
@@ -61,7 +61,7 @@ def page(view: View) -> Blocks:
     yield from _summary(view)
     yield view_tabs(view, TABS, tab)
     sections: dict[str, Callable[[View], Blocks]] = {
-        "costliest": _costliest,
+        "costliest": lambda view: costliest(view, "What each failure cost", MOST_ROWS),
         "rates": _rates,
         "signals": _signals,
         "outages": _outages,
@@ -79,7 +79,8 @@ def _summary(view: View) -> Blocks:
     if total:
         top = max(families, key=lambda each: each.failures + each.uncovered_failures)
         count, name = top.failures + top.uncovered_failures, family_name(top.group)
-        yield answer(f"{counted(total, 'failure')}; the commonest family is {name}, with {count:,}.", meaning)
+        family = f"the commonest family is {name}, with {count:,}" if count < total else f"family: {name}"
+        yield answer(f"{counted(total, 'failure')}; {family}.", meaning)
     else:
         yield answer("No failure is on record for this period.", meaning)
     if not rate.host_days:
@@ -106,13 +107,6 @@ def _summary(view: View) -> Blocks:
             f"The mean of {counted(rate.repairs, 'repair')}; {rate.open_repairs:,} still open.",
             view.link("incidents", view="outages"),
         ),
-    )
-
-
-def _costliest(view: View) -> Blocks:
-    yield heading("What each failure cost", "Hosts down, and the jobs that they ended, within this period.")
-    yield costliest_table(
-        view, view.ask(costliest_incidents, MOST_ROWS), 15, bool(view.ask(job_success).attempts)
     )
 
 
@@ -168,13 +162,7 @@ def _rates(view: View) -> Blocks:
 def _failures(view: View, filters: dict[str, str | None]) -> Blocks:
     yield heading("Failures, host by host", "Newest first.")
     yield from filter_note(view, filters)
-    columns: list[Column | str] = [
-        Column("started_at", "Began", view.failure_link),
-        Column("host", target=view.host_link),
-        "cause", "family", "reason",
-        Column("shared_hosts", "Hosts hit together"),
-    ]  # fmt: skip
-    yield Table("failures", view.ask(failure_rows, filters), columns)
+    yield failures_table(view, view.ask(failure_rows, filters))
 
 
 def _signals(view: View) -> Blocks:
@@ -207,9 +195,10 @@ def _signals(view: View) -> Blocks:
 
 
 def _outages(view: View) -> Blocks:
+    cause = view.choice("cause", dict.fromkeys(("", *CAUSES), "")) or None
     yield heading("Unplanned outages", "Longest first, counting only the time inside this period.")
-    yield from filter_note(view, {"cause": view.get("cause")})
-    yield outages_table(view, view.ask(outage_rows, view.get("cause")), 15)
+    yield from filter_note(view, {"cause": cause})
+    yield outages_table(view, view.ask(outage_rows, cause), 15)
 
 
 def _shared(view: View) -> Blocks:

@@ -41,7 +41,7 @@ def _summary(view: View, total: JobSuccess) -> Blocks:
         "the platform."
         if total.failed
         else f"No attempt failed, of {total.attempts:,}.",
-        f"Users' own code or limits ended {failed['user']:,}, and {failed['unknown']:,} have no known cause. "
+        f"Users' own code or limits ended {failed['user']:,}, and unknown causes {failed['unknown']:,}. "
         "Each run of a requeued job is one attempt.",
     )
     attempts = view.link("jobs", view="attempts")
@@ -58,9 +58,9 @@ def _summary(view: View, total: JobSuccess) -> Blocks:
         ),
         Card("Started", format_share(total.start_success), "Got as far as running their own code.", attempts),
         Card(
-            "GPU-hours in failed attempts",
+            "GPU-hours lost",
             amount(total.lost_gpu_hours),
-            f"Of {amount(total.gpu_hours)}.",
+            f"In failed attempts, the users' own too, of {amount(total.gpu_hours)} run.",
             attempts,
         ),
     )

@@ -18,7 +18,7 @@ from gpuledger.dashboards.markup import (
     notice,
 )
 from gpuledger.dashboards.palette import CAUSE_COLOURS
-from gpuledger.dashboards.parts import NO_JOBS, NO_STATES, as_rows, costliest_table
+from gpuledger.dashboards.parts import NO_JOBS, NO_STATES, as_rows, costliest
 from gpuledger.dashboards.report import as_document
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View, href
@@ -33,9 +33,8 @@ from gpuledger.queries.browse.series import (
     down_time_by_step,
     failed_attempts_by_step,
 )
-from gpuledger.queries.costs import costliest_incidents
 from gpuledger.queries.job_success import job_success, job_success_by
-from gpuledger.queries.slo import SloStatus, slo_status
+from gpuledger.queries.slo import LEAST_COVERAGE, SloStatus, slo_status
 
 NAMES = {"availability": "Availability", "job_success": "Job success"}
 _TONES: dict[str, Tone] = {"met": "good", "missed": "bad"}
@@ -66,12 +65,11 @@ def _summary(view: View) -> Blocks:
             "warn",
         )
     yield Columns(*(_budget(view, each) for each in statuses))
-    yield heading(
-        "The five costliest incidents", "Hosts down, and the jobs that they ended, within this period."
-    )
-    yield costliest_table(view, view.ask(costliest_incidents, 5), 5, bool(jobs.attempts))
-    if hosts.availability is not None or jobs.attempts:
+    yield from costliest(view, "The five costliest incidents", 5)
+    if jobs.attempts:
         yield Columns(_loss_by_cause(view, losses), _jobs_by_cause(view))
+    elif hosts.availability is not None:
+        yield from _loss_by_cause(view, losses)
     yield from _clusters(view)
     yield from _coverage(view)
 
@@ -79,6 +77,8 @@ def _summary(view: View) -> Blocks:
 def _verdict(statuses: Sequence[SloStatus]) -> str:
     endings = {"met": "met its target", "missed": "missed its target", "unknown": "is unknown"}
     first, second = (endings.get(each.status, "has too few attempts to judge") for each in statuses)
+    if all(each.value is None for each in statuses):
+        return "Availability and job success are unknown."
     if first == second and statuses[0].status in _TONES:
         return f"Availability and job success both {statuses[0].status} their targets."
     if statuses[0].status == "unknown" and statuses[0].value is not None:
@@ -151,7 +151,7 @@ def _loss_card(view: View, losses: Sequence[Row]) -> Card:
     slo = view.settings.slo
     detail = "Hosts down and jobs failed, without users' own failures."
     if view.ask(availability).gpu_availability is None or view.ask(job_success).lost_gpu_hours is None:
-        detail = "At least: host states, jobs or GPU counts are missing."
+        detail = "A lower bound, since host states, jobs or GPU counts are missing."
     if slo.gpu_hour_price is not None:
         detail = f"Worth {amount(lost * slo.gpu_hour_price)} {slo.currency}. {detail}"
     return Card("GPU-hours lost", amount(lost), detail, view.link("incidents"))
@@ -162,7 +162,7 @@ def _outage_card(view: View) -> Card:
     if hosts.outages is None:
         return Card("Outages", "unknown", "No host states in this period.", view.link("data"))
     down = amount(hosts.host_seconds["down"] / HOUR)
-    detail = f"{down} host-hours down in a fleet of {counted(hosts.hosts, 'host')}."
+    detail = f"{down} host-hours down, of {counted(hosts.hosts, 'host')}."
     if hosts.outage_p50_seconds is not None:
         detail += f" Half ended within {format_duration(hosts.outage_p50_seconds)}."
     return Card("Outages", f"{hosts.outages:,}", detail, view.link("incidents", view="outages"))
@@ -176,12 +176,13 @@ def _budget(view: View, status: SloStatus) -> Blocks:
         yield notice(NO_STATES if is_hosts else NO_JOBS)
         return
     left = status.budget_left_share
-    unit, size = ("host-hours down", HOUR) if is_hosts else ("failed attempts", 1)
     state = f"{percent(left)} left" if left >= 0 else f"spent {amount(1 - left)} times over"
-    yield heading(
-        f"{title}: {state}",
-        f"{amount(status.spent / size)} {unit}; the target allows {amount(status.budget / size)}.",
-    )
+    length = format_duration if is_hosts else amount
+    unit = "of host time down" if is_hosts else "failed, users' own aside"
+    caption = f"{length(status.spent)} {unit}; the target allows {length(status.budget)}."
+    if is_hosts and (status.coverage or 0) < LEAST_COVERAGE:
+        caption += f" Only {percent(status.coverage)} of host time was seen."
+    yield heading(f"{title}: {state}", caption)
     steps = view.ask(down_time_by_step if is_hosts else failed_attempts_by_step, view.edges)
     spending = [row for row in steps if is_hosts or row["cause"] != "user"]
     yield Chart(f"{status.objective}_budget", burn_down(view, spending, status.budget))
@@ -231,10 +232,6 @@ def _loss_by_cause(view: View, losses: Sequence[Row]) -> Blocks:
 
 def _jobs_by_cause(view: View) -> Blocks:
     jobs = view.ask(job_success)
-    if not jobs.attempts:
-        yield heading("Failed jobs, by cause")
-        yield notice(NO_JOBS)
-        return
     yield heading(
         "Failed jobs, by cause",
         f"{format_share(jobs.success)} of all {counted(jobs.attempts, 'attempt')} completed.",

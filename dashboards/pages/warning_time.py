@@ -1,16 +1,59 @@
 """How much warning do failures give, and what should be done about each open one?"""
 
 from gpuledger.dashboards.blocks import Blocks
-from gpuledger.dashboards.markup import heading, notice
+from gpuledger.dashboards.markup import badge, heading, notice
 from gpuledger.dashboards.parts import NO_SIGNALS, as_rows
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import counted, family_name, percent
+from gpuledger.dashboards.words import counted, family_name, minute, percent
 from gpuledger.models.durations import format_duration
+from gpuledger.queries.advice import advise
 from gpuledger.queries.warning_time import warning_times
 
 
 def section(view: View) -> Blocks:
+    yield from _advice(view)
+    yield from _warning_time(view)
+
+
+def _advice(view: View) -> Blocks:
+    advice = view.ask(advise, view.settings.advice)
+    host = Column("host", target=view.host_link)
+    yield heading("Open warnings: ticket, or drain now?", f"As of {minute(advice.as_of, view.zone)}.")
+    columns: list[Column | str] = [
+        host,
+        Column("action", "Advice", show=lambda what: badge(what, "bad" if what == "drain now" else "plain")),
+        Column("meaning", "Warning"),
+        "drain_by",
+        "why",
+    ]
+    yield Table("flags", as_rows(advice.flags), columns, "No open warning is on record.", 5)
+    if advice.moves:
+        yield heading(
+            "Does moving a job pay?", "What staying is expected to lose, against a checkpoint and a restart."
+        )
+        columns = [
+            Column("job_id", "Job", view.job_link),
+            host,
+            Column("stay_seconds", "Staying", blank="unknown"),
+            Column("move_seconds", "Moving"),
+            Column("pays", blank="unknown"),
+            "why",
+        ]
+        yield Table("moves", as_rows(advice.moves), columns, shown=5)
+    if scattered := [each for each in advice.scatter if each.scattered_gpus]:
+        yield heading("Scattered GPUs", "Free GPUs on partly used hosts, where no whole-host job fits.")
+        columns = [
+            "pool",
+            "free_gpus",
+            "scattered_gpus",
+            "free_hosts",
+            Column("hosts_if_packed", "More hosts if packed"),
+        ]
+        yield Table("scatter", as_rows(scattered), columns)
+
+
+def _warning_time(view: View) -> Blocks:
     total, *families = view.ask(warning_times)
     if not total.failures and not total.alerts:
         yield heading("Warning time is unknown")

@@ -1,6 +1,7 @@
 """The app in a process of its own, and the system's chromium to look at it."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -30,27 +31,23 @@ def free_port():
 
 
 @contextmanager
-def listening(command, port, **options):
-    process = subprocess.Popen([sys.executable, "-m", *map(str, command)], **options)
+def serving(ledger, env=None):
+    """Yields the app's address."""
+    port = free_port()
+    command = [sys.executable, "-m", "gpuledger", "--ledger", str(ledger), "serve", "--port", str(port)]
+    process = subprocess.Popen(command, cwd=ledger.parent, env={**os.environ, **(env or {})})
     try:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", port)) == 0:
                     break
-            assert process.poll() is None and time.monotonic() < deadline, f"{command[0]} did not start"
+            assert process.poll() is None and time.monotonic() < deadline, "serve did not start"
             time.sleep(0.1)
         yield f"http://localhost:{port}"
     finally:
         process.kill()
         process.wait()
-
-
-def serving(ledger, port=None, env=None):
-    """Yields the app's address."""
-    port = port or free_port()
-    command = ["gpuledger", "--ledger", ledger, "serve", "--port", port]
-    return listening(command, port, cwd=ledger.parent, env={**os.environ, **(env or {})})
 
 
 @contextmanager
@@ -65,11 +62,12 @@ def chromium():
 
 @contextmanager
 def tab(browser, width=1440, height=900, **options):
-    """A fresh visitor. Leaving checks that no page asked for anything beyond this machine."""
+    """A fresh visitor. Requests beyond this machine are dropped, and fail the test."""
     context = browser.new_context(viewport={"width": width, "height": height}, **options)
     context.set_default_timeout(PATIENCE_SECONDS * 1000)
     asked = []
     context.on("request", lambda request: asked.append(urlsplit(request.url)))
+    context.route(re.compile(r"^https?://(?!localhost[:/]|127\.0\.0\.1[:/])"), lambda route: route.abort())
     try:
         yield context.new_page()
     finally:
@@ -91,3 +89,10 @@ def settle(page):
 def visit(page, url):
     page.goto(url)
     settle(page)
+
+
+def follow(page, url):
+    """As one of the app's own links would, which is much quicker than loading it anew."""
+    page.evaluate(
+        "url => { history.pushState({}, '', url); dispatchEvent(new PopStateEvent('popstate')) }", url
+    )

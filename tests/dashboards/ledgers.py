@@ -1,0 +1,89 @@
+"""The ledgers that the pages are tried on, with and without a browser."""
+
+from gpuledger.app.demo import Scenario, replace_with_simulation
+from gpuledger.app.pipeline import land_files, updating
+from gpuledger.ingest.options import ReadOptions
+from gpuledger.models.tables.common import ATTEMPTS, COVERAGE, EVENTS, HOST_FACTS, NODE_CHANGES, NODE_RECORDS
+from tests.support import FIXTURES, T0, at, public_data
+
+TRAP = "![x](http://trap.invalid/x) <img src=//trap.invalid/y> <a href='//trap.invalid'>**z**</a> `q` $a$"
+FORMULA = f"=1+1 {TRAP}"
+TRAP_HOST = "=<b>[h](x)&amp;"
+
+
+def _load(site, files_by_kind, **options):
+    with updating(site.folder, site.settings) as batch:
+        for kind, paths in files_by_kind.items():
+            land_files(batch, kind, map(str, paths), ReadOptions(timezone="UTC", **options))
+    return site
+
+
+def demo(site, until=T0):
+    scenario = Scenario(seed=3, hosts=32, days=20, until=until, failures_per_1000_host_days=60)
+    replace_with_simulation(scenario, site.folder, site.settings, print, lambda _: None)
+    return site
+
+
+def slurm(site):
+    names = {
+        "sacct": "sacct_parsable2_D.txt",
+        "slurm-events": "event_full_parsable2.txt",
+        "slurmctld": "slurmctld.log",
+    }
+    return _load(site, {kind: [FIXTURES / "slurm" / name] for kind, name in names.items()})
+
+
+def kubernetes(site):
+    return _load(site, {"k8s": sorted((FIXTURES / "k8s").iterdir())})
+
+
+def _outage_trace(site, name):
+    return _load(site, {kind: [public_data(name) / f"{kind}.csv"] for kind in ("hosts", "outages")})
+
+
+def infinitehbd(site):
+    return _outage_trace(site, "infinitehbd")
+
+
+def lanl(site):
+    return _outage_trace(site, "lanl-19")
+
+
+def gwdg(site):
+    return _load(site, {"metrics": sorted(public_data("gwdg").glob("*.om.gz"))})
+
+
+def inventory(site):
+    return _load(site, {"hosts": [site.write("hosts.csv", "host,gpus\ngpu01,8\n")]})
+
+
+def kernel_log(site):
+    return _load(site, {"kernel": [FIXTURES / "kernel" / "k12-syslog-no-year.log"]}, year=2026)
+
+
+def hostile(site):
+    """Two clusters, with markup or a formula wherever a name or a reason can be."""
+    facts = [
+        (COVERAGE, {"subject": subject, "started_at": at(), "ended_at": at(10)})
+        for subject in ("state", "drains", "jobs")
+    ]
+    for host, pool in ((TRAP_HOST, TRAP), ("gpu02", "train")):
+        described = {"gpus": 8, "pool": pool, "rack": TRAP, "model": TRAP}
+        facts.append((HOST_FACTS, {"host": host, "origin": "inventory", **described}))
+    for day in (5, 7, 9):
+        own = {"host": TRAP_HOST, "origin": "slurm", "reason": FORMULA}
+        job = {"scheduler": "slurm", "job_id": str(day), "name": FORMULA, "user": TRAP, "state": "FAILED"}
+        times = {"submitted_at": at(day), "started_at": at(day), "ended_at": at(day, 3)}
+        xid = {"kind": "xid", "code": 79, "pci": "0000:3b:00", "message": FORMULA}
+        facts += [
+            (ATTEMPTS, {**job, **times, "gpus": 16, "hosts": [TRAP_HOST, "gpu02"]}),
+            (EVENTS, {"host": TRAP_HOST, "origin": "kernel", "occurred_at": at(day, 2), **xid}),
+            (NODE_CHANGES, {**own, "occurred_at": at(day, 1), "state": "drain"}),
+            (NODE_RECORDS, {**own, "started_at": at(day, 3), "ended_at": at(day, 5), "state": "drained"}),
+            (NODE_CHANGES, {**own, "occurred_at": at(day, 5), "state": "up"}),
+        ]
+    elsewhere = (HOST_FACTS, {"cluster": TRAP, "host": "gpu02", "origin": "inventory"})
+    return site.land(*facts, elsewhere)
+
+
+EVERY = (demo, slurm, kubernetes, infinitehbd, lanl, gwdg, inventory, kernel_log, hostile)

@@ -1,0 +1,194 @@
+"""What the pages say and where their links lead, on real ledgers."""
+
+import csv
+import io
+import json
+import re
+from functools import cache
+from urllib.parse import urlencode
+
+import pytest
+
+from gpuledger.dashboards.pages import PAGES
+from gpuledger.dashboards.palette import CAUSE_COLOURS
+from gpuledger.dashboards.view import Snapshot
+from gpuledger.models.errors import Refusal
+from gpuledger.models.exports import FORMATS
+from gpuledger.models.settings import Settings
+from tests.dashboards import ledgers
+from tests.dashboards.ledgers import FORMULA, TRAP, TRAP_HOST, demo, hostile, slurm
+from tests.dashboards.support import Shown, crawl
+from tests.support import T0, Site
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    @cache
+    def build(fill):
+        site = fill(Site(tmp_path_factory.mktemp(fill.__name__)))
+        site.snapshot = Snapshot(site.open())
+        site.show = lambda url, settings=None: Shown(site.snapshot, url, settings)
+        return site
+
+    return build
+
+
+@pytest.mark.parametrize("fill", [each for each in ledgers.EVERY if each not in (ledgers.lanl, ledgers.gwdg)])
+def test_every_kind_of_link_opens_a_page_that_begins_with_its_answer(built, fill):
+    views = list(crawl(built(fill).snapshot))
+    assert {each.view.page for each in views} == {page.path for page in PAGES}
+    for each in views:
+        assert each.html.startswith('<header class="answer">'), each.view.here()
+        assert not re.search(r" (None|nan|inf)\b(?! (is|in|yet))|cannot be shown", each.text), (
+            each.view.here()
+        )
+
+
+@pytest.mark.parametrize(
+    ("fill", "figures"),
+    [(ledgers.infinitehbd, "97.685% 582 279,186,234"), (ledgers.lanl, "99.956% 3,271 40,775,280")],
+)
+def test_an_old_trace_opens_on_its_last_month_and_shows_its_whole_record(built, fill, figures):
+    overview = built(fill).show("./")
+    assert overview.card("Availability")[0].endswith("%")
+    assert figures in overview.text
+    assert built(fill).show("./?period=all").card("Availability")[0] == figures.split()[0]
+
+
+def test_what_no_source_covers_is_unknown_and_says_how_to_get_it(built):
+    overview = built(ledgers.kernel_log).show("./")
+    labels = ("Availability", "Job success", "GPU-hours lost", "Outages")
+    assert {overview.card(label)[0] for label in labels} == {"unknown"}
+    assert "gpuledger ingest sacct" in overview.text
+    assert built(ledgers.kernel_log).show("./hosts").card("Down")[0] == "unknown"
+
+
+def test_the_overview_adds_up_hosts_down_and_jobs_failed_and_prices_them(built):
+    settings = Settings.model_validate({"slo": {"gpu_hour_price": 2.5, "currency": "EUR"}})
+    overview = built(hostile).show("./?cluster=lab", settings)
+    # Three times: 8 GPUs down for 2 hours, and a job of 16 GPUs lost after 3.
+    assert overview.card("GPU-hours lost")[0] == "192"
+    assert "Worth 480 EUR" in overview.text
+    # 6 of 480 host-hours down, where 0.05% is allowed.
+    assert overview.card("Availability")[0] == "98.750%"
+    left = overview.figures["availability_budget"].data[0].y
+    assert (left[0], left[-1]) == (1, pytest.approx(1 - 25))
+
+
+@pytest.mark.parametrize("period", ["period=7d", "period=all", "period=month", "pool=train"])
+def test_the_rows_behind_a_number_add_up_to_it(built, period):
+    show = built(demo).show
+    overview = show(f"./?{period}")
+    count, target = overview.card("Outages")
+    assert len(show(target).tables["outages"].rows) == int(count)
+    by_cause = {row["cause"]: row["attempts"] for row in overview.tables["job_causes"].rows}
+    bars = show(f"./jobs?{period}").figures["causes"].data
+    assert {bar.name: sum(bar.y) for bar in bars} == {cause: n for cause, n in by_cause.items() if n}
+    for bar in bars:
+        assert bar.marker.color == CAUSE_COLOURS[bar.name]
+        assert len(show(bar.customdata[-1]).tables["attempts"].rows) == bar.y[-1]
+    behind_slo = show(overview.card("Job success")[1]).tables["attempts"].rows
+    assert len(behind_slo) == sum(by_cause.values()) - by_cause["user"]
+
+
+def test_a_percentile_opens_its_drain_and_that_opens_the_blocking_job(built):
+    show = built(slurm).show
+    drain = show(show("./drains").card("p99")[1])
+    job, target = drain.card("Blocking job")
+    assert job == "39"
+    assert "blocking job" in [trace.name for trace in drain.figures["timeline"].data]
+    assert "Job 39 is running." in show(target).text
+
+
+def test_a_post_mortem_tells_of_the_failed_attempt_though_the_rerun_completed(built):
+    job = built(slurm).show("./jobs?job=30")
+    assert "Attempt 1 of job 30 failed because of hardware on gpu03." in job.text
+    assert job.code == ["--exclude=gpu03"]
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("./hosts?host=gpu99", "no host 'gpu99'"),
+        ("./hosts?host=gpu02", "Choose a cluster"),
+        ("./jobs?job=404", "no job '404'"),
+    ],
+)
+def test_an_unknown_or_ambiguous_name_in_a_link_says_so(built, url, message):
+    assert message in built(hostile).show(url).text
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "./?cluster=nowhere", "./?pool=none", "./?period=soon", "./?period=0d", "./?from=then",
+        "./?from=2026-03-05&to=2026-03-04", "./jobs?view=x", "./jobs?job=5&attempt=9",
+        "./drains?host=gpu99&at=2026-03-05", "./drains?host=gpu02&in=lab&at=2026-03-05",
+        "./incidents?host=gpu02&in=lab&at=2026-03-05", "./incidents?view=calculator&gpus=nan",
+        "./incidents?view=outages&cause=hardwear", "./exclusions?cap=200", "./exclusions?format=x",
+    ],
+)  # fmt: skip
+def test_a_bad_link_is_refused_rather_than_read_as_another(built, url):
+    with pytest.raises(Refusal):
+        built(hostile).show(url)
+
+
+def test_times_are_shown_and_read_in_the_chosen_zone(built):
+    shown = built(hostile).show("./incidents?view=outages&from=2026-03-11", Settings(timezone="Asia/Tokyo"))
+    assert shown.view.scope.since.isoformat() == "2026-03-10T15:00:00+00:00"
+    assert "2026-03-11 12:00:00 JST" in shown.text
+
+
+def test_a_table_sorts_all_its_rows_and_not_only_those_on_show(built):
+    shown = built(demo).show("./jobs?view=attempts&attempts_sort=ended_at&attempts_rows=1")
+    first = min(shown.tables["attempts"].rows, key=lambda row: row["ended_at"])
+    assert [link for link in shown.links if "job=" in link] == [shown.view.job_link(first)]
+
+
+def test_markup_in_names_stays_text_in_pages_charts_and_downloads(built):
+    views = [*crawl(built(hostile).snapshot), built(hostile).show(f"./hosts?{urlencode({'host': TRAP})}")]
+    assert any(FORMULA in each.text for each in views)
+    assert any(TRAP_HOST in each.text for each in views)
+    for each in views:
+        assert not each.tags & {"img", "b", "script"}
+        assert all(link.startswith("./") for link in each.links)
+        for figure in each.figures.values():
+            assert "<" not in json.dumps(json.loads(figure.to_json())).replace("<br>", "").replace(
+                "<extra></extra>", ""
+            )
+        for table in each.tables.values():
+            cells = [cell for row in csv.reader(io.StringIO(table.csv())) for cell in row]
+            assert not [cell for cell in cells if cell.startswith(("=", "<span"))]
+
+
+def test_the_report_is_one_file_with_the_overviews_figures_and_no_link(built):
+    site = built(hostile)
+    result = site.run("report", "--output", "report.html")
+    assert result.returncode == 0, result.stderr
+    body = (site.root / "report.html").read_text().partition('<body class="gl">')[2]
+    assert "98.750%" in body and "Plotly.newPlot" in body and "&lt;img" in body
+    assert not re.search(r"<\w+ [^>]*(href|src)=", body)
+
+
+def test_downloads_are_what_the_command_line_prints(built):
+    site = built(demo)
+    until = f"{site.show('./').view.edges[-2]:%Y-%m-%dT%H:%M:%SZ}"
+    for name in ("slurm", "json", "k8s-taints"):
+        download = site.show(f"./exclusions?to={until}&format={name}").downloads[FORMATS[name].file_name]
+        assert download() == site.run("exclude", "--format", name, "--as-of", until).stdout != ""
+
+
+def test_a_trial_policy_changes_the_list_and_its_lines_reproduce_it(built):
+    site = built(demo)
+    trial = site.show("./exclusions?repeat_failures=1&cap=50&hold=14")
+    assert len(trial.tables["list"].rows) > len(site.show("./exclusions").tables["list"].rows)
+    settings = site.write("trial.toml", trial.code[-1])
+    printed = site.run("--config", settings, "exclude", "--format", "slurm", "--as-of", T0.isoformat())
+    assert trial.downloads["exclude.txt"]() == printed.stdout
+
+
+def test_stale_data_gives_the_list_of_its_own_time_with_a_warning(built):
+    shown = built(hostile).show("./exclusions?cluster=lab&format=csv")
+    assert "This is not today's list" in shown.text
+    assert [row["host"] for row in shown.tables["list"].rows] == [TRAP_HOST]
+    assert "--as-of=2026-03-12T00:00:00+00:00" in shown.code[0]

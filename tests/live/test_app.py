@@ -1,0 +1,180 @@
+"""The app in chromium: the three core tasks, and every page on every kind of ledger."""
+
+import re
+from datetime import UTC, datetime
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect
+
+from gpuledger.dashboards.pages import PAGES
+from gpuledger.models.hostlist import expand
+from tests.dashboards import ledgers
+from tests.dashboards.ledgers import FORMULA, TRAP, TRAP_HOST
+from tests.live.browser import chromium, follow, serving, settle, tab, visit
+from tests.support import Site
+
+pytestmark = pytest.mark.live
+TROUBLE = re.compile("Something went wrong|cannot be shown|Traceback|has encountered an error")
+TOO_WIDE = """() => [...document.querySelectorAll('.gl, .gl .table, .gl .cards > *, [data-testid="stMain"]')]
+    .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText.slice(0, 80))"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    site = ledgers.demo(Site(tmp_path_factory.mktemp("demo")), datetime.now(UTC))
+    with serving(site.folder) as site.url:
+        yield site
+
+
+@pytest.fixture
+def page(browser):
+    with tab(browser) as opened:
+        yield opened
+
+
+def card(page, label):
+    return page.locator(".cards > *").filter(has=page.locator(".label", has_text=label))
+
+
+def downloaded(page, label):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=label).first.click()
+    return download.value.path()
+
+
+def test_from_a_missed_slo_to_the_incident_that_cost_most(fleet, page):
+    worst = fleet.json("slo")["costliest_incidents"][0]
+    visit(page, fleet.url)
+    expect(page.get_by_text("Simulated data")).to_be_visible()
+    card(page, "Availability").filter(has_text="missed").click()
+    expect(page.get_by_text("What each failure cost")).to_be_visible()
+    settle(page)
+    page.locator("[data-table=costliest] tbody a").first.click()
+    expect(page.locator("h1")).to_contain_text(f"at {worst['started_at'][:16].replace('T', ' ')} UTC")
+    expect(page.get_by_text(f"Timeline of {worst['hosts'][0]}")).to_be_visible()
+
+
+def test_from_the_p99_drain_to_the_job_that_held_it(fleet, page):
+    drains = fleet.json("drains", "--limit", 1000)
+    waited = drains["p99_seconds"] or drains["longest_seconds"]
+    drain = next(each for each in drains["drains"] if abs(each["waited_seconds"] - waited) < 1e-3)
+    visit(page, fleet.url)
+    page.get_by_role("link", name="Drains", exact=True).click()
+    card(page, "p99").click()
+    expect(page.locator("h1")).to_contain_text(f"The drain of {drain['host']}")
+    card(page, "Blocking job").click()
+    expect(page.locator("h1")).to_contain_text(
+        re.compile(rf"^(Attempt \d+ of j|J)ob {drain['blocking_job_id']} ")
+    )
+    page.go_back()
+    expect(page.locator("h1")).to_contain_text("The drain of")
+
+
+def test_from_the_ranking_to_a_downloaded_slurm_list(fleet, page):
+    visit(page, f"{fleet.url}/hosts")
+    expect(page.locator("[data-table=ranking] tbody a").first).to_have_text(fleet.json("risk")[0]["host"])
+    page.get_by_role("link", name="See which hosts to exclude").click()
+    text = downloaded(page, "Download exclude.txt").read_text()
+    assert text == fleet.run("exclude", "--format", "slurm").stdout
+    assert expand(text.strip())
+
+
+def test_filters_and_selections_are_in_the_link_and_follow_the_reader(fleet, page):
+    visit(page, fleet.url)
+    page.get_by_label("Period").first.click()
+    page.get_by_role("option", name="Last 7 days").click()
+    expect(page).to_have_url(re.compile("period=7d"))
+    settle(page)
+    page.get_by_role("link", name="Jobs", exact=True).click()
+    expect(page).to_have_url(f"{fleet.url}/jobs?period=7d")
+    expect(page.get_by_text("Failures over time")).to_be_visible()
+    settle(page)
+    page.locator(".barlayer .point path").last.click(force=True)
+    expect(page).to_have_url(re.compile("view=attempts.*cause="))
+    page.get_by_placeholder("Paste a job id").fill("no-such-job")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("The ledger has no job 'no-such-job'")).to_be_visible()
+    visit(page, f"{fleet.url}/hosts?view=map")
+    square = page.locator(".map a").nth(3)
+    host = square.get_attribute("title").partition(":")[0]
+    square.click()
+    expect(page.locator("h1")).to_contain_text(f"{host} was")
+
+
+def test_the_deadline_slider_and_the_policy_controls_change_the_answer(fleet, page):
+    visit(page, f"{fleet.url}/drains?view=deadline&deadline=7d")
+    page.get_by_role("slider").press("Home")
+    expect(page).to_have_url(re.compile("deadline=10s"))
+    cut = fleet.json("drains", "--deadline", "10s")["deadline"]["drains_cut_short"]
+    expect(card(page, "Drains cut short").locator("strong")).to_have_text(str(cut))
+    visit(page, f"{fleet.url}/exclusions")
+    page.get_by_label("Cap (% of hosts)").first.fill("0")
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text("The exclusion list is empty.")
+
+
+def test_the_downloaded_report_draws_its_charts_with_no_server(fleet, page, tmp_path):
+    visit(page, fleet.url)
+    report = tmp_path / "report.html"
+    report.write_bytes(downloaded(page, "as a report").read_bytes())
+    page.goto(report.as_uri())
+    expect(page.locator(".js-plotly-plot")).to_have_count(2)
+    expect(page.get_by_text("Simulated data")).to_be_visible()
+
+
+def empty(site):
+    return site
+
+
+@pytest.mark.parametrize("fill", [*ledgers.EVERY, empty])
+def test_every_page_renders_and_fits_at_both_widths(page, site, fill):
+    with serving(fill(site).folder) as url:
+        visit(page, url)
+        for each in PAGES:
+            follow(page, f"{url}/{each.path}")
+            expect(page).to_have_title(f"{each.title} · gpuledger")
+            settle(page)
+            assert not TROUBLE.search(page.inner_text("body")), each.title
+            for width in (1024, 1440):
+                page.set_viewport_size({"width": width, "height": 900})
+                assert page.evaluate(TOO_WIDE) == [], (each.title, width)
+
+
+def test_markup_in_names_stays_text_in_the_browser(page, site):
+    links = {
+        "jobs": {"job": 5},
+        "hosts": {"host": TRAP_HOST, "pool": TRAP},
+        "drains": {"host": TRAP_HOST, "at": "2026-03-07T01:00:00Z"},
+        "incidents": {"host": TRAP, "at": "2026-03-07", "cluster": TRAP},
+        "data": {"period": TRAP},
+    }
+    with serving(ledgers.hostile(site).folder) as url:
+        for path, parameters in links.items():
+            visit(page, f"{url}/{path}?{urlencode(parameters)}")
+            page.get_by_label("Cluster").first.click()
+            expect(page.get_by_role("option", name=TRAP)).to_be_visible()
+            assert TRAP in page.inner_text("[data-testid=stMain]"), path
+            assert page.locator("img[src*=trap], a[href*='//trap'], svg a").count() == 0
+        visit(page, f"{url}/jobs?job=5")
+        expect(page.locator(".ytick").first).to_have_text(TRAP_HOST)
+        assert f"'{FORMULA}" in downloaded(page, "CSV").read_text()
+
+
+def test_an_ingest_succeeds_while_the_app_is_open_and_shows_without_a_reload(page, site):
+    header = "host,start,end\n"
+    with serving(site.folder) as url:
+        visit(page, url)
+        expect(page.locator("h1")).to_have_text("The ledger is empty.")
+        for count in (1, 2):
+            outages = site.write(
+                f"{count}.csv", f"{header}gpu0{count},2026-03-0{count}T00:00Z,2026-03-04T00:00Z\n"
+            )
+            assert site.run("ingest", "outages", outages).returncode == 0
+            expect(card(page, "Outages").locator("strong")).to_have_text(str(count))
