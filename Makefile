@@ -3,7 +3,7 @@ PORT ?= 8501
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup run test lint test-live accuracy bench docs format lock
+.PHONY: setup run test lint test-live accuracy bench docs screenshots format lock
 
 setup: $(READY)
 
@@ -48,3 +48,6 @@ bench: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m tests.reference > docs/cli.md
+
+screenshots: $(READY)
+	$(BIN)/python -m tests.live.screenshots docs/images

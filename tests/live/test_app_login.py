@@ -1,6 +1,5 @@
 """Login against a local OIDC provider, and behind a login proxy."""
 
-
 import pytest
 from playwright.sync_api import expect
 
