@@ -3,7 +3,7 @@ PORT ?= 8501
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup run test lint test-live accuracy bench docs screenshots format lock
+.PHONY: setup run test lint test-live kills accuracy bench docs screenshots format lock
 
 setup: $(READY)
 
@@ -34,6 +34,9 @@ test-live: $(READY)
 
 accuracy: $(READY)
 	$(BIN)/python -m tests.accuracy $(SEEDS)
+
+kills: $(READY)
+	$(BIN)/python -m tests.kills 200
 
 format: $(READY)
 	$(BIN)/ruff format --quiet .

@@ -1,6 +1,5 @@
 """The one writer of a ledger: lock, change a private file in one transaction, publish a snapshot."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,29 +8,76 @@ from pathlib import Path
 import duckdb
 from filelock import FileLock, Timeout
 
+from gpuledger.ingest import snapshots
 from gpuledger.models import schema
 from gpuledger.models.errors import Refusal
-from gpuledger.models.storage import LedgerFolder, connect, sql_text
+from gpuledger.models.integrity import is_damage, refuse_newer_file
+from gpuledger.models.storage import LedgerFolder, attach, connect, sql_text
 
 LOCK_WAIT_SECONDS = 600
-# A reader that has resolved `current` but not yet opened it still finds its file.
-SNAPSHOTS_KEPT = 2
+_ABOUT_FILES = (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
 
 
 @contextmanager
-def writing(folder: LedgerFolder, notify: Callable[[str], None]) -> Iterator[duckdb.DuckDBPyConnection]:
+def writing(
+    folder: LedgerFolder, notify: Callable[[str], None], *, shrink: bool = False
+) -> Iterator[duckdb.DuckDBPyConnection]:
     """Everything done inside is published together, or not at all."""
+    with holding(folder, notify):
+        snapshots.mend_working_file(folder, notify)
+        if shrink:
+            snapshots.drop_retired(folder)
+        with _transaction(folder) as connection:
+            yield connection
+        if shrink:
+            rewrite(folder.working_file, folder)
+        snapshots.publish(folder)
+        if shrink:
+            snapshots.drop_retired(folder)
+
+
+@contextmanager
+def holding(folder: LedgerFolder, notify: Callable[[str], None]) -> Iterator[None]:
+    """The lock and an empty scratch folder. Trouble with the disk inside becomes a Refusal."""
     try:
         folder.snapshots.mkdir(parents=True, exist_ok=True)
         with _locked(folder, notify):
-            with _transaction(folder) as connection:
-                yield connection
-            _publish(folder)
-    except (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
-        raise Refusal(
-            f"Cannot write the ledger in {folder.root}: {error}. What was published is intact. "
-            "Check free space and permissions, then run the command again."
-        ) from error
+            shutil.rmtree(folder.scratch, ignore_errors=True)
+            folder.scratch.mkdir(exist_ok=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(folder.scratch, ignore_errors=True)
+    except (OSError, duckdb.Error) as error:
+        refuse_newer_file(error, folder.working_file)
+        if not (fix := _fix_for(error)):
+            raise
+        cause = str(error).partition("\n")[0].rstrip(".!")
+        raise Refusal(f"Cannot write the ledger in {folder.root}: {cause}. {fix}") from error
+
+
+def rewrite(source: Path, folder: LedgerFolder, then: str = "") -> None:
+    """Make a fresh copy of a database the working file. DuckDB reuses freed space, but keeps it."""
+    fresh = folder.scratch / "fresh.duckdb"
+    with _connected(folder) as connection:
+        attach(connection, source, "old", read_only=True)
+        attach(connection, fresh, "fresh")
+        connection.execute(f"copy from database old to fresh; use fresh; {then}")
+        connection.execute("checkpoint fresh")
+    snapshots.replace_working_file(folder, fresh)
+
+
+def _fix_for(error: Exception) -> str | None:
+    """None for an error that is a bug of ours."""
+    if is_damage(error):
+        return "Run `gpuledger restore --replace FILE` with a backup."
+    if isinstance(error, duckdb.OutOfMemoryException):
+        return "What was published is intact. Free memory and disk space, or load less at once."
+    if "Conflicting lock" in str(error):
+        return "Close the program that has the working file open. Other programs should read `current`."
+    if isinstance(error, _ABOUT_FILES):
+        return "What was published is intact. Check free space and permissions, then run the command again."
+    return None
 
 
 @contextmanager
@@ -53,51 +99,21 @@ def _locked(folder: LedgerFolder, notify: Callable[[str], None]) -> Iterator[Non
         lock.release()
 
 
+def _connected(folder: LedgerFolder) -> duckdb.DuckDBPyConnection:
+    connection = connect()
+    connection.execute(f"set temp_directory = {sql_text(folder.scratch)}")
+    return connection
+
+
 @contextmanager
 def _transaction(folder: LedgerFolder) -> Iterator[duckdb.DuckDBPyConnection]:
-    published = folder.current_snapshot()
-    if published and published.exists() and not folder.working_file.exists():
-        # Starting empty would publish a snapshot without the history.
-        _copy_durably(published, folder.working_file)
-    with connect() as connection:
-        connection.execute(f"set temp_directory = {sql_text(folder.root / 'spill')}")
-        connection.execute(f"attach {sql_text(folder.working_file)} as ledger")
+    with _connected(folder) as connection:
+        attach(connection, folder.working_file, "ledger")
         connection.execute("use ledger")
         connection.begin()
         schema.bring_up_to_date(connection)
         yield connection
+        commits = int(schema.read_meta(connection, snapshots.COMMITS) or 1)
+        schema.write_meta(connection, snapshots.COMMITS, str(commits + 1))
         connection.commit()
         connection.execute("checkpoint ledger")
-
-
-def _publish(folder: LedgerFolder) -> None:
-    """Each snapshot gets a new name: DuckDB would serve a reused one from its cache."""
-    older = sorted(folder.snapshots.glob("[0-9]*.duckdb"))
-    snapshot = folder.snapshots / f"{int(older[-1].stem) + 1 if older else 1:010}.duckdb"
-    _copy_durably(folder.working_file, snapshot)
-    link = folder.root / "current.next"
-    link.unlink(missing_ok=True)
-    link.symlink_to(snapshot.relative_to(folder.root))
-    link.replace(folder.current_link)
-    _flush(folder.root)
-    for path in [*older, snapshot][:-SNAPSHOTS_KEPT]:
-        path.unlink()
-
-
-def _copy_durably(source: Path, target: Path) -> None:
-    partial = target.with_name("partial")
-    try:
-        shutil.copyfile(source, partial)
-        _flush(partial)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-    _flush(target.parent)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

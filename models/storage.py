@@ -19,6 +19,16 @@ class LedgerFolder:
         return self.root / "working.duckdb"
 
     @property
+    def working_log(self) -> Path:
+        """DuckDB's write-ahead log. It outlives a writer only if that was killed."""
+        return self.root / "working.duckdb.wal"
+
+    @property
+    def scratch(self) -> Path:
+        """The writer's temporary files. Each writer clears what an earlier one left."""
+        return self.root / "spill"
+
+    @property
     def lock_file(self) -> Path:
         return self.root / "writer.lock"
 
@@ -30,6 +40,17 @@ class LedgerFolder:
     def current_link(self) -> Path:
         return self.root / "current"
 
+    def holds_a_ledger(self) -> bool:
+        return (
+            os.path.lexists(self.current_link)
+            or bool(self.numbered_snapshots())
+            or os.path.lexists(self.working_file)
+        )
+
+    def numbered_snapshots(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(path for path in self.snapshots.glob("*.duckdb") if path.stem.isdecimal())
+
     def current_snapshot(self) -> Path | None:
         """The published file. A folder copied without its links holds the file itself as `current`."""
         return self.current_link.resolve() if os.path.lexists(self.current_link) else None
@@ -37,10 +58,10 @@ class LedgerFolder:
 
 def belongs_to_a_ledger(path: Path) -> bool:
     """Whether a writer made this file. Inputs and settings may be kept in a ledger's folder too."""
-    is_inner = path.parent.name in ("snapshots", "spill")
-    folder = LedgerFolder(path.parent.parent if is_inner else path.parent)
-    own = (folder.working_file, folder.root / "working.duckdb.wal", folder.lock_file, folder.current_link)
-    return (is_inner or path in own) and folder.snapshots.is_dir() and folder.working_file.exists()
+    inner = next((parent for parent in path.parents[:3] if parent.name in ("snapshots", "spill")), None)
+    folder = LedgerFolder((inner or path).parent)
+    own = (folder.working_file, folder.working_log, folder.lock_file, folder.current_link)
+    return bool(inner or path in own) and folder.snapshots.is_dir() and folder.working_file.exists()
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -53,9 +74,24 @@ def connect() -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def attach(connection: duckdb.DuckDBPyConnection, path: Path, name: str, *, read_only: bool = False) -> None:
+    # Without a type, DuckDB guesses one from the file's name and content.
+    options = "type duckdb, read_only" if read_only else "type duckdb"
+    connection.execute(f"attach {sql_text(path.absolute())} as {name} ({options})")
+
+
 def sql_text(text: object) -> str:
     """A string literal, for the statements that take no parameters."""
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def flush(path: Path) -> None:
+    """Make a file's content, or a folder's entries, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_atomically(path: Path, text: str) -> None:

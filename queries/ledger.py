@@ -1,6 +1,9 @@
 """Read-only access to the published snapshot."""
 
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -10,11 +13,51 @@ import polars as pl
 
 from gpuledger.models import schema
 from gpuledger.models.errors import Refusal
-from gpuledger.models.storage import LedgerFolder, connect, sql_text
+from gpuledger.models.integrity import is_damage, refuse_newer_file
+from gpuledger.models.storage import LedgerFolder, attach, connect
 
 
 class NoLedger(Refusal):
     """Nothing has been published in this folder yet."""
+
+
+def attach_current(connection: duckdb.DuckDBPyConnection, folder: LedgerFolder) -> Path:
+    """Attach the published snapshot as `ledger`, read-only."""
+    while snapshot := folder.current_snapshot():
+        try:
+            attach(connection, snapshot, "ledger", read_only=True)
+            return snapshot
+        except duckdb.Error as error:
+            # Otherwise a writer has just retired it, and the link points to a newer one.
+            if snapshot == folder.current_snapshot():
+                refuse_newer_file(error, snapshot)
+                if snapshot.exists() and not os.access(snapshot, os.R_OK):
+                    raise Refusal(f"You may not read {snapshot}. Run as a user who may.") from error
+                raise _unreadable(snapshot, error) from error
+    if os.path.isdir(folder.root) and not os.access(folder.root, os.X_OK):  # noqa: PTH112
+        raise Refusal(f"You may not read {folder.root}. Run as a user who may.")
+    if folder.numbered_snapshots():
+        raise _unreadable(folder.current_link, "it is missing")
+    raise NoLedger(
+        f"There is no ledger in {folder.root}. Load data with `gpuledger ingest`, "
+        "try `gpuledger demo`, or point --ledger at the right folder."
+    )
+
+
+@contextmanager
+def refusing_damage(snapshot: Path) -> Iterator[None]:
+    """A block is checked when it is first read, so damage can show in any query."""
+    try:
+        yield
+    except (duckdb.Error, OSError) as error:
+        if is_damage(error):
+            raise _unreadable(snapshot, error) from error
+        raise
+
+
+def _unreadable(snapshot: Path, cause: object) -> Refusal:
+    said = str(cause).partition("\n")[0].rstrip(".!")
+    return Refusal(f"Cannot read {snapshot}: {said}. Run `gpuledger rebuild` to publish it anew.")
 
 
 class Ledger:
@@ -23,33 +66,20 @@ class Ledger:
     def __init__(self, folder: str | Path) -> None:
         self.folder = LedgerFolder(Path(folder))
         self._connection = connect()
-        self.snapshot = self._attach()
+        self.snapshot = attach_current(self._connection, self.folder)
         self._connection.execute("set enable_external_access = false")
         self._connection.execute("set lock_configuration = true")
-        with self.cursor() as cursor:
-            schema.refuse_newer(int(schema.read_meta(cursor, "format_version") or 0))
+        try:
+            schema.refuse_newer(int(self.meta("format_version") or 0))
+        except duckdb.CatalogException as error:
+            raise _unreadable(self.snapshot, "it is not a ledger") from error
 
-    def _attach(self) -> Path:
-        while snapshot := self.folder.current_snapshot():
-            try:
-                self._connection.execute(f"attach {sql_text(snapshot)} as ledger (read_only)")
-                return snapshot
-            except duckdb.Error as error:
-                # Otherwise a writer has just retired it, and the link points to a newer one.
-                if snapshot == self.folder.current_snapshot():
-                    raise Refusal(
-                        f"Cannot open {snapshot}: {error}. Run `gpuledger rebuild` to publish it anew."
-                    ) from error
-        raise NoLedger(
-            f"There is no ledger in {self.folder.root}. Load data with `gpuledger ingest`, "
-            "try `gpuledger demo`, or point --ledger at the right folder."
-        )
-
-    def cursor(self) -> duckdb.DuckDBPyConnection:
+    @contextmanager
+    def cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
         """A connection for one thread."""
-        cursor = self._connection.cursor()
-        cursor.execute("use ledger")
-        return cursor
+        with refusing_damage(self.snapshot), self._connection.cursor() as cursor:
+            cursor.execute("use ledger")
+            yield cursor
 
     def frame(self, sql: str, **parameters: Any) -> pl.DataFrame:
         """Run a query. Values go in as `$name`; those that it does not mention are ignored."""

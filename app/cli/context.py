@@ -72,6 +72,13 @@ class Workspace:
 
         return open_ledger(self.folder, self.settings, notify)
 
+    def require_ledger(self) -> None:
+        """For a command that changes a ledger, damaged or not, and must not start an empty one."""
+        from gpuledger.models.storage import LedgerFolder
+
+        if not LedgerFolder(self.folder).holds_a_ledger():
+            self.open().close()
+
     def zone(self, name: str | None = None) -> tzinfo:
         if name := name or self.settings.timezone:
             return zone_named(name)
@@ -110,6 +117,9 @@ class Workspace:
             check_scope(ledger, scope)
             if simulated := [name for name in simulated_clusters(ledger) if cluster in (None, name)]:
                 notify(f"The data of cluster {', '.join(simulated)} is simulated.")
+            horizon = ledger.meta("pruned_before")
+            if horizon and (start := scope.since or scope.until) and start < datetime.fromisoformat(horizon):
+                notify(f"Retention has deleted the history before {horizon[:10]}, so that time is unknown.")
             yield ledger, scope
 
 

@@ -88,11 +88,9 @@ def rebuild(context: typer.Context) -> None:
     Example: gpuledger rebuild
     """
     from gpuledger.app.pipeline import updating
-    from gpuledger.models.storage import LedgerFolder
 
     workspace = workspace_of(context)
-    if not LedgerFolder(workspace.folder).working_file.exists():
-        workspace.open().close()
+    workspace.require_ledger()
     with updating(workspace.folder, workspace.settings, notify):
         pass
     notify(f"Rebuilt {workspace.folder}.")

@@ -31,7 +31,7 @@ def test_an_open_reader_neither_blocks_a_writer_nor_sees_its_batch(site):
         site.land(down("b")).land(down("c")).land(down("d"))
         assert reader.rows("select host from landed.node_records") == [{"host": "a"}]
     assert len(landed(site)) == 4
-    assert len(list((site.folder / "snapshots").iterdir())) == writer.SNAPSHOTS_KEPT
+    assert len(list((site.folder / "snapshots").iterdir())) == 2
 
 
 def test_an_error_leaves_the_ledger_as_it_was(site):
