@@ -13,6 +13,7 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
 from gpuledger.models.storage import LedgerFolder, sql_text
 from gpuledger.queries.derive import derive
+from gpuledger.queries.retention import hide_pruned
 
 Notify = Callable[[str], None]
 
@@ -26,6 +27,7 @@ def updating(ledger: Path, settings: Settings, notify: Notify = lambda _: None) 
         yield batch
         batch.merge()
         derive(connection, settings)
+        hide_pruned(connection)
 
 
 def land_file(batch: Batch, kind: str, file: InputFile, options: ReadOptions) -> Landing:

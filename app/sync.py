@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from gpuledger.app.auto import AUTO, Outcome, land_any
+from gpuledger.app.compaction import compact_when_due
 from gpuledger.app.pipeline import Notify, updating
 from gpuledger.ingest.files import InputFile, find_files
 from gpuledger.ingest.landing import Batch
@@ -59,6 +60,9 @@ def sync_round(ledger: Path, settings: Settings, notify: Notify, progress: Notif
         from gpuledger.app.announce import after_round
 
         after_round(ledger, settings, outcome)
+    with suppress(Stopped), outcome.surviving("retention"):
+        progress("Applying retention")
+        compact_when_due(ledger, settings, notify)
     return outcome
 
 

@@ -28,6 +28,7 @@ COMMAND_MODULES = (
     "sql",
     "sync",
     "doctor",
+    "maintenance",
     "demo",
     "serve",
     "agent",

@@ -13,6 +13,7 @@ from gpuledger.models.settings.exclusion import ExclusionSettings
 from gpuledger.models.settings.files import FileSource
 from gpuledger.models.settings.kubernetes import KubernetesSource
 from gpuledger.models.settings.prometheus import PrometheusSource
+from gpuledger.models.settings.retention import Retention
 from gpuledger.models.settings.rules import ReasonRule, XidOverride
 from gpuledger.models.settings.slo import Objectives
 from gpuledger.models.settings.slurm import SlurmSource
@@ -39,6 +40,7 @@ class Settings(Section):
     web: Web = Web()
     slo: Objectives = Objectives()
     exclusion: ExclusionSettings = ExclusionSettings()
+    retention: Retention = Retention()
     advice: AdviceSettings = AdviceSettings()
     alerts: AlertSettings = AlertSettings()
     alertmanager: list[Alertmanager] = []

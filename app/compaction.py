@@ -1,0 +1,43 @@
+"""Applies `[retention]`, and gives the freed space back."""
+
+from pathlib import Path
+
+from gpuledger.app.opening import open_ledger
+from gpuledger.app.pipeline import Notify
+from gpuledger.ingest.writer import writing
+from gpuledger.models.settings import Settings
+from gpuledger.models.storage import LedgerFolder
+from gpuledger.queries.derive import derive
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.retention import due_horizons, have_moved, hide_pruned, prune
+
+
+def compact(ledger: Path, settings: Settings, notify: Notify) -> None:
+    # Pruning asks the views what is still needed, so they must be this version's.
+    open_ledger(ledger, settings, lambda _: None).close()
+    folder = LedgerFolder(ledger)
+    before = _megabytes(folder)
+    with writing(folder, notify, shrink=True) as connection:
+        horizons = due_horizons(connection, settings.retention)
+        deleted = prune(connection, horizons)
+        derive(connection, settings)
+        hide_pruned(connection)
+    for subject, horizon in (("history", horizons.history), ("telemetry", horizons.telemetry)):
+        if horizon:
+            notify(f"Retention keeps {subject} from {horizon:%Y-%m-%d} on.")
+    notify(
+        f"Compacted {ledger} from {before:,.1f} to {_megabytes(folder):,.1f} MB; {deleted:,} rows deleted."
+    )
+
+
+def compact_when_due(ledger: Path, settings: Settings, notify: Notify) -> None:
+    """At most once a day, and only when something has grown too old."""
+    with Ledger(ledger) as published, published.cursor() as cursor:
+        is_due = have_moved(cursor, settings.retention)
+    if is_due:
+        compact(ledger, settings, notify)
+
+
+def _megabytes(folder: LedgerFolder) -> float:
+    files = (folder.working_file, *folder.numbered_snapshots())
+    return sum(path.stat().st_size for path in files if path.exists()) / 1e6
