@@ -11,6 +11,7 @@ import urllib3
 from kubernetes import client, config
 
 from gpuledger.models.errors import Refusal
+from gpuledger.models.limits import MAX_LINE_BYTES, MAX_REPLY_BYTES
 from gpuledger.models.settings.kubernetes import KubernetesSource
 
 PAGE_SIZE = 500
@@ -51,6 +52,19 @@ def api_client(source: KubernetesSource) -> Any:
     return client.ApiClient(configuration)
 
 
+def _document(response: Any) -> Any:
+    body = bytearray()
+    for chunk in response.stream():
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            raise _too_long("page", MAX_REPLY_BYTES)
+    return json.loads(body)
+
+
+def _too_long(what: str, limit: int) -> Refusal:
+    return Refusal(f"The API server sent a {what} of over {limit // 1024**2:,} MiB. Check its address.")
+
+
 class Resource:
     """Lists and watches one kind as plain JSON, which is many times faster than the client's models."""
 
@@ -62,14 +76,14 @@ class Resource:
 
     def newest_version(self) -> int:
         with self._get({"limit": 1}) as response:
-            return int(json.loads(response.read())["metadata"]["resourceVersion"])
+            return int(_document(response)["metadata"]["resourceVersion"])
 
     def pages(self) -> Iterator[tuple[int, list[Any]]]:
         """Every page shows the same moment, and comes with its version."""
         query: dict[str, Any] = {"limit": PAGE_SIZE}
         while True:
             with self._get(query) as response:
-                page = json.loads(response.read())
+                page = _document(response)
                 version, items = int(page["metadata"]["resourceVersion"]), list(page["items"] or ())
             yield version, items
             if not page["metadata"].get("continue"):
@@ -88,11 +102,16 @@ class Resource:
             rest = b""
             for chunk in response.stream():
                 *lines, rest = (rest + chunk).split(b"\n")
+                if len(rest) > MAX_LINE_BYTES:
+                    raise _too_long("change", MAX_LINE_BYTES)
                 for change in map(json.loads, filter(None, lines)):
                     content = change["object"]
                     if change["type"] == "ERROR":
                         raise self._failure(content["code"])
                     yield change["type"], int(content["metadata"]["resourceVersion"]), content
+            if rest.strip():
+                # Taken for a quiet watch, it would vouch for time in which nothing could be seen.
+                raise ValueError("the last change has no end")
 
     @contextmanager
     def _get(self, query: dict[str, Any], extra_seconds: int = 0) -> Iterator[Any]:
@@ -116,10 +135,10 @@ class Resource:
                 response.release_conn()
         except (urllib3.exceptions.HTTPError, OSError, client.ApiException) as error:
             cause = getattr(error, "reason", None) or error
-            raise Refusal(
-                f"Cannot read {self._name} from {server}: {cause}. Check its address and certificate."
-            ) from None
-        except (ValueError, KeyError, TypeError):
+            is_slow = isinstance(cause, urllib3.exceptions.ReadTimeoutError)
+            fix = "Check it, or raise `timeout`." if is_slow else "Check its address and certificate."
+            raise Refusal(f"Cannot read {self._name} from {server}: {cause}. {fix}") from None
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise Refusal(
                 f"{server} did not answer as a Kubernetes API server does. Check its address."
             ) from None
