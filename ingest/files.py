@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from glob import iglob
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import IO, cast
 
@@ -25,6 +25,8 @@ from gpuledger.models.storage import belongs_to_a_ledger
 
 CHUNK_BYTES = 4 * 1024**2
 HEAD_BYTES = 64 * 1024
+# Logs pack less well than this. An archive with a denser chunk is measured before it is parsed further.
+_USUAL_RATIO = 200
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _UNPACKERS = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh": bz2.open}
 
@@ -60,9 +62,10 @@ class InputFile:
                 ends_lines_with_cr = b"\r" in chunk and b"\n" not in chunk
             data = chunk.replace(b"\r", b"\n") if ends_lines_with_cr else chunk
             cut = data.rfind(b"\n") + 1
+            first_line_bytes = len(rest) + data.find(b"\n")
             # Copying costs as much as reading, so a block is copied only once.
             block, rest = (rest + memoryview(data)[:cut], data[cut:]) if cut else (b"", rest + data)
-            if len(rest) > MAX_LINE_BYTES:
+            if max(first_line_bytes, len(rest)) > MAX_LINE_BYTES:
                 raise Refusal(
                     f"A line is over {MAX_LINE_BYTES // 1024**2} MiB long. Check that this is the right file."
                 )
@@ -86,20 +89,29 @@ class InputFile:
 
     def _unpacked(self) -> Iterator[bytes]:
         try:
-            allowed = max(RATIO_APPLIES_FROM_BYTES, self.path.stat().st_size * MAX_DECOMPRESSION_RATIO)
+            is_measured, position = False, 0
             with self.path.open("rb") as raw:
                 for chunk in _unpack(raw):
-                    allowed -= len(chunk)
-                    if allowed < 0:
-                        raise Refusal(
-                            f"It unpacks to over {MAX_DECOMPRESSION_RATIO:,} times its size. "
-                            "If that is right, unpack it first."
-                        )
                     yield chunk
+                    is_dense = len(chunk) > _USUAL_RATIO * (raw.tell() - position)
+                    if is_dense and len(chunk) == CHUNK_BYTES and not is_measured:
+                        self._refuse_bomb()
+                        is_measured = True
+                    position = raw.tell()
         except PermissionError:
             raise Refusal("Permission denied. Run as a user who may read it.") from None
         except (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
             raise Refusal(f"It is damaged or cut short ({error}). Copy it again.") from None
+
+    def _refuse_bomb(self) -> None:
+        """Unpacking alone is many times quicker than parsing up to the limit, and holds nothing."""
+        allowed = max(RATIO_APPLIES_FROM_BYTES, self.path.stat().st_size * MAX_DECOMPRESSION_RATIO)
+        with self.path.open("rb") as raw:
+            if any(size > allowed for size in accumulate(map(len, _unpack(raw)))):
+                raise Refusal(
+                    f"It unpacks to over {MAX_DECOMPRESSION_RATIO:,} times its size. "
+                    "If that is right, unpack it first."
+                )
 
 
 def _unpack(raw: IO[bytes]) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from itertools import groupby, product
 from math import prod
 
-from gpuledger.models.limits import MAX_HOSTS_IN_LIST
+from gpuledger.models.limits import MAX_HOST_NAME_LENGTH, MAX_HOSTS_IN_LIST
 
 _ITEM = re.compile(r"(?:[\w.-]|\[[0-9,-]+\])++", re.ASCII)
 _BRACKETS = re.compile(r"\[([^\]]+)\]")
@@ -29,6 +29,8 @@ def expand(hostlist: str) -> list[str]:
         if len(names) + size > MAX_HOSTS_IN_LIST:
             raise ValueError(f"{hostlist[:80]!r} names more than {MAX_HOSTS_IN_LIST:,} hosts")
         template = "{}".join(pieces[::2])
+        if len(template) > MAX_HOST_NAME_LENGTH:
+            raise ValueError(f"{hostlist[:80]!r} has a name of over {MAX_HOST_NAME_LENGTH} characters")
         choices = [[f"{n:0{width}}" for numbers, width in ranges for n in numbers] for ranges in brackets]
         names.extend(template.format(*chosen) for chosen in product(*choices))
     return names

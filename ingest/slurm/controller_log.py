@@ -10,8 +10,8 @@ import polars as pl
 
 from gpuledger.ingest.files import InputFile
 from gpuledger.ingest.landing import Landing
+from gpuledger.ingest.slurm.fields import Expander
 from gpuledger.ingest.slurm.log_messages import NEEDLES, meaning_of
-from gpuledger.models import hostlist
 from gpuledger.models.errors import Refusal
 from gpuledger.models.tables.common import COVERAGE, JOB_NOTICES
 from gpuledger.models.tables.slurm import NODE_REPORTS
@@ -71,6 +71,7 @@ class LogReader:
         self.last: datetime | None = None
         self._landing = landing
         self._written_at = written_at
+        self._expander = Expander()
         self._entries: list[tuple[int, str, str]] = []
         self._reports: list[dict[str, Any]] = []
         self._notices: list[dict[str, Any]] = []
@@ -117,7 +118,7 @@ class LogReader:
         if meaning is None:
             return
         self.is_controller = True
-        hosts: list[str | None] = [*hostlist.expand(meaning.hosts)] if meaning.hosts else [None]
+        hosts: list[str | None] = [*self._expander.expand(meaning.hosts)] if meaning.hosts else [None]
         for host in hosts:
             place = {"host": host, "occurred_at": moment, "message": text, "line": number}
             if meaning.action:

@@ -10,6 +10,7 @@ from gpuledger.ingest.landing import Landing
 from gpuledger.models import hostlist
 from gpuledger.models.errors import Refusal
 from gpuledger.models.frames import UTC_TIME
+from gpuledger.models.limits import MAX_HOSTS_IN_LISTS, MAX_TABLE_ROWS
 from gpuledger.models.times import AmbiguousDate, date_order_of, parse_time
 
 NO_TIME = ["unknown", "none", "0", "n/a"]
@@ -130,12 +131,33 @@ def gpu_counts(resources: pl.Series) -> pl.Series:
     return total.fill_null(resources.replace_strict(rest, counts, default=None))
 
 
+class Expander:
+    """For the readers that make a row for each host of a list."""
+
+    def __init__(self) -> None:
+        self._rows_gained = 0
+
+    def expand(self, text: str) -> list[str]:
+        hosts = hostlist.expand(text)
+        self._rows_gained += max(0, len(hosts) - 1)
+        if self._rows_gained > MAX_TABLE_ROWS:
+            raise _too_many_hosts(MAX_TABLE_ROWS)
+        return hosts
+
+
+def _too_many_hosts(limit: int) -> Refusal:
+    return Refusal(f"Its host lists come to over {limit:,} names. Split it into smaller files.")
+
+
 def host_lists(texts: pl.Series, advice: str) -> pl.Series:
     """Each distinct list is expanded once. A malformed one comes out null."""
-    distinct = texts.drop_nulls().unique()
-    lists = pl.Series(
-        [_joined_hosts(text, advice) for text in distinct.to_list()], dtype=pl.String
-    ).str.split(",")
+    distinct, uses = texts.drop_nulls().rename("text").value_counts()
+    joined, names = [], 0
+    for text, count in zip(distinct.to_list(), uses.to_list(), strict=True):
+        joined.append(hosts := _joined_hosts(text, advice))
+        if hosts and (names := names + count * (hosts.count(",") + 1)) > MAX_HOSTS_IN_LISTS:
+            raise _too_many_hosts(MAX_HOSTS_IN_LISTS)
+    lists = pl.Series(joined, dtype=pl.String).str.split(",")
     known = pl.DataFrame({"text": distinct, "hosts": lists})
     return texts.to_frame("text").join(known, on="text", how="left", maintain_order="left")["hosts"]
 

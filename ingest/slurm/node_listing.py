@@ -12,7 +12,6 @@ from gpuledger.ingest.slurm.advice import SAVE_NODES
 from gpuledger.ingest.slurm.json_values import decoded, document_items, list_at, text_at
 from gpuledger.ingest.slurm.layout import Layout
 from gpuledger.ingest.slurm.tabular import records
-from gpuledger.models import hostlist
 from gpuledger.models.errors import Refusal
 from gpuledger.models.tables.slurm import NODE_REPORTS, NODE_SIZES
 
@@ -117,11 +116,11 @@ def from_json(file: InputFile) -> Iterator[Listed]:
 def land(entries: Iterable[Listed], landing: Landing, cluster: str | None = None) -> list[dict[str, Any]]:
     """Returns the reports of nodes that are draining, drained or down."""
     clock = fields.Clock(landing, SAVE_NODES)
-    reports, sizes = [], []
+    reports, sizes, expander = [], [], fields.Expander()
     for entry in entries:
         landing.records_read += 1
         try:
-            hosts = hostlist.expand(entry.names or "")
+            hosts = expander.expand(entry.names or "")
             if not hosts or not entry.state:
                 raise ValueError("it names no node or no state")
             report = _report(entry, clock)

@@ -53,7 +53,7 @@ def test_an_endless_line_and_an_archive_bomb_are_refused(site, monkeypatch):
         lines(site, b"x" * 200)
     monkeypatch.setattr(files, "RATIO_APPLIES_FROM_BYTES", 1000)
     with pytest.raises(Refusal, match="unpacks to over"):
-        lines(site, bz2.compress(b"\n" * 1_000_000))
+        lines(site, bz2.compress(b"\n" * 5_000_000))
 
 
 def test_folders_and_patterns_give_each_visible_file_once(site):
