@@ -2,6 +2,7 @@ PYTHON ?= python3
 PORT ?= 8501
 BIN := .venv/bin
 READY := .venv/.ready
+SPARK := .venv/.spark
 
 .PHONY: setup run test lint test-live kills accuracy bench docs screenshots format lock
 
@@ -29,7 +30,12 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-live: $(READY)
+# Spark is half a gigabyte, so only the live tests install it.
+$(SPARK): requirements-spark.txt | $(READY)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --require-hashes -r requirements-spark.txt
+	touch $@
+
+test-live: $(READY) $(SPARK)
 	$(BIN)/pytest -m live
 
 accuracy: $(READY)
@@ -43,7 +49,9 @@ format: $(READY)
 	$(BIN)/ruff check --quiet --fix .
 
 lock: | $(BIN)/uv
-	$(BIN)/uv export --quiet --all-extras --no-emit-project --no-header --output-file requirements.txt
+	$(BIN)/uv export --quiet --all-extras --no-extra spark --no-emit-project --no-header --output-file requirements.txt
+	$(BIN)/uv export --quiet --extra spark --only-emit-package pyspark --only-emit-package py4j --no-header \
+		--output-file requirements-spark.txt
 	rm uv.lock
 
 bench: $(READY)

@@ -1,7 +1,7 @@
 """Reads many files of any kind, where one bad file must not stop the others."""
 
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,14 +42,24 @@ class Outcome:
             )
 
 
-def land_folder(batch: Batch, sources: Iterable[str], options: ReadOptions) -> Outcome:
+def _land_each(batch: Batch, files: list[InputFile], options: ReadOptions) -> Outcome:
+    outcome = Outcome()
+    for file in files:
+        land_any(batch, AUTO, file, options, outcome)
+    return outcome
+
+
+def land_folder(
+    batch: Batch,
+    sources: Iterable[str],
+    options: ReadOptions,
+    land: Callable[[Batch, list[InputFile], ReadOptions], Outcome] = _land_each,
+) -> Outcome:
     """`ingest auto`. Refuses only when nothing at all could be read."""
     if options.columns:
         raise Refusal("--map is for one kind of table. Name the kind: outages, hosts or checks.")
-    outcome = Outcome()
     with ExitStack() as cleanup:
-        for file in find_files(sources, cleanup):
-            land_any(batch, AUTO, file, options, outcome)
+        outcome = land(batch, find_files(sources, cleanup), options)
     if not outcome.landings:
         reasons = [f"\n  {name}: {why}" for name, why in (outcome.failures | outcome.skipped).items()]
         more = len(reasons) - REASONS_IN_REFUSAL

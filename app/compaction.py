@@ -3,13 +3,11 @@
 from pathlib import Path
 
 from gpuledger.app.opening import open_ledger
-from gpuledger.app.pipeline import Notify
-from gpuledger.ingest.writer import writing
+from gpuledger.app.pipeline import Notify, updating
 from gpuledger.models.settings import Settings
 from gpuledger.models.storage import LedgerFolder
-from gpuledger.queries.derive import derive
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.retention import due_horizons, have_moved, hide_pruned, prune
+from gpuledger.queries.retention import due_horizons, have_moved, prune
 
 
 def compact(ledger: Path, settings: Settings, notify: Notify) -> None:
@@ -17,11 +15,9 @@ def compact(ledger: Path, settings: Settings, notify: Notify) -> None:
     open_ledger(ledger, settings, lambda _: None).close()
     folder = LedgerFolder(ledger)
     before = _megabytes(folder)
-    with writing(folder, notify, shrink=True) as connection:
-        horizons = due_horizons(connection, settings.retention)
-        deleted = prune(connection, horizons)
-        derive(connection, settings)
-        hide_pruned(connection)
+    with updating(ledger, settings, notify, shrink=True) as batch:
+        horizons = due_horizons(batch.connection, settings.retention)
+        deleted = prune(batch.connection, horizons)
     for subject, horizon in (("history", horizons.history), ("telemetry", horizons.telemetry)):
         if horizon:
             notify(f"Retention keeps {subject} from {horizon:%Y-%m-%d} on.")

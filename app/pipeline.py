@@ -12,21 +12,28 @@ from gpuledger.ingest.writer import writing
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
 from gpuledger.models.storage import LedgerFolder, sql_text
-from gpuledger.queries.derive import derive
+from gpuledger.queries.derive import Stage, derive
 from gpuledger.queries.retention import hide_pruned
 
 Notify = Callable[[str], None]
 
 
 @contextmanager
-def updating(ledger: Path, settings: Settings, notify: Notify = lambda _: None) -> Iterator[Batch]:
+def updating(
+    ledger: Path,
+    settings: Settings,
+    notify: Notify = lambda _: None,
+    *,
+    shrink: bool = False,
+    derive_with: Stage = derive,
+) -> Iterator[Batch]:
     """Land sources in the batch. Leaving without an error derives and publishes them together."""
-    with writing(LedgerFolder(ledger), notify) as connection:
+    with writing(LedgerFolder(ledger), notify, shrink=shrink) as connection:
         connection.execute(f"set memory_limit = {sql_text(settings.database_memory)}")
         batch = Batch(connection)
         yield batch
         batch.merge()
-        derive(connection, settings)
+        derive_with(connection, settings)
         hide_pruned(connection)
 
 
@@ -46,9 +53,12 @@ def land_file(batch: Batch, kind: str, file: InputFile, options: ReadOptions) ->
 
 
 def land_files(batch: Batch, kind: str, sources: Iterable[str], options: ReadOptions) -> list[Landing]:
-    reader_for(kind)
     with ExitStack() as cleanup:
-        files = find_files(sources, cleanup)
-        if not files:
-            raise Refusal("There are no files in that folder. Check the path.")
-        return [land_file(batch, kind, file, options) for file in files]
+        return [land_file(batch, kind, file, options) for file in files_to_land(kind, sources, cleanup)]
+
+
+def files_to_land(kind: str, sources: Iterable[str], cleanup: ExitStack) -> list[InputFile]:
+    reader_for(kind)
+    if not (files := find_files(sources, cleanup)):
+        raise Refusal("There are no files in that folder. Check the path.")
+    return files

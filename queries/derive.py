@@ -10,7 +10,7 @@ Each file is one SELECT. The order follows from the tables that each one reads.
 """
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -26,6 +26,7 @@ from gpuledger.queries.edition import code_edition, rules_edition
 from gpuledger.queries.facts import create_facts, create_table
 from gpuledger.queries.rule_tables import RULE_TABLES
 
+Stage = Callable[[DuckDBPyConnection, Settings], None]
 SQL_FOLDER = Path(__file__).parent
 _READS = re.compile(r"\b(?:from|join)\s+(\w+)")
 _OWN_NAMES = re.compile(r"(\w+) as (?:materialized )?\(")
@@ -43,10 +44,11 @@ class Step:
         return set(_READS.findall(sql)) - set(_OWN_NAMES.findall(sql))
 
 
-def derive(connection: DuckDBPyConnection, settings: Settings) -> None:
+def derive(connection: DuckDBPyConnection, settings: Settings, resolve: Stage = create_facts) -> None:
+    """`resolve` creates `host_names` and the `fact_` views."""
     connection.execute((SQL_FOLDER / "macros.sql").read_text(encoding="utf-8"))
     _drop_derived(connection)
-    create_facts(connection, settings)
+    resolve(connection, settings)
     catalog = Catalog(settings)
     steps = _steps(_silent_sources(connection))
     for name in _in_order(steps):

@@ -7,6 +7,9 @@ from pathlib import Path
 from gpuledger.models import rules
 from gpuledger.models.settings import Settings
 
+# The settings that derived tables depend on.
+RULE_SETTINGS = {"cluster", "aliases", "xid", "reason"}
+
 
 @cache
 def code_edition() -> str:
@@ -15,6 +18,4 @@ def code_edition() -> str:
 
 
 def rules_edition(settings: Settings) -> str:
-    return sha256(
-        settings.model_dump_json(include={"cluster", "aliases", "xid", "reason"}).encode()
-    ).hexdigest()
+    return sha256(settings.model_dump_json(include=RULE_SETTINGS).encode()).hexdigest()

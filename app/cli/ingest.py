@@ -1,18 +1,24 @@
 """`ingest` and `rebuild`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gpuledger.app.cli.context import notify, progress, workspace_of
+from gpuledger.app.cli.context import Workspace, notify, progress, workspace_of
 from gpuledger.models.errors import Refusal
 from gpuledger.models.times import zone_named
 
 if TYPE_CHECKING:
     from gpuledger.app.auto import Outcome
-    from gpuledger.ingest.landing import Landing
+    from gpuledger.app.spark import Spark
+    from gpuledger.ingest.landing import Batch, Landing
 
 commands = typer.Typer()
+Engine = Annotated[Literal["local", "spark"], typer.Option(help="Where to parse and derive.")]
+Master = Annotated[str | None, typer.Option(metavar="URL", help="Spark's master, such as spark://HOST:7077.")]
 KINDS = (
     "kernel, sacct, slurm-events, slurmctld, outages, hosts, metrics, prometheus, k8s, job-logs, checks "
     "or auto."
@@ -42,13 +48,15 @@ def ingest(
     column_map: Annotated[
         list[str] | None, typer.Option("--map", metavar="OURS=THEIRS", help="Name a column; repeatable.")
     ] = None,
+    engine: Engine = "local",
+    master: Master = None,
 ) -> None:
     """Load files or a Prometheus server. Loading the same input again changes nothing.
 
     Example: gpuledger ingest kernel /var/log/kern.log* --tz UTC
     """
     from gpuledger.app.auto import AUTO, Outcome, land_folder
-    from gpuledger.app.pipeline import land_files, updating
+    from gpuledger.app.pipeline import land_files
     from gpuledger.ingest.options import ReadOptions
 
     workspace = workspace_of(context)
@@ -66,13 +74,17 @@ def ingest(
             columns=_column_names(column_map or []),
             progress=show,
         )
-        with updating(workspace.folder, workspace.settings, notify) as batch:
-            if kind == AUTO:
-                outcome = land_folder(batch, sources, options)
-            elif kind == "prometheus":
+        with _updating(workspace, engine, master) as (batch, spark):
+            if kind == "prometheus":
                 from gpuledger.app.prometheus import land_servers
 
                 outcome = Outcome(land_servers(batch, sources, workspace.settings, options))
+            elif spark:
+                from gpuledger.app.spark import land_in_tasks
+
+                outcome = land_in_tasks(spark, batch, kind, sources, options)
+            elif kind == AUTO:
+                outcome = land_folder(batch, sources, options)
             else:
                 outcome = Outcome(land_files(batch, kind, sources, options))
             show("Deriving")
@@ -82,18 +94,36 @@ def ingest(
 
 
 @commands.command()
-def rebuild(context: typer.Context) -> None:
+def rebuild(context: typer.Context, engine: Engine = "local", master: Master = None) -> None:
     """Derive everything again from the landed facts, as after a change of rules or aliases.
 
     Example: gpuledger rebuild
     """
-    from gpuledger.app.pipeline import updating
-
     workspace = workspace_of(context)
     workspace.require_ledger()
-    with updating(workspace.folder, workspace.settings, notify):
+    with _updating(workspace, engine, master):
         pass
     notify(f"Rebuilt {workspace.folder}.")
+
+
+@contextmanager
+def _updating(
+    workspace: Workspace, engine: str, master: str | None
+) -> "Iterator[tuple[Batch, Spark | None]]":
+    from gpuledger.app.pipeline import updating
+
+    if (engine == "spark") != (master is not None):
+        raise Refusal("--engine spark and --master go together. Give both, or neither.")
+    if master is None:
+        with updating(workspace.folder, workspace.settings, notify) as batch:
+            yield batch, None
+        return
+    from gpuledger.app.spark import connected, derive_in_tasks
+
+    with connected(master, workspace.folder) as spark:
+        derive = partial(derive_in_tasks, spark)
+        with updating(workspace.folder, workspace.settings, notify, derive_with=derive) as batch:
+            yield batch, spark
 
 
 def report_outcome(outcome: "Outcome") -> None:

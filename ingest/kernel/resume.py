@@ -55,7 +55,7 @@ class Bookmark:
 
     def __init__(self, file: InputFile, head: str, landing: Landing) -> None:
         self._landing = landing
-        self._name = _hash(head.partition("\n")[0][:256])
+        self._name = bookmark_name(head)
         self._known = msgspec.json.decode(landing.cursor(self._name) or "[]", type=list[Log])
         self._digest = _Digest()
         options = landing.options
@@ -113,6 +113,11 @@ class Bookmark:
             if not waiting and (not found or digest.size > found.size):
                 break
         return found, bool(found and digest.size > found.size)
+
+
+def bookmark_name(head: str) -> str:
+    """Files with the same one share a cursor."""
+    return _hash(head.partition("\n")[0][:256])
 
 
 def _hash(text: str) -> str:

@@ -31,10 +31,10 @@ def free_port():
 
 
 @contextmanager
-def serving(ledger, env=None):
+def serving(ledger, env=None, python=sys.executable):
     """Yields the app's address."""
     port = free_port()
-    command = [sys.executable, "-m", "gpuledger", "--ledger", str(ledger), "serve", "--port", str(port)]
+    command = [python, "-m", "gpuledger", "--ledger", str(ledger), "serve", "--port", str(port)]
     process = subprocess.Popen(command, cwd=ledger.parent, env={**os.environ, **(env or {})})
     try:
         deadline = time.monotonic() + PATIENCE_SECONDS

@@ -1,0 +1,62 @@
+"""What runs inside Spark's tasks, run here in this process. tests/live/test_spark.py has a real cluster."""
+
+import pickle
+import sys
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from gpuledger.app.auto import land_folder
+from gpuledger.app.pipeline import updating
+from gpuledger.app.spark import connected, derive_in_tasks, land_in_tasks
+from gpuledger.ingest.options import ReadOptions
+from gpuledger.models.errors import Refusal
+from gpuledger.models.storage import LedgerFolder
+from tests.faults import assert_one_message
+from tests.fleet import differences, write_fleet
+from tests.support import Site
+
+
+class InProcess:
+    context = SimpleNamespace(defaultParallelism=2)
+
+    def __init__(self, site):
+        self.scratch = LedgerFolder(site.folder).scratch
+
+    def run(self, _, task, items):
+        return [pickle.loads(pickle.dumps(task))(item) for item in items]
+
+
+def test_tasks_give_the_same_ledger_as_one_process(tmp_path):
+    inputs = write_fleet(tmp_path / "fleet")
+    alone, sharded = Site(tmp_path / "alone"), Site(tmp_path / "sharded")
+    spark = InProcess(sharded)
+    with (
+        updating(alone.folder, alone.settings) as one,
+        updating(sharded.folder, sharded.settings, derive_with=partial(derive_in_tasks, spark)) as many,
+    ):
+        for folder, cluster in inputs:
+            options = ReadOptions(cluster=cluster, timezone="UTC")
+            expected = land_folder(one, [str(folder)], options)
+            found = land_in_tasks(spark, many, "auto", [str(folder)], options)
+            assert (found.skipped, found.failures) == (expected.skipped, {})
+            assert [(each.source, each.rows_kept) for each in found.landings] == [
+                (each.source, each.rows_kept) for each in expected.landings
+            ]
+    assert differences(alone.folder, sharded.folder) == {}
+    for table in ("jobs", "incidents", "outages", "failures", "drains"):
+        assert sharded.tuples(f"select count(distinct cluster) from {table}") == [(3,)], table
+    assert {("north",), (None,)} <= set(sharded.tuples("select cluster from job_errors"))
+
+
+def test_the_engine_and_the_master_go_together(site):
+    path = site.write("hosts.csv", "host\na\n")
+    assert_one_message(site.run("ingest", "hosts", path, "--engine", "spark"), "--master")
+    assert_one_message(site.run("ingest", "hosts", path, "--master", "local"), "--engine spark")
+
+
+def test_a_missing_extra_is_named(site, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyspark", None)
+    with pytest.raises(Refusal, match=r"gpuledger\[spark\]"), connected("local", site.folder):
+        pass
