@@ -19,21 +19,36 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})")
 
 def expand(hostlist: str) -> list[str]:
     """The names in a list, in order. Raises ValueError when it is malformed, cut off or too long."""
-    if _ITEM.sub("", hostlist).strip(", "):
-        raise ValueError(f"{hostlist[:80]!r} is not a complete host list")
     names: list[str] = []
-    for item in _ITEM.findall(hostlist):
-        pieces = _BRACKETS.split(item)
-        brackets = [_ranges(text) for text in pieces[1::2]]
-        size = prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets)
-        if len(names) + size > MAX_HOSTS_IN_LIST:
-            raise ValueError(f"{hostlist[:80]!r} names more than {MAX_HOSTS_IN_LIST:,} hosts")
-        template = "{}".join(pieces[::2])
-        if len(template) > MAX_HOST_NAME_LENGTH:
-            raise ValueError(f"{hostlist[:80]!r} has a name of over {MAX_HOST_NAME_LENGTH} characters")
+    for template, brackets in _items(hostlist)[0]:
         choices = [[f"{n:0{width}}" for numbers, width in ranges for n in numbers] for ranges in brackets]
         names.extend(template.format(*chosen) for chosen in product(*choices))
     return names
+
+
+def size(hostlist: str) -> int:
+    """How many names `expand` would give, without making them; 0 where it would raise."""
+    try:
+        return _items(hostlist)[1]
+    except ValueError:
+        return 0
+
+
+def _items(hostlist: str) -> tuple[list[tuple[str, list[list[tuple[range, int]]]]], int]:
+    """Each item as a template and its brackets, and the number of names in all."""
+    if _ITEM.sub("", hostlist).strip(", "):
+        raise ValueError(f"{hostlist[:80]!r} is not a complete host list")
+    items, count = [], 0
+    for item in _ITEM.findall(hostlist):
+        pieces = _BRACKETS.split(item)
+        template, brackets = "{}".join(pieces[::2]), [_ranges(text) for text in pieces[1::2]]
+        count += prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets)
+        if count > MAX_HOSTS_IN_LIST:
+            raise ValueError(f"{hostlist[:80]!r} names more than {MAX_HOSTS_IN_LIST:,} hosts")
+        if len(template) > MAX_HOST_NAME_LENGTH:
+            raise ValueError(f"{hostlist[:80]!r} has a name of over {MAX_HOST_NAME_LENGTH} characters")
+        items.append((template, brackets))
+    return items, count
 
 
 def _ranges(text: str) -> list[tuple[range, int]]:

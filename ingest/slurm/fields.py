@@ -3,6 +3,7 @@
 import re
 from datetime import datetime, timedelta
 from functools import lru_cache
+from math import inf
 
 import polars as pl
 
@@ -152,11 +153,16 @@ def _too_many_hosts(limit: int) -> Refusal:
 def host_lists(texts: pl.Series, advice: str) -> pl.Series:
     """Each distinct list is expanded once. A malformed one comes out null."""
     distinct, uses = texts.drop_nulls().rename("text").value_counts()
-    joined, names = [], 0
-    for text, count in zip(distinct.to_list(), uses.to_list(), strict=True):
+    counted = list(zip(distinct.to_list(), uses.to_list(), strict=True))
+    joined, characters = [], 0.0
+    for text, count in counted:
         joined.append(hosts := _joined_hosts(text, advice))
-        if hosts and (names := names + count * (hosts.count(",") + 1)) > MAX_HOSTS_IN_LISTS:
-            raise _too_many_hosts(MAX_HOSTS_IN_LISTS)
+        characters += count * len(hosts or "")
+        # Counting costs nearly as much as expanding a usual list, so it waits for a sign of unusual ones.
+        if characters > MAX_HOSTS_IN_LISTS:
+            if sum(count * hostlist.size(text) for text, count in counted) > MAX_HOSTS_IN_LISTS:
+                raise _too_many_hosts(MAX_HOSTS_IN_LISTS)
+            characters = -inf
     lists = pl.Series(joined, dtype=pl.String).str.split(",")
     known = pl.DataFrame({"text": distinct, "hosts": lists})
     return texts.to_frame("text").join(known, on="text", how="left", maintain_order="left")["hosts"]
