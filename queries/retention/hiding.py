@@ -37,6 +37,7 @@ _HIDDEN = (
         f"""started_at < $horizon and {_not_in("incident_id", "faults")}
             and {_not_in("failure_id", "failure_outages", "failure_attempts")}""",
     ),
+    ("risk_signs", "occurred_at < $horizon"),
     ("warnings", "occurred_at < $horizon"),
     ("incidents", f"last_event_at < $horizon and {_not_in('incident_id', 'faults', 'failures', 'jobs')}"),
     ("events", f"occurred_at < $horizon and {_not_in('incident_id', 'incidents')}"),
@@ -47,6 +48,7 @@ _HIDDEN = (
 
 _MADE_UNKNOWN = (
     "update coverage set started_at = $horizon where started_at < $horizon",
+    "update watched_hosts set watched_from = $horizon where watched_from < $horizon",
     "update failures set is_covered = false where started_at < $horizon",
     """
     update clusters set

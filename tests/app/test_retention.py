@@ -65,6 +65,7 @@ def test_pruning_a_fleet_twice_changes_nothing_after_the_horizon_and_shrinks_the
             ("unknown",)
         ]
     assert all(present(pruned, since).values())
+    assert pruned.tuples("select min(watched_from) from watched_hosts") == [(since,)]
     for table in (
         "attempts",
         "kernel_lines",
