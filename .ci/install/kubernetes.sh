@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 
 prefix=$PWD/.tools/kubernetes
 missing=
-for program in etcd kube-apiserver kube-scheduler kube-controller-manager; do
+for program in etcd kube-apiserver kube-scheduler kube-controller-manager kubectl; do
     PATH=$prefix/bin:$PATH command -v "$program" > /dev/null || missing+=" $program"
 done
 if [ -z "$missing" ]; then
@@ -16,4 +16,4 @@ if ! command -v micromamba > /dev/null; then
     exit 1
 fi
 micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    'kubernetes-server=1.34' etcd
+    'kubernetes-server=1.34' 'kubernetes-client=1.34' etcd

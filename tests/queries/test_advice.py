@@ -1,0 +1,113 @@
+from datetime import timedelta
+
+import pytest
+
+from gpuledger.models.settings.advice import AdviceSettings
+from gpuledger.queries.advice import advise
+from gpuledger.queries.scope import Scope
+from tests.support import Site, at
+from tests.troubles import change, event, fleet, job, lost_gpu, numbered, outage, watched
+
+NOW = at(40)
+HOUR = timedelta(hours=1)
+
+
+def remap(host, moment):
+    return event(host, moment, code=63)
+
+
+def hot(host, moment):
+    return event(host, moment, "thermal_throttle")
+
+
+@pytest.fixture(scope="module")
+def ledger(tmp_path_factory):
+    """Remaps came true 5 times in 10, after 20 hours; heat once in 10. A drain takes 6 hours."""
+    past = []
+    for day, host in enumerate(numbered(10, "old"), 1):
+        past += [remap(host, at(day)), hot(host, at(day + 15))]
+        past += (
+            lost_gpu(host, at(day, 20)) if day <= 5 else lost_gpu(host, at(day + 15, 30)) if day == 6 else []
+        )
+    past += [job("slow", ["old10"], at(30), at(31)), change("old10", at(30, 18), "drain", "maintenance")]
+    past += [change("old10", at(32), "up")]
+    past += [
+        job(f"p{day}", ["old09"], at(day), at(day, 1), "PREEMPTED", partition="spot") for day in range(33, 38)
+    ]
+    busy = ["early", "late", "warm", "draining", "booked", "spot"]
+    limits = {"time_limit_seconds": 3 * 86400}
+    facts = [
+        *fleet([*numbered(10, "old"), *busy, "idle", "broken", "mended", "lapsed"], pool="train"),
+        *fleet(numbered(4, "part"), pool="shared"),
+        *watched(at(), NOW, "state", "jobs", "drains"),
+        *past,
+        *(job(host, [host], at(39), partition=host, **limits) for host in busy),
+        *(job(host, [host], at(39), gpus=5) for host in numbered(4, "part")),
+        remap("early", NOW - 2 * HOUR),
+        *(remap(host, NOW - 15 * HOUR) for host in ("late", "idle", "draining", "mended")),
+        remap("lapsed", NOW - 49 * HOUR),
+        hot("warm", NOW - HOUR),
+        change("draining", NOW - HOUR, "drain", "ticket 1"),
+        outage("mended", NOW - 5 * HOUR, NOW - 4 * HOUR, "maintenance"),
+        event("broken", NOW - HOUR),
+        outage("booked", at(41), at(42), "maintenance", origin="reservation", is_planned=True),
+    ]
+    with Site(tmp_path_factory.mktemp("site")).land(*facts).open() as ledger:
+        yield ledger
+
+
+def flags(ledger, now=None, **settings):
+    return {flag.host: flag for flag in advise(ledger, Scope(until=now), AdviceSettings(**settings)).flags}
+
+
+def test_a_warning_is_a_ticket_until_a_drain_would_only_just_finish(ledger):
+    assert {host: (flag.action, flag.drain_by) for host, flag in flags(ledger).items()} == {
+        "broken": ("drain now", NOW - HOUR),
+        "late": ("drain now", NOW - HOUR),
+        "idle": ("ticket", NOW + 5 * HOUR),
+        "early": ("ticket", NOW + 12 * HOUR),
+        "warm": ("ticket", None),
+        "draining": ("already draining", None),
+    }
+
+
+def test_a_protected_run_makes_a_weak_warning_worth_a_drain_only_while_it_is_open(ledger):
+    def action(hours, **more):
+        flag = flags(ledger, protected_run=[{"starts_at": NOW + hours * HOUR, **more}])["warm"]
+        return flag.action, flag.drain_by
+
+    assert action(6) == ("drain now", NOW)
+    assert action(20) == ("ticket", NOW + 14 * HOUR)
+    assert action(60) == action(6, pool="shared") == ("ticket", None)
+
+
+def test_without_a_record_the_precision_is_unknown_and_later_outcomes_are_not_used(ledger):
+    flag = flags(ledger, at(2, 1))["old02"]
+    assert (flag.action, flag.precision, flag.drain_seconds) == ("ticket", None, 0)
+
+
+def test_a_move_pays_when_staying_is_expected_to_lose_more(ledger):
+    moves = {move.job_id: move for move in advise(ledger, Scope(), AdviceSettings()).moves}
+    assert {name: (move.trigger, move.pays) for name, move in moves.items()} == {
+        "warm": ("throttling", True),
+        "booked": ("maintenance", True),
+        "spot": ("preemption", True),
+        **dict.fromkeys(("early", "late", "draining"), ("failure trend", True)),
+    }
+    assert moves["warm"].stay_seconds == pytest.approx(0.2 * 2 * 86400)
+    assert moves["booked"].stay_seconds == 40 * 60
+
+
+def test_slow_checkpoints_make_only_the_throttled_job_worth_moving(ledger):
+    moves = advise(ledger, Scope(), AdviceSettings(checkpoint_write="45m")).moves
+    assert [move.job_id for move in moves if move.pays] == ["warm"]
+
+
+def test_free_gpus_on_busy_hosts_are_scattered(ledger):
+    shared, train = advise(ledger, Scope(), AdviceSettings()).scatter
+    assert (shared.free_gpus, shared.free_hosts, shared.hosts_if_packed) == (12, 0, 1)
+    assert (shared.blocks_whole_host_jobs, train.blocks_whole_host_jobs) == (True, False)
+
+
+def test_free_gpus_are_unknown_once_the_jobs_are(ledger):
+    assert advise(ledger, Scope(until=at(41)), AdviceSettings()).scatter == []
