@@ -28,6 +28,9 @@ def advise(
     protected_run: Annotated[
         str | None, typer.Option(metavar="TIME", help="The start of a run that must not meet a flagged host.")
     ] = None,
+    maintenance: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The start of maintenance that will end jobs.")
+    ] = None,
     checkpoint_write: Annotated[
         str | None, typer.Option(metavar="LENGTH", help="How long a checkpoint takes to write.")
     ] = None,
@@ -42,7 +45,7 @@ def advise(
 
     Example: gpuledger advise --protected-run 2027-01-15T09:00Z --restore 20m
     """
-    from gpuledger.models.settings.advice import ProtectedRun
+    from gpuledger.models.settings.advice import Booking, ProtectedRun
     from gpuledger.queries import advice as query
     from gpuledger.queries.exclusions.freshness import freshness
     from gpuledger.queries.risk_history import clusters_in
@@ -56,6 +59,8 @@ def advise(
     }
     if start := workspace.time(protected_run, "--protected-run", tz):
         changes["protected_run"] = [*workspace.settings.advice.protected_run, ProtectedRun(starts_at=start)]
+    if start := workspace.time(maintenance, "--maintenance", tz):
+        changes["maintenance"] = [*workspace.settings.advice.maintenance, Booking(starts_at=start)]
     then = workspace.time(as_of, "--as-of", tz)
     with workspace.reading(cluster, pool) as (ledger, scope):
         settings = workspace.settings.advice.model_copy(update=changes)

@@ -7,13 +7,21 @@ from pydantic import AwareDatetime, Field
 from gpuledger.models.settings.base import Duration, Section
 
 
-class ProtectedRun(Section):
-    """A run that should not meet a flagged host."""
+class Booking(Section):
+    """Something ahead, for every host or for some."""
 
     starts_at: AwareDatetime
-    name: str = "the protected run"
     cluster: str | None = None
     pool: str | None = None
+
+    def covers(self, cluster: str, pool: str | None) -> bool:
+        return self.cluster in (None, cluster) and self.pool in (None, pool)
+
+
+class ProtectedRun(Booking):
+    """A run that should not meet a flagged host."""
+
+    name: str = "the protected run"
 
 
 class AdviceSettings(Section):
@@ -21,6 +29,8 @@ class AdviceSettings(Section):
     drain_above: float = Field(default=0.3, ge=0, le=1)
     protect_above: float = Field(default=0.05, ge=0, le=1)
     protected_run: list[ProtectedRun] = []
+    # The ledger holds only what has happened, so maintenance ahead is told here.
+    maintenance: list[Booking] = []
 
     checkpoint_write: Duration = timedelta(minutes=5)
     restore: Duration = timedelta(minutes=10)

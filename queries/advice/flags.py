@@ -174,8 +174,6 @@ def _next_run(flag: Flag, settings: AdviceSettings, now: datetime) -> ProtectedR
     runs = [
         run
         for run in settings.protected_run
-        if run.cluster in (None, flag.cluster)
-        and run.pool in (None, flag.pool)
-        and now <= run.starts_at <= flag.last_seen_at + HORIZON
+        if run.covers(flag.cluster, flag.pool) and now <= run.starts_at <= flag.last_seen_at + HORIZON
     ]
     return min(runs, key=lambda run: run.starts_at, default=None)

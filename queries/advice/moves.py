@@ -33,22 +33,14 @@ with preemptions as (
     where started_at < $until and started_at >= plus_seconds($until, -$memory)
     group by all
     having preempted >= $fewest and run_seconds > 0
-),
-
-bookings as (
-    select cluster, host, min(started_at) as maintenance_at
-    from outage_records
-    where origin = 'reservation' and started_at > $until
-    group by all
 )
 
 select distinct
-    stay.cluster, stay.host, stay.job_id, jobs."user", jobs.gpus, jobs."partition", maintenance_at,
+    stay.cluster, stay.host, stay.job_id, jobs."user", jobs.gpus, jobs."partition", fleet.pool,
     jobs.time_limit_seconds - seconds_between(jobs.started_at, $until) as left_seconds,
     preempted / run_seconds as preemptions_per_second
 from {RUNNING} as stay
 join {HOSTS} as fleet using (cluster, host)
-left join bookings using (cluster, host)
 left join jobs using (attempt_id)
 left join preemptions on preemptions.cluster = stay.cluster and preemptions."partition" = jobs."partition"
 where are_jobs_known and not is_out
@@ -85,7 +77,7 @@ def job_moves(
         key = job["cluster"], job["job_id"]
         for trigger, stay, why in _dangers(job, flags_on[job["cluster"], job["host"]], settings, now):
             host, pays = (
-                None if trigger == "preemption" else job["host"],
+                None if trigger in ("preemption", "maintenance") else job["host"],
                 None if stay is None else stay > cost,
             )
             move = Move(*key, job["user"], job["gpus"], host, trigger, stay, cost, pays, why)
@@ -119,12 +111,14 @@ def _dangers(
             f"After a {flag.family} warning, the chance that its host fails first is {format_share(chance)}."
         )
         yield "failure trend", chance * killed, why
-    if (start := job["maintenance_at"]) and (left is None or now + timedelta(seconds=left) > start):
+    ahead = [each.starts_at for each in settings.maintenance if each.covers(job["cluster"], job["pool"])]
+    start = min((moment for moment in ahead if moment > now), default=None)
+    if start and (left is None or now + timedelta(seconds=left) > start):
         why = f"Maintenance starts at {format_time(start)}"
         yield (
             "maintenance",
             left and killed,
-            why + (", before its time limit." if left else "; it has no limit."),
+            why + (", before its time limit." if left else "; its limit is not known."),
         )
     chance = -expm1(-(job["preemptions_per_second"] or 0) * (left or 0))
     if chance >= LEAST_PREEMPTION_CHANCE:

@@ -50,7 +50,6 @@ def ledger(tmp_path_factory):
         change("draining", NOW - HOUR, "drain", "ticket 1"),
         outage("mended", NOW - 5 * HOUR, NOW - 4 * HOUR, "maintenance"),
         event("broken", NOW - HOUR),
-        outage("booked", at(41), at(42), "maintenance", origin="reservation", is_planned=True),
     ]
     with Site(tmp_path_factory.mktemp("site")).land(*facts).open() as ledger:
         yield ledger
@@ -90,12 +89,20 @@ def test_a_move_pays_when_staying_is_expected_to_lose_more(ledger):
     moves = {move.job_id: move for move in advise(ledger, Scope(), AdviceSettings()).moves}
     assert {name: (move.trigger, move.pays) for name, move in moves.items()} == {
         "warm": ("throttling", True),
-        "booked": ("maintenance", True),
         "spot": ("preemption", True),
         **dict.fromkeys(("early", "late", "draining"), ("failure trend", True)),
     }
     assert moves["warm"].stay_seconds == pytest.approx(0.2 * 2 * 86400)
-    assert moves["booked"].stay_seconds == 40 * 60
+
+
+def test_maintenance_matters_only_to_jobs_that_may_run_into_it(ledger):
+    def costs(days):
+        settings = AdviceSettings(maintenance=[{"starts_at": at(days), "pool": "train"}])
+        return [
+            each.stay_seconds for each in advise(ledger, Scope(), settings).moves if each.job_id == "booked"
+        ]
+
+    assert (costs(39), costs(41), costs(43)) == ([], [40 * 60], [])
 
 
 def test_slow_checkpoints_make_only_the_throttled_job_worth_moving(ledger):
