@@ -300,7 +300,8 @@ def _coverage(view: View) -> Blocks:
         parts.append(f"Logs or metrics cover {format_share(jobs.coverage)} of failed attempts.")
     parts.append(f"The newest data is {age} old ({minute(last, view.zone)}).")
     yield heading(
-        "Coverage and freshness", joined([*parts, link("See what is missing.", view.link("data"))], " ")
+        "Coverage and freshness",
+        joined([*parts, link("The app's Data page says what is missing.", view.link("data"))], " "),
     )
     yield from _whole_record(view)
 
