@@ -174,12 +174,13 @@ def _replay(view: View, settings: ExclusionSettings, workload_class: str | None)
     if not result.failures:
         yield notice("No failure is on record for this period, so there is nothing to replay.")
         return
+    yield heading("What this policy would have avoided", "Replayed over the period, counting host by host.")
     large, spared = result.large_job_interruptions, result.large_job_interruptions_avoided
     yield cards(
         Card(
             "Failures on listed hosts",
             f"{result.failures_avoided:,} of {result.failures:,}",
-            f"In this period; {amount(result.times_random)} times what chance would catch."
+            f"{amount(result.times_random)} times what chance would catch."
             + " Too few to tell." * result.is_too_few,
             view.link("incidents", view="rates"),
         ),

@@ -78,7 +78,9 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
         Card(
             "Availability",
             format_share(1 - seconds["down"] / measured if measured else None),
-            f"Down for {format_duration(seconds['down'])} in this period." if measured else "No host states.",
+            f"Down for {format_duration(seconds['down'])} of {format_duration(measured)} observed."
+            if measured
+            else "No host states.",
             targets["history"],
         ),
         Card(

@@ -62,7 +62,8 @@ def _warning_time(view: View) -> Blocks:
     lead = f", typically {format_duration(total.median_lead_seconds)} ahead" if total.warned else ""
     yield heading(
         f"{total.warned:,} of {counted(total.failures, 'failure')} gave a warning{lead}",
-        "On hosts with logs or metrics. A warning is right when its host fails within 48 hours.",
+        "Counted host by host, where there were logs or metrics. A warning is right when its host "
+        "fails within 48 hours.",
     )
     columns: list[Column | str] = [
         Column("group", "Family", show=family_name),
