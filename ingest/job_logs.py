@@ -42,7 +42,7 @@ def recognises(file: InputFile) -> bool:
     if _SLURM_NAME.fullmatch(name) and re.search(r"\.(?:out|err)\b", name):
         return True
     head = file.head()
-    return "\0" not in head and match_line(head) is not None
+    return not name.endswith(".json") and "\0" not in head and match_line(head) is not None
 
 
 def read(file: InputFile, landing: Landing) -> None:
