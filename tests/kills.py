@@ -1,15 +1,16 @@
 """Kills a writer at random points, and checks the ledger after each: `python -m tests.kills 200`.
 
-The writer runs the real commands in a loop, and reports each phase as it enters it. A kill comes at a
+The writer runs the real pipeline in a loop, and reports each phase as it enters it. A kill comes at a
 random moment of a chosen phase, so that the short phases are hit as often as the long ones.
 """
 
-import os
+import multiprocessing
 import random
-import subprocess
+import signal
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import wraps
 from itertools import count
 from pathlib import Path
@@ -22,21 +23,22 @@ from gpuledger.models import schema
 from gpuledger.models.integrity import damage_in
 from gpuledger.models.settings import Settings
 from gpuledger.models.storage import LedgerFolder, attach, connect
+from gpuledger.queries import derive
 
 PHASES = ("ingest", "derive", "publish", "migrate", "commit", "rewrite")
-ROWS = 2_000
+ROWS = 500
 FILES_PER_BATCH = 2
 # Counts migrations in every row, in two steps, so that half a migration would show.
 MIGRATION = """
     update landed.node_records set line = line + 1000000 where line % 2 = 0;
     update landed.node_records set line = line + 1000000 where line % 2 = 1"""
 
+# Each writer is forked with the libraries loaded, which would take longer than its work.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["gpuledger.app.compaction", "gpuledger.ingest.outages", "pyarrow"])
 
-def say(*words):
-    os.write(1, " ".join(map(str, words)).encode() + b"\n")
 
-
-def announce(module, name, phase, then="between"):
+def announce(say, module, name, phase, then="between"):
     function = getattr(module, name)
 
     @wraps(function)
@@ -49,13 +51,17 @@ def announce(module, name, phase, then="between"):
     setattr(module, name, announced)
 
 
-def write_forever(root, first, version):
+def write_forever(said, root, first, version, compacts):
     """Each batch comes as if from a newer gpuledger, which first migrates the ledger."""
-    announce(schema, "bring_up_to_date", "migrate")
-    announce(pipeline, "land_files", "ingest")
-    announce(pipeline, "derive", "derive", then="commit")
-    announce(snapshots, "publish", "publish")
-    announce(writer, "rewrite", "rewrite")
+
+    def say(*words):
+        said.send(words)
+
+    announce(say, schema, "bring_up_to_date", "migrate")
+    announce(say, pipeline, "land_files", "ingest")
+    announce(say, derive, "derive", "derive", then="commit")
+    announce(say, snapshots, "publish", "publish")
+    announce(say, writer, "rewrite", "rewrite")
     for batch in count(first):
         version += 1
         schema.FORMAT_VERSION, schema.MIGRATIONS = version, dict.fromkeys(range(version), MIGRATION)
@@ -67,10 +73,12 @@ def write_forever(root, first, version):
             )
             file.write_text("host,start,end,reason\n" + "".join(rows))
         say("begin", batch, version)
-        with pipeline.updating(root / "ledger", Settings(), lambda text: say("notice", text)) as landing:
+        with pipeline.updating(
+            root / "ledger", Settings(), lambda text: say("notice", text), derive_with=derive.derive
+        ) as landing:
             pipeline.land_files(landing, "outages", map(str, files), ReadOptions(timezone="UTC"))
         say("done", batch)
-        if "compacting" in sys.argv:
+        if compacts:
             compaction.compact(root / "ledger", Settings(), lambda _: None)
 
 
@@ -109,32 +117,34 @@ class Run:
 
     def kill_in(self, phase, share):
         """Returns the phase that the writer was really in. With no phase, it ends a batch first."""
-        command = [sys.executable, "-m", "tests.kills", "write", self.root, self.next_batch, self.version]
-        command += ["compacting"] if phase == "rewrite" else []
-        with subprocess.Popen(
-            list(map(str, command)), cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True
-        ) as process:
-            last, since = None, 0
-            for line in process.stdout:
-                self.seconds[last], since = time.monotonic() - since, time.monotonic()
-                last = self._note(line)
-                if last == (phase or "done") and (phase is None or phase in self.seconds):
-                    break
-            time.sleep(share * self.seconds.get(phase, 0))
-            process.kill()
-            last = [last, *map(self._note, process.stdout)][-1]
-        assert process.returncode == -9
+        heard, said = PROCESSES.Pipe(duplex=False)
+        arguments = (said, self.root, self.next_batch, self.version, phase == "rewrite")
+        process = PROCESSES.Process(target=write_forever, args=arguments, daemon=True)
+        process.start()
+        said.close()
+        words, last, since = self._follow(heard), None, 0
+        for word in words:
+            self.seconds[last], since, last = time.monotonic() - since, time.monotonic(), word
+            if last == (phase or "done") and (phase is None or phase in self.seconds):
+                break
+        time.sleep(share * self.seconds.get(phase, 0))
+        process.kill()
+        last = [last, *words][-1]
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
         check(LedgerFolder(self.root / "ledger"), self.acknowledged)
         return last if last in PHASES else "between"
 
-    def _note(self, line):
-        word, *values = line.split()
-        assert word != "notice" or not self.acknowledged, line
-        if word == "begin":
-            self.next_batch, self.version = int(values[0]) + 1, int(values[1])
-        elif word == "done":
-            self.acknowledged.add(int(values[0]))
-        return word
+    def _follow(self, heard):
+        with heard, suppress(EOFError):
+            while True:
+                word, *values = heard.recv()
+                assert word != "notice" or not self.acknowledged, values
+                if word == "begin":
+                    self.next_batch, self.version = values[0] + 1, values[1]
+                elif word == "done":
+                    self.acknowledged.add(values[0])
+                yield word
 
 
 def kill_at_random(root, kills, seed, kills_per_ledger=25):
@@ -149,8 +159,6 @@ def kill_at_random(root, kills, seed, kills_per_ledger=25):
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "write":
-        write_forever(Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
     with TemporaryDirectory() as scratch:
         hits = kill_at_random(Path(scratch), int(sys.argv[1]), seed=0)
     print(
