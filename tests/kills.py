@@ -155,6 +155,7 @@ def kill_at_random(root, kills, seed, kills_per_ledger=25):
         for number in range(first, min(first + kills_per_ledger, kills)):
             hits[run.kill_in(PHASES[number % len(PHASES)], chance.random())] += 1
         run.kill_in(None, 0)
+        print(f"{hits.total()} of {kills} kills checked", file=sys.stderr)
     return hits
 
 
