@@ -26,7 +26,7 @@ class LedgerFolder:
     @property
     def scratch(self) -> Path:
         """The writer's temporary files. Each writer clears what an earlier one left."""
-        return self.root / "spill"
+        return self.root / ".gpuledger-scratch"
 
     @property
     def lock_file(self) -> Path:
@@ -58,10 +58,10 @@ class LedgerFolder:
 
 def belongs_to_a_ledger(path: Path) -> bool:
     """Whether a writer made this file. Inputs and settings may be kept in a ledger's folder too."""
-    inner = next((parent for parent in path.parents[:3] if parent.name in ("snapshots", "spill")), None)
-    folder = LedgerFolder((inner or path).parent)
+    is_inner = path.parent.name == "snapshots"
+    folder = LedgerFolder(path.parent.parent if is_inner else path.parent)
     own = (folder.working_file, folder.working_log, folder.lock_file, folder.current_link)
-    return bool(inner or path in own) and folder.snapshots.is_dir() and folder.working_file.exists()
+    return (is_inner or path in own) and folder.snapshots.is_dir() and folder.working_file.exists()
 
 
 def connect() -> duckdb.DuckDBPyConnection:

@@ -1,15 +1,29 @@
 """Files of a fleet of several clusters, and a comparison of two ledgers."""
 
+import pickle
 import shutil
+from types import SimpleNamespace
 
 from gpuledger.app.demo import Scenario, simulate
-from gpuledger.models.storage import attach, connect
+from gpuledger.models.storage import LedgerFolder, attach, connect
 from tests.ingest.k8s.objects import stream
 from tests.ingest.k8s.test_nodes import history
 from tests.support import at
 
 # They say when they were written.
 _DIFFERS = {"readings": "* exclude (read_at)"}
+
+
+class InProcess:
+    """Stands in for Spark, and runs its tasks here."""
+
+    context = SimpleNamespace(defaultParallelism=2)
+
+    def __init__(self, ledger):
+        self.scratch = LedgerFolder(ledger).scratch
+
+    def run(self, _, task, items):
+        return [pickle.loads(pickle.dumps(task))(item) for item in items]
 
 
 def write_fleet(folder, hosts=12, days=10):

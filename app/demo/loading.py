@@ -74,7 +74,7 @@ def _forget_simulation(connection: DuckDBPyConnection, ledger: Path) -> None:
         if real and table not in BOOKKEEPING:
             raise Refusal(f"The ledger in {ledger} holds real data, from {real[0][0]}. {_ELSEWHERE}")
         connection.execute(f"delete from landed.{table.name}")
-    connection.execute("delete from landed.meta where name like 'cursor/%'")
+    connection.execute("delete from landed.meta where name like 'cursor/%' or name like '%pruned_before'")
 
 
 def _simulated_files(folder: Path) -> dict[str, str | None]:

@@ -1,9 +1,7 @@
 """What runs inside Spark's tasks, run here in this process. tests/live/test_spark.py has a real cluster."""
 
-import pickle
 import sys
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 
@@ -12,26 +10,15 @@ from gpuledger.app.pipeline import updating
 from gpuledger.app.spark import connected, derive_in_tasks, land_in_tasks
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
-from gpuledger.models.storage import LedgerFolder
 from tests.faults import assert_one_message
-from tests.fleet import differences, write_fleet
+from tests.fleet import InProcess, differences, write_fleet
 from tests.support import Site
-
-
-class InProcess:
-    context = SimpleNamespace(defaultParallelism=2)
-
-    def __init__(self, site):
-        self.scratch = LedgerFolder(site.folder).scratch
-
-    def run(self, _, task, items):
-        return [pickle.loads(pickle.dumps(task))(item) for item in items]
 
 
 def test_tasks_give_the_same_ledger_as_one_process(tmp_path):
     inputs = write_fleet(tmp_path / "fleet")
     alone, sharded = Site(tmp_path / "alone"), Site(tmp_path / "sharded")
-    spark = InProcess(sharded)
+    spark = InProcess(sharded.folder)
     with (
         updating(alone.folder, alone.settings) as one,
         updating(sharded.folder, sharded.settings, derive_with=partial(derive_in_tasks, spark)) as many,
