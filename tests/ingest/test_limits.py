@@ -34,7 +34,13 @@ def outcomes(folder, *limits):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
-@pytest.mark.parametrize("says", [SAYS, pytest.param(SAYS_WHEN_LARGE, marks=pytest.mark.live)])
+# A process for each, since the cap also counts memory that an earlier case has freed.
+LARGE = [
+    pytest.param({limit: says}, id=limit, marks=pytest.mark.live) for limit, says in SAYS_WHEN_LARGE.items()
+]
+
+
+@pytest.mark.parametrize("says", [pytest.param(SAYS, id="small"), *LARGE])
 def test_every_reader_refuses_input_past_a_limit_under_a_memory_cap(tmp_path, says):
     found = outcomes(tmp_path, *says)
     assert {limit for limit, _, _ in found} == set(says)
