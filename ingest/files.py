@@ -20,7 +20,12 @@ from typing import IO, cast
 import zstandard
 
 from gpuledger.models.errors import Refusal
-from gpuledger.models.limits import MAX_DECOMPRESSION_RATIO, MAX_LINE_BYTES, RATIO_APPLIES_FROM_BYTES
+from gpuledger.models.limits import (
+    MAX_DECOMPRESSION_RATIO,
+    MAX_LINE_BYTES,
+    MAX_REPLY_BYTES,
+    RATIO_APPLIES_FROM_BYTES,
+)
 from gpuledger.models.storage import belongs_to_a_ledger
 
 CHUNK_BYTES = 4 * 1024**2
@@ -81,6 +86,15 @@ class InputFile:
 
     def read_bytes(self) -> bytes:
         return b"".join(self.chunks())
+
+    def document(self, fix: str) -> bytearray:
+        """All of a file that cannot be parsed in pieces. `fix` is the advice for one that is too large."""
+        content = bytearray()
+        for chunk in self.chunks():
+            content += chunk
+            if len(content) > MAX_REPLY_BYTES:
+                raise Refusal(f"It is over {MAX_REPLY_BYTES // 1024**3} GiB. {fix}")
+        return content
 
     def head(self) -> str:
         """The start of the text, for recognising its kind."""

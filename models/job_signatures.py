@@ -4,11 +4,11 @@ The lowest rank decides. Errors that mean the user only when they come first sha
 ambiguous ones, so that the earlier line wins. Patterns must suit both Python and Polars.
 """
 
-import csv
 import re
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+
+from gpuledger.models.rules import rule_rows
 
 COLOUR_CODE = r"\x1b\[[0-9;]*[A-Za-z]"
 # What `{cuda}` in a pattern stands for: many CUDA error strings are everyday words without it.
@@ -66,7 +66,6 @@ def _typed(value: str) -> str | int:
 
 @cache
 def _signatures() -> tuple[_Signature, ...]:
-    table = files("gpuledger.models.rules").joinpath("job_signatures.csv").read_text(encoding="utf-8")
     signatures = (
         _Signature(
             row["kind"],
@@ -74,6 +73,6 @@ def _signatures() -> tuple[_Signature, ...]:
             int(row["rank"]),
             re.compile(row["pattern"].replace("{cuda}", _CUDA_LEAD), re.MULTILINE),
         )
-        for row in csv.DictReader(table.splitlines())
+        for row in rule_rows("job_signatures")
     )
     return tuple(sorted(signatures, key=lambda signature: signature.rank))

@@ -1,10 +1,10 @@
 """What a Kubernetes node condition says about the node. Agents disagree on whether True is good."""
 
-import csv
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
-from importlib.resources import files
 from typing import Literal, cast
+
+from gpuledger.models.rules import rule_rows
 
 Judgement = Literal["down", "fatal", "warning"]
 
@@ -23,8 +23,7 @@ def judge_condition(type: str, status: str) -> Judgement | None:
 
 @cache
 def _rules() -> dict[str, dict[str, Judgement]]:
-    text = (files("gpuledger.models.rules") / "node_conditions.csv").read_text(encoding="utf-8")
     rules: dict[str, dict[str, Judgement]] = {}
-    for row in csv.DictReader(text.splitlines()):
+    for row in rule_rows("node_conditions"):
         rules.setdefault(row["type"].lower(), {})[row["bad_when"].lower()] = cast(Judgement, row["judgement"])
     return rules

@@ -7,8 +7,8 @@ from statistics import NormalDist
 import polars as pl
 
 from gpuledger.models.durations import DAY
-from gpuledger.models.statistics import TOO_FEW, count_interval, share
-from gpuledger.queries.failure_rates import FAILURES, FEWEST_FAILURES, IS_EXPOSED
+from gpuledger.models.statistics import TOO_FEW, share
+from gpuledger.queries.failure_rates import FAILURES, FEWEST_FAILURES, IS_EXPOSED, per_1000_host_days
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import EVERYTHING, HOST_TIME, Scope, Split, group_of
 
@@ -70,7 +70,7 @@ def compare_drivers(ledger: Ledger, scope: Scope, by: Split | None = None) -> li
 def _compare(spells: pl.DataFrame, version: str, level: float) -> DriverComparison:
     own = spells.filter(pl.col("driver_version") == version)
     failures, seconds = int(own["failures"].sum()), float(own["seconds"].sum())
-    rate, low, high = (share(value * 1000 * DAY, seconds) for value in (failures, *count_interval(failures)))
+    rate, low, high = per_1000_host_days(failures, seconds)
     on_version = pl.col("driver_version") == version
     comparable = spells.with_columns(
         is_own=on_version.cast(pl.Float64),

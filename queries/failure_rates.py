@@ -102,9 +102,14 @@ def failure_rates_by(ledger: Ledger, scope: Scope, by: Split | Literal["family"]
     return sorted(rates, key=lambda rate: (-(rate.per_1000_host_days or 0), rate.group))
 
 
+def per_1000_host_days(failures: int, exposed_seconds: float) -> list[float | None]:
+    """The rate, and the two ends of its interval."""
+    return [share(count * 1000 * DAY, exposed_seconds) for count in (failures, *count_interval(failures))]
+
+
 def _rate(group: str, count: Row, exposure: Row) -> FailureRate:
     failures, exposed = count.get("failures", 0), exposure.get("exposed", 0.0)
-    rate, low, high = (share(value * 1000 * DAY, exposed) for value in (failures, *count_interval(failures)))
+    rate, low, high = per_1000_host_days(failures, exposed)
     return FailureRate(
         group=group,
         failures=failures,

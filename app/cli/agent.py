@@ -11,7 +11,8 @@ from typing import Annotated
 import typer
 
 from gpuledger.app.cli.context import notify
-from gpuledger.models.durations import parse_duration
+from gpuledger.app.cli.options import seconds_in
+from gpuledger.models.durations import DAY
 from gpuledger.models.errors import Refusal
 
 commands = typer.Typer()
@@ -69,10 +70,7 @@ def agent(
 
 
 def _seconds(text: str, flag: str) -> float:
-    try:
-        seconds = parse_duration(text).total_seconds()
-    except ValueError as error:
-        raise Refusal(f"{flag}: {error}.") from None
-    if not 0.1 <= seconds <= 86400:
+    seconds = seconds_in(text, flag)
+    if not 0.1 <= seconds <= DAY:
         raise Refusal(f"{flag}: choose a time from 0.1s to 1d.")
     return seconds

@@ -10,7 +10,7 @@ import typer
 
 from gpuledger.app.cli.context import Workspace, notify, progress, workspace_of
 from gpuledger.app.cli.ingest import report_outcome
-from gpuledger.models.durations import parse_duration
+from gpuledger.app.cli.options import seconds_in
 from gpuledger.models.errors import Refusal
 
 commands = typer.Typer()
@@ -114,10 +114,7 @@ def _keep_syncing(workspace: Workspace, interval: timedelta) -> None:
 
 
 def _interval(text: str) -> timedelta:
-    try:
-        interval = parse_duration(text)
-    except ValueError as error:
-        raise Refusal(f"--every: {error}.") from None
+    interval = timedelta(seconds=seconds_in(text, "--every"))
     if interval < timedelta(seconds=1):
         raise Refusal("--every must be 1s or more, such as 5m.")
     return interval

@@ -11,7 +11,6 @@ from gpuledger.ingest.files import InputFile
 from gpuledger.ingest.k8s.observations import KINDS, Observation, land, observe
 from gpuledger.ingest.landing import Landing
 from gpuledger.models.errors import Refusal
-from gpuledger.models.limits import MAX_REPLY_BYTES
 from gpuledger.models.tables import k8s
 
 SAVE_COMMAND = "`kubectl get nodes,pods,jobs,events --all-namespaces --show-managed-fields -o json`"
@@ -56,11 +55,7 @@ def read(file: InputFile, landing: Landing) -> None:
 
 
 def _text(file: InputFile) -> str:
-    content = bytearray()
-    for chunk in file.chunks():
-        content += chunk
-        if len(content) > MAX_REPLY_BYTES:
-            raise Refusal(f"It is over {MAX_REPLY_BYTES // 1024**3} GiB. Split it between two objects.")
+    content = file.document("Split it between two objects.")
     return content.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
 

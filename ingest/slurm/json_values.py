@@ -7,7 +7,6 @@ import msgspec
 
 from gpuledger.ingest.files import InputFile
 from gpuledger.models.errors import Refusal
-from gpuledger.models.limits import MAX_REPLY_BYTES
 
 _OPENING = re.compile(r'^\s{0,80}\{\s*"', re.MULTILINE)
 _DOCUMENT = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -21,12 +20,7 @@ def opening(head: str) -> int | None:
 
 def document_items(file: InputFile, key: str, advice: str) -> list[msgspec.Raw]:
     """The members of one top-level list, not yet decoded."""
-    content = bytearray()
-    for chunk in file.chunks():
-        content += chunk
-        if len(content) > MAX_REPLY_BYTES:
-            raise Refusal(f"It is over {MAX_REPLY_BYTES // 1024**3} GiB of JSON. {advice}")
-    text = content.decode(errors="replace")
+    text = file.document(advice).decode(errors="replace")
     try:
         document = _DOCUMENT.decode(text[opening(text[:65536]) : text.rfind("}") + 1])
         if "errors" in document and msgspec.json.decode(document["errors"]):

@@ -1,4 +1,4 @@
-"""Rules as data: Xids, other events, job states and node reasons."""
+"""Rules as data: Xids and other events, metrics, job states and errors, node reasons and conditions."""
 
 import csv
 from functools import cache
