@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpuledger.app.cli.context import workspace_of
-from gpuledger.app.cli.exclude import this_second
 from gpuledger.app.cli.options import AsOf, Cluster, Format, Limit, Pool, Zone, seconds_in
 from gpuledger.app.cli.output import emit, pick
+from gpuledger.app.cli.policy import this_second
 from gpuledger.models.tabular import format_time
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuledger.app.cli.context import Workspace, notify, workspace_of
-from gpuledger.app.cli.exclude import MaxAge, WorkloadClass, list_notes, policy_settings, this_second
-from gpuledger.app.cli.options import Cluster, Format
+from gpuledger.app.cli.options import Cluster, Format, MaxAge, WorkloadClass
 from gpuledger.app.cli.output import emit, pick
+from gpuledger.app.cli.policy import list_notes, policy_settings, this_second
 from gpuledger.models.errors import Refusal
 
 if TYPE_CHECKING:

@@ -2,15 +2,24 @@
 
 import sys
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from gpuledger.app.cli.context import Workspace, notify, workspace_of
-from gpuledger.app.cli.options import AsOf, Cluster, Format, Limit, Pool, Zone, seconds_in
+from gpuledger.app.cli.options import (
+    AsOf,
+    Cluster,
+    Format,
+    Limit,
+    MaxAge,
+    Pool,
+    WorkloadClass,
+    Zone,
+)
 from gpuledger.app.cli.output import emit, pick
+from gpuledger.app.cli.policy import first_names, list_notes, policy_settings, this_second
 from gpuledger.models.errors import Refusal
 from gpuledger.models.tabular import format_share, format_time
 
@@ -20,18 +29,11 @@ if TYPE_CHECKING:
     from gpuledger.queries.exclusions.audit import Diff
 
 commands = typer.Typer()
-NAMES_IN_NOTE = 20
 
 ListFormat = Literal[
     "table", "slurm", "slurm-drain", "slurm-resume", "slurm-reservation",
     "k8s-labels", "k8s-taints", "k8s-affinity", "json", "csv", "names",
 ]  # fmt: skip
-WorkloadClass = Annotated[
-    str | None, typer.Option("--class", metavar="NAME", help="Use the policy of [exclusion.classes.NAME].")
-]
-MaxAge = Annotated[
-    str | None, typer.Option("--max-age", metavar="LENGTH", help="Refuse data that is older, such as 2h.")
-]
 
 
 @commands.command()
@@ -75,7 +77,7 @@ def exclude(
     text = export(listing, output_format)
     notes = list_notes(listing)
     if odd := unwritable(listing, output_format):
-        notes.append(f"Not written, since a scheduler would refuse the name: {_some(odd)}.")
+        notes.append(f"Not written, since a scheduler would refuse the name: {first_names(odd)}.")
     if output:
         changes = _write(workspace, settings, listing, output, text, is_about_the_past=as_of is not None)
         notes = [f"Wrote {output}. {_headline(listing)}", *_diff_notes(changes), *notes]
@@ -102,29 +104,6 @@ def audit(context: typer.Context, limit: Limit = 50, output: Format = "table") -
     headline = None if changes else "No host has been exported with `exclude --output`, or applied."
     names = ("at", "user", "destination", "cluster", "host", "change", "reason")
     emit(output, changes, headline=headline, tables={"": pick(changes, *names)})
-
-
-def this_second() -> datetime:
-    """Rounded up, so that it takes in everything so far."""
-    return datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
-
-
-def policy_settings(workspace: Workspace, max_age: str | None) -> "ExclusionSettings":
-    settings = workspace.settings.exclusion
-    if max_age is None:
-        return settings
-    if not (seconds := seconds_in(max_age, "--max-age")):
-        raise Refusal("--max-age must be more than nothing, such as 2h.")
-    return settings.model_copy(update={"max_age": timedelta(seconds=seconds)})
-
-
-def list_notes(listing: "ExclusionList") -> list[str]:
-    notes = list(listing.notes)
-    for why in dict.fromkeys(each.why_not for each in listing.left_out):
-        notes.append(
-            f"Left out: {_some([each.host for each in listing.left_out if each.why_not == why])}. {why}."
-        )
-    return notes
 
 
 def _write(
@@ -168,13 +147,8 @@ def _headline(listing: "ExclusionList") -> str:
 
 def _diff_notes(changes: "Diff") -> list[str]:
     parts = [
-        f"{verb} {_some([entry.host for entry in entries])}"
+        f"{verb} {first_names([entry.host for entry in entries])}"
         for verb, entries in (("added", changes.added), ("removed", changes.removed))
         if entries
     ]
     return [f"Since the last export: {'; '.join(parts) or 'no change'}."] if changes.since else []
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - NAMES_IN_NOTE
-    return ", ".join(names[:NAMES_IN_NOTE]) + (f" and {more:,} more" if more > 0 else "")

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from gpuledger.app.cli.context import workspace_of
-from gpuledger.app.cli.exclude import MaxAge, WorkloadClass, policy_settings, this_second
-from gpuledger.app.cli.options import AsOf, Cluster, Format, Zone
+from gpuledger.app.cli.options import AsOf, Cluster, Format, MaxAge, WorkloadClass, Zone
 from gpuledger.app.cli.output import emit, pick
+from gpuledger.app.cli.policy import policy_settings, this_second
 from gpuledger.models import hostlist
 from gpuledger.models.errors import Refusal
 

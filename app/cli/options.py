@@ -28,6 +28,12 @@ ByFault = Annotated[
 ]
 GpuOnly = Annotated[bool, typer.Option("--gpu-hosts", help="Leave out hosts that have no GPU.")]
 Limit = Annotated[int, typer.Option("--limit", min=1, help="How many rows to list.")]
+WorkloadClass = Annotated[
+    str | None, typer.Option("--class", metavar="NAME", help="Use the policy of [exclusion.classes.NAME].")
+]
+MaxAge = Annotated[
+    str | None, typer.Option("--max-age", metavar="LENGTH", help="Refuse data that is older, such as 2h.")
+]
 
 
 def seconds_in(length: str, flag: str) -> float:

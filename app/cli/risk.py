@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuledger.app.cli.context import notify, workspace_of
-from gpuledger.app.cli.exclude import WorkloadClass
-from gpuledger.app.cli.options import AsOf, Cluster, Format, Pool, Since, Until, Zone
+from gpuledger.app.cli.options import AsOf, Cluster, Format, Pool, Since, Until, WorkloadClass, Zone
 from gpuledger.app.cli.output import emit, sample_notes
 from gpuledger.models.errors import Refusal
 from gpuledger.models.tabular import format_share, format_time, format_value, heading

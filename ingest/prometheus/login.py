@@ -10,7 +10,7 @@ from requests import PreparedRequest
 from requests.auth import AuthBase
 
 from gpuledger.models.errors import Refusal
-from gpuledger.models.settings.prometheus import HttpServer
+from gpuledger.models.settings.http_server import HttpServer
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from gpuledger.models.settings.base import Duration, Section, SettingsPath
-from gpuledger.models.settings.prometheus import HttpServer, LabelName
+from gpuledger.models.settings.http_server import HttpServer, LabelName
 
 OWN_LABELS = ("alertname", "source", "severity", "owner", "cluster", "host", "pool", "subject", "simulated")
 

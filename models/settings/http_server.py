@@ -1,0 +1,64 @@
+"""What `[[prometheus]]` and `[[alertmanager]]` share."""
+
+import re
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, StringConstraints, field_validator, model_validator
+
+from gpuledger.models.settings.base import Section, SettingsPath
+
+LabelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
+HeaderValue = Annotated[str, StringConstraints(pattern=r"^[!-~]([ -~]*[!-~])?$")]
+# What is left on a URL that was copied from the browser or from a query.
+_PAGE = re.compile(r"/(?:api/v1(?:/query|/query_range)?|api/v2/alerts|graph|query)$")
+
+
+class HttpServer(Section):
+    """Where a server is, and how to log in to it."""
+
+    url: str = Field(repr=False)
+
+    token_file: SettingsPath | None = None
+    token_env: str | None = None
+    username: str | None = None
+    password_file: SettingsPath | None = None
+    password_env: str | None = None
+    ca_file: SettingsPath | None = None
+    tenant: HeaderValue | None = None
+    headers: dict[HeaderName, HeaderValue] = Field(default={}, repr=False)
+
+    @property
+    def all_headers(self) -> dict[str, str]:
+        return self.headers | ({"X-Scope-OrgID": self.tenant} if self.tenant else {})
+
+    @property
+    def address(self) -> str:
+        """The URL without any login, query or page in it."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{_PAGE.sub('', parts.path.rstrip('/'))}"
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        try:
+            parts = urlsplit(url.strip())
+            is_usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            is_usable = False
+        # An unescaped `/`, `?` or `#` in a password pushes the rest of it past the host.
+        if not is_usable or url.count("@") != parts.netloc.count("@"):
+            raise ValueError(
+                "write it like https://prometheus.example.org:9090, with any password percent-encoded"
+            )
+        return url.strip()
+
+    @model_validator(mode="after")
+    def _has_one_login(self) -> Self:
+        secrets = [self.token_file, self.token_env, self.password_file, self.password_env]
+        if sum(secret is not None for secret in secrets) > 1:
+            raise ValueError("give only one of token_file, token_env, password_file and password_env")
+        if bool(self.username) != bool(self.password_file or self.password_env):
+            raise ValueError("username goes together with password_file or password_env")
+        return self
