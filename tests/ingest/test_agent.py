@@ -6,7 +6,6 @@ import re
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from urllib.request import ProxyHandler, build_opener
 
@@ -17,6 +16,7 @@ from gpuledger.ingest.agent.host_metrics import XID_COUNTER, XID_GAUGE, HostMetr
 from gpuledger.ingest.agent.messages import GpuReading, Reading, Xid
 from gpuledger.ingest.agent.poller import Poller
 from tests.support import FIXTURES
+from tests.waiting import wait_for
 
 DRIVER_OK, GPU_OK = "gpuledger_agent_driver_ok", "gpuledger_agent_gpu_ok"
 UUID_1 = "GPU-00000000-1111-2222-3333-444444444441"
@@ -63,14 +63,6 @@ def findings(samples):
     return [
         (each.name, each.labels) for each in samples if each.name in (DRIVER_OK, GPU_OK) and not each.value
     ]
-
-
-def wait_for(condition):
-    give_up = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < give_up
-        time.sleep(0.05)
-    return result
 
 
 @contextmanager

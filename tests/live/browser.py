@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
+from tests.waiting import free_port
+
 PATIENCE_SECONDS = 90
 QUIET_FLAGS = (
     "--disable-gpu",
@@ -23,11 +25,6 @@ QUIET_FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
 )
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager

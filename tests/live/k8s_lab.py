@@ -4,32 +4,22 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import threading
-import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import requests
 import yaml
 
+from tests.waiting import free_ports, wait_for
+
 TOOLS = Path(__file__).parents[2] / ".tools" / "kubernetes" / "bin"
 CONTROLLERS = ("job", "node-lifecycle", "taint-eviction", "pod-garbage-collector", "garbage-collector")
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 PODS = "/api/v1/namespaces/default/pods"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
-
-
-def wait_for(probe, what, seconds=120):
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        with suppress(OSError):
-            if result := probe():
-                return result
-        time.sleep(0.25)
-    raise AssertionError(f"gave up waiting for {what}")
 
 
 def now(form="%Y-%m-%dT%H:%M:%SZ"):
@@ -46,18 +36,11 @@ def kubernetes_lab(folder):
         lab.stop()
 
 
-def _free_ports(count):
-    with ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
-        ]
-
-
 class KubernetesLab:
     def __init__(self, folder):
         self.folder = folder
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._etcd, self._peer, self.port = _free_ports(3)
+        self._etcd, self._peer, self.port = free_ports(3)
         self.url = f"https://127.0.0.1:{self.port}"
         self._token = secrets.token_hex(16)
         self._certificate = folder / "certs" / "apiserver.crt"

@@ -1,11 +1,12 @@
 """A real Prometheus on loopback, backfilled from OpenMetrics files."""
 
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
 
 import requests
+
+from tests.waiting import free_port
 
 # The bcrypt hash of PASSWORD, which guards nothing but this server.
 PASSWORD = "lab-password"
@@ -29,12 +30,6 @@ def require_login_and_tls(folder):
         f"basic_auth_users: {{lab: '{PASSWORD_HASH}'}}\n"
     )
     return "--web.config.file=web.yml"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextmanager

@@ -13,9 +13,10 @@ import stat
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
+
+from tests.waiting import wait_for
 
 USERS = {"alice": 5001, "bob": 5002}
 PATIENCE_SECONDS = 180
@@ -81,15 +82,6 @@ PartitionName=train Nodes=ALL Default=YES PriorityTier=1 PreemptMode=REQUEUE
 PartitionName=spot Nodes=ALL PriorityTier=1 PreemptMode=CANCEL
 PartitionName=urgent Nodes=ALL PriorityTier=10 PreemptMode=OFF
 """
-
-
-def wait_for(probe, what):
-    """The first true result of `probe`."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (result := probe()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2)
-    return result
 
 
 @contextmanager

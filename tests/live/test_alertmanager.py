@@ -10,9 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import requests
 
-from tests.live.k8s_lab import wait_for
-from tests.live.prometheus_lab import free_port
 from tests.troubles import ago, boot_line, change, fleet, job, lost_line, watched
+from tests.waiting import free_port, wait_for
 
 pytestmark = pytest.mark.live
 ROUTING = """

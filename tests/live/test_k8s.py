@@ -15,8 +15,9 @@ from gpuledger.ingest.k8s import client
 from gpuledger.ingest.k8s.collect import collect, stop_watching
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.settings.kubernetes import KubernetesSource
-from tests.live.k8s_lab import JOBS, PODS, kubernetes_lab, wait_for
+from tests.live.k8s_lab import JOBS, PODS, kubernetes_lab
 from tests.support import Site
+from tests.waiting import wait_for
 
 pytestmark = pytest.mark.live
 MANIFEST = Path(__file__).parents[2] / "deploy" / "kubernetes.yaml"

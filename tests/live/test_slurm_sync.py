@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.live.slurm_lab import slurm_lab, wait_for
+from tests.live.slurm_lab import slurm_lab
 from tests.support import Site
+from tests.waiting import wait_for
 
 pytestmark = pytest.mark.live
 ODD_NAME = "a|b\n训练"
