@@ -69,7 +69,7 @@ def report(
     """
     from gpuledger.dashboards.pages import overview
     from gpuledger.dashboards.view import Snapshot, View
-    from gpuledger.models.storage import write_atomically
+    from gpuledger.models.storage import write_file
 
     if period and (since or until):
         raise Refusal("--period and --from or --to both set the period. Give one or the other.")
@@ -82,8 +82,5 @@ def report(
     if output is None:
         sys.stdout.buffer.write(document.encode())
         return
-    try:
-        write_atomically(output, document)
-    except OSError as error:
-        raise Refusal(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
+    write_file(output, document)
     notify(f"Wrote {output}.")

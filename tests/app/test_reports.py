@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import os
+import subprocess
 
 import pytest
 from typer.testing import CliRunner
@@ -208,3 +210,16 @@ def test_an_override_survives_a_rebuild_and_a_new_ingest_until_withdrawn(site):
     assert verdict() == ("hardware", "gpu01", "override", "riser")
     run(site, "override 8 --cause auto --note mistaken")
     assert verdict()[:3] == ("user", None, "exit_code")
+
+
+@pytest.mark.parametrize(("command", "start"), [("report", "<!doctype html>"), ("metrics", "# help")])
+def test_output_to_a_pipe_goes_through_it_and_does_not_replace_it(fleet, tmp_path, command, start):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with (tmp_path / "copy").open("wb") as copy, subprocess.Popen(["cat", pipe], stdout=copy) as reader:
+        try:
+            run(fleet, command, "--output", str(pipe))
+            assert pipe.is_fifo()
+            reader.wait(60)
+        finally:
+            reader.kill()
+    assert (tmp_path / "copy").read_text().lower().startswith(start)
