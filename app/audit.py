@@ -34,7 +34,7 @@ class Trail:
         if actions or not before or (before.hosts, before.settings) != (listing.hosts, self._settings):
             record = Record(
                 at=datetime.now(UTC),
-                user=_user(),
+                user=acting_user(),
                 destination=destination,
                 as_of=listing.as_of,
                 is_about_the_past=is_about_the_past,
@@ -69,7 +69,8 @@ def auditing(folder: Path, settings: ExclusionSettings) -> Iterator[Trail]:
         ) from None
 
 
-def _user() -> str:
+def acting_user() -> str:
+    """The person, also when they act through sudo as the ledger's owner."""
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):

@@ -1,9 +1,9 @@
 """Recording a person's verdict on an attempt."""
 
-import getpass
 from datetime import UTC, datetime
 
-from gpuledger.app.pipeline import updating
+from gpuledger.app.audit import acting_user
+from gpuledger.app.pipeline import Notify, updating
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.catalog import PLATFORM_CAUSES
 from gpuledger.models.errors import Refusal
@@ -23,6 +23,7 @@ def record_override(
     cause: str | None,
     host: str | None,
     note: str,
+    notify: Notify,
 ) -> int:
     """Returns the attempt's number. A cause of None withdraws an earlier override."""
     ended = [row for row in find_attempts(ledger, job_id, cluster) if row["ended_at"]]
@@ -43,17 +44,16 @@ def record_override(
     if host and host not in (attempt["hosts"] or []):
         raise Refusal(f"The attempt did not run on {host}. Name one of: {compress(attempt['hosts'] or [])}.")
     row = {name: attempt[name] for name in ("cluster", "job_id", "submitted_at")}
-    row |= {"cause": cause, "host": host, "note": note, "author": _author(), "decided_at": datetime.now(UTC)}
+    row |= {
+        "cause": cause,
+        "host": host,
+        "note": note,
+        "author": acting_user(),
+        "decided_at": datetime.now(UTC),
+    }
     with (
-        updating(ledger.folder.root, settings) as batch,
+        updating(ledger.folder.root, settings, notify) as batch,
         batch.source("override", "command line", ReadOptions()) as landing,
     ):
         landing.add(OVERRIDES, [row])
     return int(attempt["attempt"])
-
-
-def _author() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "an unnamed user"

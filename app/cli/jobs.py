@@ -193,8 +193,9 @@ def override(
     from gpuledger.app.overrides import record_override
 
     workspace = workspace_of(context)
+    verdict = None if cause == "auto" else cause
     with workspace.open() as ledger:
         number = record_override(
-            ledger, workspace.settings, job, cluster, attempt, None if cause == "auto" else cause, host, note
+            ledger, workspace.settings, job, cluster, attempt, verdict, host, note, notify
         )
-    notify(f"Attempt {number} of job {job} is now {'judged by the rules' if cause == 'auto' else cause}.")
+    notify(f"Attempt {number} of job {job} is now {verdict or 'judged by the rules'}.")

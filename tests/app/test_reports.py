@@ -223,3 +223,11 @@ def test_output_to_a_pipe_goes_through_it_and_does_not_replace_it(fleet, tmp_pat
         finally:
             reader.kill()
     assert (tmp_path / "copy").read_text().lower().startswith(start)
+
+
+def test_an_override_names_the_person_behind_sudo_and_tells_of_trouble_with_the_ledger(site, monkeypatch):
+    site.land(*history.job())
+    monkeypatch.setenv("SUDO_USER", "alice")
+    (site.folder / "working.duckdb").write_text("damaged")
+    assert "is damaged" in run(site, "override 1 --cause hardware --note riser").stderr
+    assert site.tuples("select author from landed.overrides") == [("alice",)]
