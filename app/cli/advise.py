@@ -1,6 +1,6 @@
 """`advise`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -61,11 +61,10 @@ def advise(
         changes["protected_run"] = [*workspace.settings.advice.protected_run, ProtectedRun(starts_at=start)]
     if start := workspace.time(maintenance, "--maintenance", tz):
         changes["maintenance"] = [*workspace.settings.advice.maintenance, Booking(starts_at=start)]
-    then = workspace.time(as_of, "--as-of", tz)
-    with workspace.reading(cluster, pool) as (ledger, scope):
+    with workspace.reading(cluster, pool, zone_name=tz, as_of=as_of) as (ledger, scope):
         settings = workspace.settings.advice.model_copy(update=changes)
-        advice = query.advise(ledger, replace(scope, until=then), settings)
-        ages = freshness(ledger, then or this_second(), workspace.settings.exclusion.max_age)
+        advice = query.advise(ledger, scope, settings)
+        ages = freshness(ledger, scope.until or this_second(), workspace.settings.exclusion.max_age)
         clusters = clusters_in(ledger, scope)
     notes = [f"{each.complaint}." for each in ages if each.is_stale and each.cluster in clusters]
     if not advice.scatter:

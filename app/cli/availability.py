@@ -125,7 +125,7 @@ def slo(
 
     workspace = workspace_of(context)
     objectives, zone = workspace.settings.slo, workspace.zone(tz)
-    with workspace.reading(cluster, pool, None, as_of, tz) as (ledger, scope):
+    with workspace.reading(cluster, pool, zone_name=tz, as_of=as_of) as (ledger, scope):
         scope = replace(scope, is_gpu_only=gpu_hosts)
         others = hosts_without_gpus(ledger, scope)
         _, end = data_span(ledger, scope)

@@ -106,13 +106,14 @@ class Workspace:
         since: str | None = None,
         until: str | None = None,
         zone_name: str | None = None,
+        *,
+        as_of: str | None = None,
     ) -> "Iterator[tuple[Ledger, Scope]]":
         """The ledger, and the part of it that a report's options select."""
         from gpuledger.queries.scope import Scope, check_scope, simulated_clusters
 
-        scope = Scope(
-            cluster, pool, self.time(since, "--from", zone_name), self.time(until, "--to", zone_name)
-        )
+        end = self.time(as_of, "--as-of", zone_name) or self.time(until, "--to", zone_name)
+        scope = Scope(cluster, pool, self.time(since, "--from", zone_name), end)
         with self.open() as ledger:
             check_scope(ledger, scope)
             if simulated := [name for name in simulated_clusters(ledger) if cluster in (None, name)]:

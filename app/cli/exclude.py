@@ -62,10 +62,9 @@ def exclude(
     if output and output_format == "table":
         raise Refusal("--output needs a --format, such as slurm or json.")
     settings = policy_settings(workspace, max_age)
-    now = workspace.time(as_of, "--as-of", tz) or this_second()
     scheduler = FORMATS[output_format].scheduler if output_format in FORMATS else None
-    with workspace.reading(cluster, pool) as (ledger, scope):
-        scope = narrowed_to(ledger, replace(scope, until=now), scheduler)
+    with workspace.reading(cluster, pool, zone_name=tz, as_of=as_of) as (ledger, scope):
+        scope = narrowed_to(ledger, replace(scope, until=scope.until or this_second()), scheduler)
         listing = exclusion_list(ledger, scope, settings, workload_class)
     try:
         listing.require_fresh()

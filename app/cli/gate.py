@@ -47,9 +47,9 @@ def gate(
         raise Refusal("No host is named. Give names such as gpu01 or gpu[01-04].")
     workspace = workspace_of(context)
     settings = policy_settings(workspace, max_age)
-    now = workspace.time(as_of, "--as-of", tz) or this_second()
-    with workspace.reading(cluster) as (ledger, scope):
-        checks = check_hosts(ledger, replace(scope, until=now), settings, workload_class, names)
+    with workspace.reading(cluster, zone_name=tz, as_of=as_of) as (ledger, scope):
+        scope = replace(scope, until=scope.until or this_second())
+        checks = check_hosts(ledger, scope, settings, workload_class, names)
     statuses = [check.status for check in checks]
     counts = [f"{statuses.count(status):,} {status}" for status in sorted(set(statuses))]
     emit(

@@ -38,7 +38,7 @@ def risk(
     from gpuledger.queries.risk import host_risks
     from gpuledger.queries.scope import Scope, data_span
 
-    with workspace_of(context).reading(cluster, pool, None, as_of, tz) as (ledger, scope):
+    with workspace_of(context).reading(cluster, pool, zone_name=tz, as_of=as_of) as (ledger, scope):
         risks = host_risks(ledger, scope)
         _, newest = data_span(ledger, Scope(cluster, pool))
     moment = scope.until or newest

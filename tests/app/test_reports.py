@@ -231,3 +231,9 @@ def test_an_override_names_the_person_behind_sudo_and_tells_of_trouble_with_the_
     (site.folder / "working.duckdb").write_text("damaged")
     assert "is damaged" in run(site, "override 1 --cause hardware --note riser").stderr
     assert site.tuples("select author from landed.overrides") == [("alice",)]
+
+
+@pytest.mark.parametrize("command", ["slo", "risk", "exclude", "gate gpu001", "advise"])
+def test_a_mistyped_as_of_is_refused_under_its_own_name(fleet, command):
+    with pytest.raises(Refusal, match=r"^--as-of: "):
+        run(fleet, command, "--as-of", "yesterday")
