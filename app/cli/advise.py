@@ -32,18 +32,18 @@ def advise(
         str | None, typer.Option(metavar="TIME", help="The start of maintenance that will end jobs.")
     ] = None,
     checkpoint_write: Annotated[
-        str | None, typer.Option(metavar="LENGTH", help="How long a checkpoint takes to write.")
+        str | None, typer.Option(metavar="DURATION", help="How long a checkpoint takes to write.")
     ] = None,
-    restore: Annotated[str | None, typer.Option(metavar="LENGTH", help="How long a restart takes.")] = None,
+    restart: Annotated[str | None, typer.Option(metavar="DURATION", help="How long a restart takes.")] = None,
     checkpoint_every: Annotated[
-        str | None, typer.Option(metavar="LENGTH", help="The time between checkpoints.")
+        str | None, typer.Option(metavar="DURATION", help="The time between checkpoints.")
     ] = None,
     limit: Limit = 20,
     output: Format = "table",
 ) -> None:
     """For each open warning, ticket or drain; which jobs to move; and free GPUs that are too scattered.
 
-    Example: gpuledger advise --protected-run 2027-01-15T09:00Z --restore 20m
+    Example: gpuledger advise --protected-run 2027-01-15T09:00Z --restart 20m
     """
     from gpuledger.models.settings.advice import Booking, ProtectedRun
     from gpuledger.queries import advice as query
@@ -51,7 +51,7 @@ def advise(
     from gpuledger.queries.risk_history import clusters_in
 
     workspace = workspace_of(context)
-    lengths = {"checkpoint_write": checkpoint_write, "restore": restore, "checkpoint_every": checkpoint_every}
+    lengths = {"checkpoint_write": checkpoint_write, "restart": restart, "checkpoint_every": checkpoint_every}
     changes: dict[str, Any] = {
         name: timedelta(seconds=seconds_in(text, f"--{name.replace('_', '-')}"))
         for name, text in lengths.items()

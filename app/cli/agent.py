@@ -20,14 +20,16 @@ commands = typer.Typer()
 
 @commands.command()
 def agent(
-    listen: Annotated[str, typer.Option(help="The address to serve on; there is no login.")] = "127.0.0.1",
+    address: Annotated[str, typer.Option(help="Where to listen. There is no login.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to serve on.")] = 9400,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Append samples here instead; - for stdout.")
     ] = None,
     once: Annotated[bool, typer.Option("--once", help="Poll once, to --output or stdout.")] = False,
-    interval: Annotated[str, typer.Option(help="The time between polls.")] = "30s",
-    deadline: Annotated[str, typer.Option(help="A poll that takes longer means a hung driver.")] = "20s",
+    every: Annotated[str, typer.Option(metavar="DURATION", help="The time between polls.")] = "30s",
+    deadline: Annotated[
+        str, typer.Option(metavar="DURATION", help="A poll that takes longer means a hung driver.")
+    ] = "20s",
     host: Annotated[str | None, typer.Option(help="This host's name; else NODE_NAME, else its own.")] = None,
 ) -> None:
     """Report this host's GPU health from NVML, where DCGM is not installed.
@@ -38,11 +40,11 @@ def agent(
     from gpuledger.ingest.agent.outputs import SampleFile, serve
     from gpuledger.ingest.agent.poller import Poller
 
-    interval_seconds, deadline_seconds = _seconds(interval, "--interval"), _seconds(deadline, "--deadline")
+    interval_seconds, deadline_seconds = _seconds(every, "--every"), _seconds(deadline, "--deadline")
     metrics = HostMetrics(host or os.environ.get("NODE_NAME") or socket.gethostname())
     file = SampleFile(output or Path("-"), has_xids=not once) if output or once else None
     if not file:
-        notify(f"Serving GPU metrics on {listen} port {serve(metrics, listen, port)}.")
+        notify(f"Serving GPU metrics on {address} port {serve(metrics, address, port)}.")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     poller = Poller(deadline_seconds, metrics.hear)
     problem = None

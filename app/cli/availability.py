@@ -61,7 +61,7 @@ def availability(
     )
     emit(
         output,
-        {**asdict(total), "groups": groups},
+        {**asdict(total), "by": by, "groups": groups},
         headline=f"Availability was {format_share(total.availability)}{period}.",
         tables={
             "": pick(rows, *names, "is_too_few"),

@@ -16,7 +16,9 @@ def demo(
     seed: Annotated[int, typer.Option(help="Another seed gives another history.")] = 1,
     hosts: Annotated[int, typer.Option(help="Hosts of 8 GPUs each.")] = 512,
     days: Annotated[int, typer.Option(help="The length of the history.")] = 120,
-    until: Annotated[str | None, typer.Option(help="When the history ends; now if unset.")] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When the history ends; now if unset.")
+    ] = None,
 ) -> None:
     """Fill the ledger with a simulated fleet. It replaces an earlier one, and never real data.
 

@@ -39,7 +39,7 @@ def drains(
     by: By = None,
     deadline: Annotated[
         str | None,
-        typer.Option(metavar="LENGTH", help="What a deadline such as 4h would have saved and killed."),
+        typer.Option(metavar="DURATION", help="What a deadline such as 4h would have saved and killed."),
     ] = None,
     limit: Limit = 10,
     rows: Annotated[
@@ -72,7 +72,14 @@ def drains(
     notes = sample_notes(total.is_too_few and total.count > 0, total.coverage, "of drains")
     emit(
         output,
-        {**asdict(total), "groups": groups, "drains": slowest, "deadline": effect, "deadlines": effects},
+        {
+            **asdict(total),
+            "by": by,
+            "groups": groups,
+            "drains": slowest,
+            "deadline": effect,
+            "deadlines": effects,
+        },
         headline=_headline(total),
         tables={
             "": pick(groups or [total], *summary),

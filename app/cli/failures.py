@@ -172,14 +172,22 @@ def warnings(
 def interruptions(
     context: typer.Context,
     gpus: Annotated[int, typer.Option(min=1, help="The job's size.")],
-    length: Annotated[str, typer.Option(help="How long it runs.")] = "24h",
-    checkpoint_write: Annotated[str, typer.Option(help="How long a checkpoint stalls it.")] = "1m",
-    checkpoint_every: Annotated[str | None, typer.Option(help="Its interval; the best one if unset.")] = None,
-    restart: Annotated[str, typer.Option(help="From a failure until it trains again.")] = "5m",
+    length: Annotated[str, typer.Option(metavar="DURATION", help="How long it runs.")] = "24h",
+    checkpoint_write: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a checkpoint stalls it.")
+    ] = "1m",
+    checkpoint_every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Its interval; the best one if unset.")
+    ] = None,
+    restart: Annotated[
+        str, typer.Option(metavar="DURATION", help="From a failure until it trains again.")
+    ] = "5m",
     rate: Annotated[
         float | None, typer.Option(min=0, help="Failures per 1,000 host-days, instead of the ledger's.")
     ] = None,
-    repair: Annotated[str | None, typer.Option(help="Mean repair time, instead of the ledger's.")] = None,
+    repair: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Mean repair time, instead of the ledger's.")
+    ] = None,
     gpus_per_host: Annotated[
         int | None, typer.Option(min=1, help="The fleet's commonest if unset, else 8.")
     ] = None,

@@ -37,13 +37,14 @@ def ingest(
         int | None, typer.Option(min=1970, max=2200, help="The year of a log's last line.")
     ] = None,
     boot_time: Annotated[
-        str | None, typer.Option(help="When the host booted, to date uptime stamps.")
+        str | None, typer.Option(metavar="TIME", help="When the host booted, to date uptime stamps.")
     ] = None,
     job: Annotated[str | None, typer.Option(help="The job that a job log belongs to.")] = None,
     since: Annotated[
-        str | None, typer.Option("--from", help="Start of the span to fetch, or that was saved.")
+        str | None,
+        typer.Option("--from", metavar="TIME", help="Start of the span to fetch, or that was saved."),
     ] = None,
-    until: Annotated[str | None, typer.Option("--to", help="End of that span.")] = None,
+    until: Annotated[str | None, typer.Option("--to", metavar="TIME", help="End of that span.")] = None,
     date_order: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="How to read 01/02/2026.")] = None,
     column_map: Annotated[
         list[str] | None, typer.Option("--map", metavar="OURS=THEIRS", help="Name a column; repeatable.")

@@ -32,7 +32,7 @@ WorkloadClass = Annotated[
     str | None, typer.Option("--class", metavar="NAME", help="Use the policy of [exclusion.classes.NAME].")
 ]
 MaxAge = Annotated[
-    str | None, typer.Option("--max-age", metavar="LENGTH", help="Refuse data that is older, such as 2h.")
+    str | None, typer.Option("--max-age", metavar="DURATION", help="Refuse data that is older, such as 2h.")
 ]
 
 

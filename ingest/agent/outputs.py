@@ -36,7 +36,7 @@ def serve(metrics: HostMetrics, address: str, port: int) -> int:
         server, _ = start_http_server(port, address, registry)
     except (OSError, UnicodeError) as error:
         raise Refusal(
-            f"Cannot listen on {address} port {port}: {error}. Change --listen or --port."
+            f"Cannot listen on {address} port {port}: {error}. Change --address or --port."
         ) from None
     return server.server_port
 

@@ -33,7 +33,7 @@ class AdviceSettings(Section):
     maintenance: list[Booking] = []
 
     checkpoint_write: Duration = timedelta(minutes=5)
-    restore: Duration = timedelta(minutes=10)
+    restart: Duration = timedelta(minutes=10)
     checkpoint_every: Duration = timedelta(hours=1)
     # The share of its speed that a job loses on a throttled host. No source measures it.
     throttle_slowdown: float = Field(default=0.2, gt=0, lt=1)

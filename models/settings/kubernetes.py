@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from pydantic import Field
+
 from gpuledger.models.settings.base import Duration, Section, SettingsPath
 
 
@@ -11,7 +13,7 @@ class KubernetesSource(Section):
     cluster: str | None = None
     kubeconfig: SettingsPath | None = None
     context: str | None = None
-    timeout: Duration = timedelta(seconds=60)
+    timeout: Duration = Field(default=timedelta(seconds=60), gt=timedelta(0))
     # Keys, or patterns such as example.com/*, of taints that steer work and are not drains.
     placement_taints: list[str] = []
 

@@ -71,7 +71,7 @@ def job_moves(
     flags_on = defaultdict(list)
     for flag in flags:
         flags_on[flag.cluster, flag.host].append(flag)
-    cost = (settings.checkpoint_write + settings.restore).total_seconds()
+    cost = (settings.checkpoint_write + settings.restart).total_seconds()
     moves: dict[tuple[str, str], Move] = {}
     for job in scope.rows(ledger, _RUNNING, memory=PREEMPTION_MEMORY.total_seconds(), fewest=FEWEST_FAILURES):
         key = job["cluster"], job["job_id"]
@@ -94,7 +94,7 @@ def _dangers(
 ) -> Iterator[tuple[Trigger, float | None, str]]:
     left = None if job["left_seconds"] is None else max(0, job["left_seconds"])
     # A kill comes halfway between two checkpoints, on average.
-    killed = (settings.checkpoint_every / 2 + settings.restore).total_seconds()
+    killed = (settings.checkpoint_every / 2 + settings.restart).total_seconds()
     for flag in flags:
         if flag.is_fault:
             yield "failure trend", None, "Its host has a fatal fault. Check that it still makes progress."
@@ -127,7 +127,7 @@ def _dangers(
 
 
 def _throttling(left: float | None, settings: AdviceSettings) -> str:
-    even = (settings.checkpoint_write + settings.restore).total_seconds() / settings.throttle_slowdown
+    even = (settings.checkpoint_write + settings.restart).total_seconds() / settings.throttle_slowdown
     return (
         f"At an assumed {format_share(settings.throttle_slowdown)} slowdown, moving pays with over "
         f"{format_duration(even)} to run. Time left to its limit: {format_duration(left)}."

@@ -114,6 +114,7 @@ def test_each_table_of_a_report_can_be_had_as_csv(fleet, command, column):
 def test_the_groups_of_a_split_add_up(fleet, command, figure):
     for by in ("pool", "driver"):
         result = as_json(fleet, command, "--by", by)
+        assert result["by"] == by
         assert sum(group[figure] or 0 for group in result["groups"]) == result[figure] > 0
 
 

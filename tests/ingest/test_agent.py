@@ -74,7 +74,7 @@ def running_agent(*arguments):
         "agent",
         "--host",
         "node1",
-        "--interval",
+        "--every",
         "0.2s",
         *arguments,
     ]
@@ -238,7 +238,7 @@ def test_it_serves_on_loopback_by_default(switches):
 
 def test_a_busy_port_a_bad_path_and_a_bad_interval_are_refused(site):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        cases = {"--port": taken.getsockname()[1], "--output": "no/such/folder", "--interval": "soon"}
+        cases = {"--port": taken.getsockname()[1], "--output": "no/such/folder", "--every": "soon"}
         for flag, value in cases.items():
             result = site.run("agent", flag, value)
             assert (result.returncode, result.stderr.count("\n")) == (1, 1)

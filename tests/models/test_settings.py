@@ -27,6 +27,7 @@ def test_a_file_saved_on_windows_is_read_and_its_paths_start_beside_it(site):
         ('[[reason]]\npattern = "("', "not a regular expression"),
         ("[[files]]\npaths = []", "files.0.paths"),
         ('[[files]]\npaths = ["a"]\ncolumns = { host = "Asset" }', "needs a `kind`"),
+        ('[[kubernetes]]\ntimeout = "0s"', "kubernetes.0.timeout"),
         ("cluster = lab", "not valid TOML"),
         (b"cluster = '\xe9'", "UTF-8"),
     ],
