@@ -40,13 +40,13 @@ def alerts(
         f"Sent to {each.alertmanager}: {each.firing:,} firing, {each.resolved:,} resolved."
         for each in deliveries
     ]
+    names = ("severity", "name", "cluster", "host", "owner", "deadline_at", "summary")
     emit(
         output,
         found.firing,
         headline=f"Alerts firing: {len(found.firing):,}.",
-        tables={
-            "": pick(found.firing, "severity", "name", "cluster", "host", "owner", "deadline_at", "summary")
-        },
+        tables={"": pick(found.firing, *names)},
+        csv_columns=names,
         notes=notes + [f"gpuledger: {name}: {error}" for name, error in outcome.failures.items()],
     )
     if outcome.failures:

@@ -60,11 +60,13 @@ def apply(
                     _apply(ledger, scheduler, settings, workload_class, confirm, steps)
     if not clusters and not outcome.failures:
         raise Refusal(f"No [[slurm]] or [[kubernetes]] entry is for cluster {cluster}. Check gpuledger.toml.")
+    names = ("cluster", "host", "action", "outcome", "reason")
     emit(
         output,
         {"is_dry_run": not confirm, "hosts": steps, "errors": outcome.failures},
         headline=_headline(steps, confirm) if steps or not outcome.failures else None,
-        tables={"": pick(steps, "cluster", "host", "action", "outcome", "reason")},
+        tables={"": pick(steps, *names)},
+        csv_columns=names,
         notes=[f"gpuledger: {name}: {error}" for name, error in outcome.failures.items()],
     )
     if outcome.failures or any(step.outcome == "failed" for step in steps):

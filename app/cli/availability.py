@@ -237,6 +237,6 @@ def downtime(
         else "Downtime is unknown.",
         tables={"": pick(down, *names)},
         csv_rows=rows,
-        csv_kind=MonthlyDowntime,
+        csv_columns=MonthlyDowntime,
         notes=[] if seen else [NO_STATES],
     )

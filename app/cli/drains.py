@@ -114,7 +114,7 @@ def drains(
             "phases": phases,
             "deadline": effects,
         }[rows],
-        csv_kind={"drains": query.Drain, "deadline": query.DeadlineEffect}.get(rows),
+        csv_columns={"drains": query.Drain, "deadline": query.DeadlineEffect}.get(rows, ()),
         notes=notes
         + ([query.HOW_TO_MEASURE] if total.not_measurable or not total.count + total.idle else []),
     )
@@ -182,5 +182,5 @@ def remediation(
             "Whole hosts out for one GPU": [asdict(each) for each in costs if each.failures],
         },
         csv_rows=[asdict(each) for each in chosen],
-        csv_kind=kind,
+        csv_columns=kind,
     )

@@ -102,7 +102,7 @@ def audit(context: typer.Context, limit: Limit = 50, output: Format = "table") -
         changes = audit_changes(ledger.folder.root)[::-1][:limit]
     headline = None if changes else "No host has been exported with `exclude --output`, or applied."
     names = ("at", "user", "destination", "cluster", "host", "change", "reason")
-    emit(output, changes, headline=headline, tables={"": pick(changes, *names)})
+    emit(output, changes, headline=headline, tables={"": pick(changes, *names)}, csv_columns=names)
 
 
 def _write(

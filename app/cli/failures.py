@@ -128,7 +128,7 @@ def drivers(
         else "Driver versions are unknown. They come from kernel logs or DCGM metrics.",
         tables={"": _shown(rows, *names, "measure", "times_others", "p_value")},
         csv_rows=rows,
-        csv_kind=DriverComparison,
+        csv_columns=DriverComparison,
         notes=sample_notes(False, coverage, "of host time with a known version")
         if exposed
         else [NO_EXPOSURE],

@@ -18,18 +18,19 @@ def emit(
     headline: str | None = None,
     tables: Mapping[str, Sequence[Row]],
     csv_rows: Sequence[Row] | None = None,
-    csv_kind: type | None = None,
+    csv_columns: type | Sequence[str] = (),
     notes: Iterable[str] = (),
 ) -> None:
     """JSON is `data`. A table is the headline and the titled tables. CSV is `csv_rows` or the first.
 
-    `csv_kind` is the dataclass whose fields head a CSV that may have no rows.
+    `csv_columns`, as names or a dataclass, head a CSV that may have no rows.
     """
     if output == "json":
         sys.stdout.write(to_json(data))
     elif output == "csv":
         rows = next(iter(tables.values()), []) if csv_rows is None else csv_rows
-        sys.stdout.write(to_csv(rows, [field.name for field in fields(csv_kind)] if csv_kind else ()))
+        names = [each.name for each in fields(csv_columns)] if isinstance(csv_columns, type) else csv_columns
+        sys.stdout.write(to_csv(rows, names))
     else:
         parts = [printable(headline)] if headline else []
         parts += [

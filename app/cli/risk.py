@@ -35,7 +35,7 @@ def risk(
 
     Example: gpuledger risk --pool train --limit 10
     """
-    from gpuledger.queries.risk import host_risks
+    from gpuledger.queries.risk import HostRisk, host_risks
     from gpuledger.queries.scope import Scope, data_span
 
     with workspace_of(context).reading(cluster, pool, zone_name=tz, as_of=as_of) as (ledger, scope):
@@ -61,6 +61,7 @@ def risk(
             ]
         },
         csv_rows=[asdict(each) for each in risks[:limit]],
+        csv_columns=HostRisk,
         notes=notes,
     )
 

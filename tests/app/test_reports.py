@@ -238,3 +238,10 @@ def test_an_override_names_the_person_behind_sudo_and_tells_of_trouble_with_the_
 def test_a_mistyped_as_of_is_refused_under_its_own_name(fleet, command):
     with pytest.raises(Refusal, match=r"^--as-of: "):
         run(fleet, command, "--as-of", "yesterday")
+
+
+def test_a_csv_without_rows_still_has_its_header(site):
+    site.land()
+    assert run(site, "audit --format csv").stdout == "at,user,destination,cluster,host,change,reason\n"
+    assert run(site, "alerts --format csv").stdout == "severity,name,cluster,host,owner,deadline_at,summary\n"
+    assert {"host", "score"} < set(run(site, "risk --format csv").stdout.split(","))
