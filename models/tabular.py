@@ -78,6 +78,10 @@ def _cell(value: Any) -> Any:
     return value
 
 
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
 def format_share(share: float | None) -> str:
     """Enough digits to tell 99.94 from 99.95, and never 100% for less than all."""
     if share is None:

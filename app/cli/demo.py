@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuledger.app.cli.context import notify, progress, workspace_of
+from gpuledger.models.tabular import counted
 
 commands = typer.Typer()
 
@@ -32,6 +33,7 @@ def demo(
         landings = replace_with_simulation(scenario, workspace.folder, workspace.settings, notify, show)
     records = sum(landing.records_read for landing in landings)
     notify(
-        f"Simulated {hosts:,} hosts for {days:,} days, and read {records:,} records into {workspace.folder}."
+        f"Simulated {hosts:,} hosts for {counted(days, 'day')}, "
+        f"and read {records:,} records into {workspace.folder}."
     )
-    notify("Look at them with `gpuledger serve`, giving it the same ledger.")
+    notify("Look at them with `gpuledger serve` on the same ledger. Keep your own data in another.")

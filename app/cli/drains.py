@@ -21,6 +21,7 @@ from gpuledger.app.cli.options import (
 from gpuledger.app.cli.output import emit, pick, sample_notes
 from gpuledger.models.durations import format_duration
 from gpuledger.models.errors import Refusal
+from gpuledger.models.tabular import counted
 
 if TYPE_CHECKING:
     from gpuledger.queries.drains import DrainTimes
@@ -133,7 +134,7 @@ def _headline(total: "DrainTimes") -> str:
             ("p99", total.p99_seconds),
         )
     )
-    return f"{total.count:,} drains of busy hosts, {total.open:,} still open: {marks}."
+    return f"{counted(total.count, 'drain')} of busy hosts, {total.open:,} still open: {marks}."
 
 
 @commands.command()

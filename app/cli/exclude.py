@@ -21,7 +21,7 @@ from gpuledger.app.cli.options import (
 from gpuledger.app.cli.output import emit, pick
 from gpuledger.app.cli.policy import first_names, list_notes, policy_settings, this_second
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import format_share, format_time
+from gpuledger.models.tabular import counted, format_share, format_time
 
 if TYPE_CHECKING:
     from gpuledger.models.exclusion.listing import ExclusionList
@@ -137,10 +137,10 @@ def _print_table(listing: "ExclusionList", changes: "Diff") -> None:
 
 def _headline(listing: "ExclusionList") -> str:
     cost = listing.capacity
-    gpus = f", with {cost.gpus:,} GPUs" if cost.gpus else ""
+    gpus = f", with {counted(cost.gpus, 'GPU')}" if cost.gpus else ""
     return (
-        f"Exclude {cost.hosts:,} of {cost.fleet_hosts:,} hosts ({format_share(cost.host_share)}){gpus}, "
-        f"as of {format_time(listing.as_of)}."
+        f"Exclude {cost.hosts:,} of {counted(cost.fleet_hosts, 'host')} "
+        f"({format_share(cost.host_share)}){gpus}, as of {format_time(listing.as_of)}."
     )
 
 

@@ -23,7 +23,7 @@ from gpuledger.app.cli.output import emit, mixed_fleet_notes, pick, sample_notes
 from gpuledger.models.durations import format_duration
 from gpuledger.models.errors import Refusal
 from gpuledger.models.hostlist import compress
-from gpuledger.models.tabular import Row, format_share
+from gpuledger.models.tabular import Row, counted, format_share
 
 commands = typer.Typer()
 NO_EXPOSURE = "A rate needs the time that hosts were in service. Load `slurm-events`, `k8s` or `outages`."
@@ -158,8 +158,8 @@ def warnings(
     emit(
         output,
         {**asdict(total), "by": by, "groups": groups},
-        headline=f"{format_share(total.recall)} of {total.failures:,} failures warned within 48 hours; "
-        f"median warning time: {format_duration(total.median_lead_seconds)}."
+        headline=f"{format_share(total.recall)} of {counted(total.failures, 'failure')} warned "
+        f"within 48 hours; median warning time: {format_duration(total.median_lead_seconds)}."
         if total.failures
         else "Warning time is unknown: no failure happened on a host that had kernel logs or metrics.",
         tables={"": pick([total, *groups], *names, "coverage", "is_too_few")},
@@ -245,7 +245,7 @@ def interruptions(
     emit(
         output,
         {"job": job, "outlooks": rows},
-        headline=f"A job on {job.hosts:,} hosts for {format_duration(job.run_seconds)}.",
+        headline=f"A job on {counted(job.hosts, 'host')} for {format_duration(job.run_seconds)}.",
         tables={"": rows},
         notes=sample_notes(any(each.is_too_few for each in measured), None, ""),
     )

@@ -9,7 +9,7 @@ from gpuledger.app.cli.context import notify, printable, workspace_of
 from gpuledger.app.cli.options import Cluster, Format, Limit, Pool, Since, Until, Zone
 from gpuledger.app.cli.output import emit, pick, render, sample_notes
 from gpuledger.models.hostlist import compress
-from gpuledger.models.tabular import format_share
+from gpuledger.models.tabular import counted, format_share
 
 if TYPE_CHECKING:
     from gpuledger.queries.postmortem import AttemptStory
@@ -54,7 +54,7 @@ def jobs(
     )
     if total.attempts_without_gpu_count:
         notes.append(
-            f"GPU-hours omit {total.attempts_without_gpu_count:,} attempts whose GPU count is unknown."
+            f"GPU-hours omit {counted(total.attempts_without_gpu_count, 'attempt')} with no GPU count."
         )
     if total.completed_with_failed_step:
         notes.append(
@@ -64,7 +64,7 @@ def jobs(
         output,
         {**asdict(total), "by": by, "groups": groups, "costliest_attempts": costliest},
         headline=f"Job success was {format_share(total.success)}, or {format_share(total.platform_success)} "
-        f"without the users' own failures, over {total.attempts:,} attempts.",
+        f"without the users' own failures, over {counted(total.attempts, 'attempt')}.",
         tables={
             f"By {'GPUs' if by == 'size' else by}": rows if total.attempts else [],
             "Failures by cause": [asdict(each) for each in total.causes],

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuledger.app.cli.context import notify, progress, workspace_of
+from gpuledger.models.tabular import counted
 
 commands = typer.Typer()
 
@@ -75,4 +76,6 @@ def export(
     workspace = workspace_of(context)
     workspace.open().close()
     rows = export(workspace.folder, folder, view or [], replace=replace)
-    notify(f"Wrote {len(rows):,} Parquet files with {sum(rows.values()):,} rows to {folder}.")
+    notify(
+        f"Wrote {counted(len(rows), 'Parquet file')} with {counted(sum(rows.values()), 'row')} to {folder}."
+    )

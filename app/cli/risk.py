@@ -10,7 +10,7 @@ from gpuledger.app.cli.context import notify, workspace_of
 from gpuledger.app.cli.options import AsOf, Cluster, Format, Pool, Since, Until, WorkloadClass, Zone
 from gpuledger.app.cli.output import emit, sample_notes
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import format_share, format_time, format_value, heading
+from gpuledger.models.tabular import counted, format_share, format_time, format_value, heading
 
 if TYPE_CHECKING:
     from gpuledger.queries.backtest import Scores
@@ -44,13 +44,16 @@ def risk(
     moment = scope.until or newest
     notes = []
     if unknown := sum(each.score is None for each in risks):
-        notes.append(f"The risk of {unknown:,} hosts is unknown. `gpuledger doctor` says what is missing.")
+        notes.append(
+            f"The risk of {counted(unknown, 'host')} is unknown. `gpuledger doctor` says what is missing."
+        )
     if newest and scope.until and (scope.until - newest).days >= 1:
         notes.append(f"The data ends at {format_time(newest)}; failures after that are unknown.")
     emit(
         output,
         risks[:limit],
-        headline=f"The chance of a failure in the 7 days from {format_time(moment)}, of {len(risks):,} hosts."
+        headline=f"The chance of a failure in the 7 days from {format_time(moment)}, "
+        f"of {counted(len(risks), 'host')}."
         if moment and risks
         else "No host is known at that time.",
         tables={
@@ -95,8 +98,8 @@ def backtest(
     emit(
         output,
         {**asdict(result), "policy": policy},
-        headline=f"The top 5% of hosts held {format_share(result.capture)} of {result.failures:,} failures, "
-        f"over {result.cutoffs:,} cut-offs."
+        headline=f"The top 5% of hosts held {format_share(result.capture)} "
+        f"of {counted(result.failures, 'failure')}, over {counted(result.cutoffs, 'cut-off')}."
         if result.failures
         else "Capture is unknown: it takes 10 weeks of history, and failures after the ninth.",
         tables={

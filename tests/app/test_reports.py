@@ -169,6 +169,10 @@ def test_a_given_rate_needs_no_ledger(site):
     assert round(as_json(site, command)["outlooks"][0]["effective_training_ratio"], 2) == 0.68
 
 
+def test_one_of_a_thing_is_singular(site):
+    assert run(site, "interruptions --gpus 8 --rate 1").stdout.startswith("A job on 1 host for 1 d.")
+
+
 def test_sql_gives_rows_with_iso_times_and_only_reads(fleet):
     query = "select 1 as a, 2 as a, max(last_at) as t from clusters"
     assert as_json(fleet, "sql", query) == [{"a": 1, "a_1": 2, "t": "2026-03-02T00:00:00+00:00"}]
