@@ -1,0 +1,92 @@
+"""A ledger that format 1 wrote, saved by tests/save_ledger.py. Every later version must pass these."""
+
+import tarfile
+
+import pytest
+
+from tests.support import FIXTURES, Site, at
+
+# Only what docs/views.md calls stable.
+FIGURES = {
+    "select cluster, count(*) from hosts group by all": [
+        ("lab", 8),
+        ("listed", 2),
+        ("pods", 6),
+        ("scraped", 2),
+    ],
+    "select host, gpus, model, rack from hosts where cluster = 'listed'": [
+        ("n1", 8, "H100", "r1"),
+        ("n2", 8, "H100", "r1"),
+    ],
+    "select cluster, count(*), count(*) filter (outcome = 'failed') from jobs group by all": [
+        ("lab", 43, 15),
+        ("pods", 16, 7),
+    ],
+    "select job_id, cause, culprit_host, rule from jobs where job_id in ('8', '9')": [
+        ("8", "hardware", "gpu01", "override"),
+        ("9", "hardware", "gpu01", "job_output"),
+    ],
+    "select kind, occurred_at from events where cluster = 'listed'": [
+        ("boot", at(days=2)),
+        ("check", at(days=3, hours=1)),
+        ("xid", at(days=1)),
+    ],
+    "select cluster, host, started_at, cause from incidents where is_fatal and code = 79": [
+        ("listed", "n1", at(days=1), "hardware"),
+        ("scraped", "gpu01", at(minutes=40), "hardware"),
+    ],
+    "select cluster, count(*) from outages group by all": [
+        ("lab", 14),
+        ("listed", 1),
+        ("pods", 3),
+        ("scraped", 1),
+    ],
+    "select cluster, host, blocking_job_id from drains where drained_at > requested_at": [
+        ("lab", "gpu06", "3"),
+        ("lab", "gpu06", "38"),
+        ("lab", "gpu07", "36"),
+        ("pods", "gpu02", "default/evicted"),
+        ("pods", "gpu04", "default/taint-evicted"),
+        ("scraped", "gpu01", "ml/train-0"),
+    ],
+    "select host, started_at, cause from failures where cluster = 'listed'": [("n1", at(days=1), "hardware")],
+    "select host, pci, fatal_incidents from gpus where cluster = 'listed'": [("n1", "0000:3b:00", 1)],
+    "select kind, line, text from rejects": [("outages", 3, "n2,soon,,,")],
+}
+
+
+@pytest.fixture
+def old(site):
+    with tarfile.open(FIXTURES / "ledgers/format_1.tar.xz") as archive:
+        archive.extractall(site.root, filter="data")
+    return site
+
+
+def figures(site):
+    return {query: sorted(site.tuples(query)) for query in FIGURES}
+
+
+def availability(site):
+    return site.json("availability", "--cluster", "listed")["availability"]
+
+
+def test_it_holds_its_figures_as_saved_and_when_derived_again(old):
+    assert figures(old) == FIGURES
+    # One day down, of two hosts' ten.
+    assert availability(old) == pytest.approx(0.95)
+    assert old.run("rebuild").returncode == 0
+    assert figures(old) == FIGURES
+
+
+def test_it_takes_a_further_ingest_and_knows_what_it_has(old):
+    assert old.run("ingest", "sacct", FIXTURES / "slurm/sacct_parsable2_D.txt").returncode == 0
+    assert figures(old) == FIGURES
+    more = old.write("more.csv", "host,start,end\nn2,2026-03-07,2026-03-08\n")
+    assert old.run("ingest", "outages", more, "--cluster", "listed").returncode == 0
+    assert availability(old) == pytest.approx(0.9)
+
+
+def test_migrating_it_gives_the_landed_tables_of_a_new_ledger(old):
+    """If this fails, a landed table has changed without a step in `MIGRATIONS`."""
+    columns = "select table_name, column_name, data_type from duckdb_columns() where schema_name = 'landed'"
+    assert set(old.land().tuples(columns)) == set(Site(old.root / "new").land().tuples(columns))
