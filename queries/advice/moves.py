@@ -102,13 +102,13 @@ def _dangers(
         if flag.family == "thermal" and now - flag.last_seen_at <= STILL_THROTTLED:
             yield "throttling", left and left * settings.throttle_slowdown, _throttling(left, settings)
         if flag.precision is None:
-            yield "failure trend", None, f"Its host gave a {flag.family} warning, of unknown precision."
+            yield "failure trend", None, f"Its host's {flag.family} warning is of unknown precision."
             continue
         # Failures are taken to spread evenly over twice their median lead.
         spread = 2 * (flag.lead_seconds or HORIZON.total_seconds())
         chance = flag.precision * (1 if left is None else min(1, left / spread))
         why = (
-            f"After a {flag.family} warning, the chance that its host fails first is {format_share(chance)}."
+            f"After its {flag.family} warning, the host's chance of failing first is {format_share(chance)}."
         )
         yield "failure trend", chance * killed, why
     ahead = [each.starts_at for each in settings.maintenance if each.covers(job["cluster"], job["pool"])]
