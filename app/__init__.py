@@ -1,1 +1,6 @@
 """Entry points: the command line, the Streamlit shell, and whatever acts on the outside world."""
+
+import os
+
+# Our matrices are small, and on a busy machine the threads of NumPy's BLAS mostly wait for each other.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 import streamlit as st
 from streamlit.testing.v1 import AppTest
 
+import gpuledger.app  # noqa: F401  It sets up the environment that each process inherits.
 from gpuledger.dashboards.pages import PAGES
 
 LINKS = {page.title: f"./{page.path}" for page in PAGES}
