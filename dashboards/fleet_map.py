@@ -1,7 +1,7 @@
 """The fleet as squares in rack order, darker for a higher risk. Each square is a link."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from math import ceil
 from statistics import median
@@ -11,7 +11,6 @@ from markupsafe import Markup
 from gpuledger.dashboards.markup import joined, legend, note
 from gpuledger.dashboards.view import View
 from gpuledger.dashboards.words import percent
-from gpuledger.queries.risk import HostRisk
 from gpuledger.queries.scope import Row
 
 MOST_SQUARES = 1200
@@ -26,26 +25,27 @@ _SHADES = (
 _UNKNOWN = "repeating-linear-gradient(45deg,#8f8f8f 0 1px,transparent 1px 4px)"
 
 
-def fleet_map(view: View, hosts: Sequence[Row], risks: Mapping[tuple[str, str], HostRisk]) -> Markup:
+def fleet_map(view: View, hosts: Sequence[Row], risks: Sequence[Row]) -> Markup:
     """In a fleet too large to draw, neighbours share a square, which shows and opens the worst of them."""
-    ranked = [(row, risks[key]) for row in hosts if (key := (row["cluster"], row["host"])) in risks]
-    scores = [risk.score for _, risk in ranked if risk.score is not None]
+    risk_of = {(risk["cluster"], risk["host"]): risk for risk in risks}
+    ranked = [(row, risk_of[key]) for row in hosts if (key := (row["cluster"], row["host"])) in risk_of]
+    scores = [risk["score"] for _, risk in ranked if risk["score"] is not None]
     bounds = [level * median(scores) for level in _LEVELS] if scores else []
     per_square = max(1, ceil(len(ranked) / MOST_SQUARES))
     has_clusters = len({row["cluster"] for row, _ in ranked}) > 1
 
-    def group_name(pair: tuple[Row, HostRisk]) -> str:
+    def group_name(pair: tuple[Row, Row]) -> str:
         row = pair[0]
         return " ".join(
             filter(None, (row["cluster"] if has_clusters else "", row["rack"] if per_square == 1 else ""))
         )
 
-    def square(sharing: Sequence[HostRisk]) -> Markup:
-        worst = max(sharing, key=lambda risk: -1 if risk.score is None else risk.score)
-        shade = _UNKNOWN if worst.score is None else _SHADES[bisect_right(bounds, worst.score)]
-        title = f"{worst.host}: {percent(worst.score)}{', down now' if worst.is_down else ''}"
+    def square(sharing: Sequence[Row]) -> Markup:
+        worst = max(sharing, key=lambda risk: -1 if risk["score"] is None else risk["score"])
+        shade = _UNKNOWN if worst["score"] is None else _SHADES[bisect_right(bounds, worst["score"])]
+        title = f"{worst['host']}: {percent(worst['score'])}{', down now' if worst['is_down'] else ''}"
         return Markup('<a href="{}" data-go="top" title="{}" class="{}" style="background:{}"></a>').format(
-            view.host_link(vars(worst)), title, "down" if worst.is_down else "", shade
+            view.host_link(worst), title, "down" if worst["is_down"] else "", shade
         )
 
     groups = []

@@ -28,6 +28,11 @@ class Column:
     show: Callable[[Any], str] | None = None
     # What stands for a missing value.
     blank: str | None = None
+    # For a value that the rows lack, since it is only worth working out for those shown.
+    compute: Callable[[Row], Any] | None = None
+
+    def value(self, row: Row) -> Any:
+        return self.compute(row) if self.compute else row[self.name]
 
     @property
     def title(self) -> str:
@@ -43,10 +48,11 @@ class Table:
     empty: str = "None in this period."
     shown: int = 10
     # The rows as downloaded, where those on the page hold markup.
-    plain_rows: Sequence[Row] | None = None
+    plain_rows: Sequence[Row] | Callable[[], Sequence[Row]] | None = None
 
     def csv(self) -> str:
-        return to_csv(self.rows if self.plain_rows is None else self.plain_rows)
+        rows = self.rows if self.plain_rows is None else self.plain_rows
+        return to_csv(rows() if callable(rows) else rows)
 
     def html(self, view: View) -> Markup:
         if not self.rows:
@@ -92,7 +98,7 @@ class Table:
         return min(MOST_SHOWN, int(asked[:6])) if asked.isdecimal() else self.shown
 
     def _kind(self, column: Column) -> str:
-        sample = next((row[column.name] for row in self.rows if row[column.name] is not None), None)
+        sample = next((value for value in map(column.value, self.rows) if value is not None), None)
         if type(sample) in (int, float) or column.name.endswith(_MEASURES):
             return "number"
         return "time" if isinstance(sample, datetime) else "text"
@@ -100,16 +106,17 @@ class Table:
     def _sorted(self, view: View) -> Sequence[Row]:
         order = view.get(f"{self.key}_sort") or ""
         name = order.removeprefix("-")
-        if name not in self.rows[0] or not self._can_sort(name):
+        if not self._can_sort(name):
             return self.rows
         known = [row for row in self.rows if row[name] is not None]
         known.sort(key=lambda row: row[name], reverse=order != name)
         return known + [row for row in self.rows if row[name] is None]
 
     def _can_sort(self, name: str) -> bool:
-        return len(self.rows) > 5 and not any(
-            isinstance(row[name], Markup | Mapping | list) for row in self.rows
-        )
+        if len(self.rows) <= 5 or name not in self.rows[0]:
+            return False
+        kinds = {type(row[name]) for row in self.rows}
+        return not any(issubclass(kind, Markup | Mapping | list) for kind in kinds)
 
     def _sorter(self, view: View, column: Column) -> Markup:
         if not self._can_sort(column.name):
@@ -121,7 +128,7 @@ class Table:
 
 
 def _cell(view: View, column: Column, row: Row) -> Markup:
-    value = row[column.name]
+    value = column.value(row)
     if value is None:
         blank = column.blank or ("unknown" if column.name.endswith(_MEASURES) else "–")
         return Markup('<span class="muted">{}</span>').format(blank)

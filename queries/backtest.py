@@ -13,8 +13,8 @@ from gpuledger.models.risk.hazard import assess
 from gpuledger.models.risk.history import Flags, Floats
 from gpuledger.models.statistics import share
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.risk_history import clusters_in, in_days, load_history
-from gpuledger.queries.scope import Scope, data_span
+from gpuledger.queries.risk_history import ClusterHistory, in_days, load_histories
+from gpuledger.queries.scope import Scope, cluster_spans
 
 WEEK = timedelta(days=7)
 WARM_UP = 9 * WEEK
@@ -56,9 +56,12 @@ class _Week:
 
 def backtest(ledger: Ledger, scope: Scope, scores: Scores | None = None) -> Backtest:
     """Each cluster is ranked by itself. Given scores bring their own cut-offs."""
-    weeks = [
-        week for cluster in clusters_in(ledger, scope) for week in _weeks(ledger, scope, cluster, scores)
-    ]
+    untils = {
+        cluster: min(newest, scope.until or newest)
+        for cluster, (oldest, newest) in cluster_spans(ledger, scope).items()
+        if oldest
+    }
+    weeks = [week for past in load_histories(ledger, untils) for week in _weeks(past, scope, scores)]
     if scores and not any(np.isfinite(week.scores[GIVEN]).any() for week in weeks):
         raise Refusal(
             "No score names a host of the ledger at a cut-off followed by 7 days of data. Check both columns."
@@ -92,13 +95,8 @@ def backtest(ledger: Ledger, scope: Scope, scores: Scores | None = None) -> Back
     )
 
 
-def _weeks(ledger: Ledger, scope: Scope, cluster: str, scores: Scores | None) -> Iterator[_Week]:
-    oldest, newest = data_span(ledger, Scope(cluster))
-    if oldest is None or newest is None:
-        return
-    until = min(newest, scope.until or newest)
-    past = load_history(ledger, cluster, until)
-    first = past.hosts["watched_from"].min()
+def _weeks(past: ClusterHistory, scope: Scope, scores: Scores | None) -> Iterator[_Week]:
+    first, until = past.hosts["watched_from"].min(), past.until
     if not isinstance(first, datetime):
         return
     weekly = [first + WARM_UP + WEEK * number for number in range((until - first) // WEEK)]

@@ -1,17 +1,20 @@
 """Which hosts are likeliest to fail in the next 7 days, and why."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from gpuledger.models.durations import format_duration
-from gpuledger.models.risk.hazard import assess
+from gpuledger.models.risk.hazard import Assessment, assess
 from gpuledger.models.risk.history import TERMS, Floats
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.risk_history import clusters_in, in_days, load_history
-from gpuledger.queries.scope import Row, Scope, data_span
+from gpuledger.queries.risk_history import ClusterHistory, clusters_in, in_days, load_histories
+from gpuledger.queries.scope import Row, Scope, cluster_spans
 
 REASONS_GIVEN = 3
 # A sign that adds less than this share of a host's hazard is not worth naming.
@@ -38,46 +41,92 @@ class HostRisk:
     pool: str | None
 
 
-def host_risks(ledger: Ledger, scope: Scope) -> list[HostRisk]:
-    """Worst first, from what was known before `scope.until`; by default, from everything."""
-    risks = []
-    for cluster in clusters_in(ledger, scope):
-        _, newest = data_span(ledger, replace(scope, cluster=cluster))
-        if newest:
-            as_of = scope.until or newest + timedelta(microseconds=1)
-            own = _cluster_risks(ledger, cluster, as_of, retired_before=newest)
-            risks += [risk for risk in own if scope.pool in (None, risk.pool)]
-    return sorted(risks, key=lambda risk: (risk.score is None, -(risk.score or 0), risk.cluster, risk.host))
+@dataclass(frozen=True)
+class _Grounds:
+    """What one cluster's scores rest on."""
 
+    assessment: Assessment
+    as_of: datetime
+    # One row per host and sign that still counts, by host: how many, and the last one's time and reason.
+    tallies: pl.DataFrame
+    first_tally: list[int]
 
-def _cluster_risks(ledger: Ledger, cluster: str, as_of: datetime, retired_before: datetime) -> list[HostRisk]:
-    past = load_history(ledger, cluster, as_of)
-    (assessment,) = assess(past.history, [in_days(as_of)])
-    signs: dict[int, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for sign in past.signs.iter_rows(named=True):
-        if sign["forgotten_at"] is None:
-            signs[sign["number"]][sign["sign"]].append(sign)
-    risks = []
-    for host, chance in zip(past.hosts.iter_rows(named=True), assessment.chances, strict=True):
-        number = host["number"]
-        if host["in_service_to"] and host["in_service_to"] < retired_before:
-            continue
-        is_down = bool(assessment.down[number])
-        is_watched = host["watched_from"] is not None and host["watched_from"] <= as_of
-        reasons = (
-            _reasons(assessment.contributions[number], signs[number], is_down, as_of)
-            if is_watched
-            else [UNWATCHED]
+    def reasons(self, number: int) -> list[str]:
+        first, last = self.first_tally[number : number + 2]
+        signs = {row["sign"]: row for row in self.tallies.slice(first, last - first).to_dicts()}
+        return _reasons(
+            self.assessment.contributions[number], signs, self.assessment.down[number], self.as_of
         )
-        risks.append(
+
+
+class Ranking:
+    """Hosts, worst first. Wording a host's reasons costs more than scoring it, so that waits until asked."""
+
+    def __init__(self, rows: list[Row], grounds: dict[str, _Grounds]) -> None:
+        # HostRisk's fields less the reasons, and the host's number in its cluster.
+        self.rows = rows
+        self._grounds = grounds
+
+    def reasons(self, row: Mapping[str, Any]) -> list[str]:
+        return [UNWATCHED] if row["score"] is None else self._grounds[row["cluster"]].reasons(row["number"])
+
+    def risks(self) -> list[HostRisk]:
+        return [
             HostRisk(
-                cluster, host["host"], float(chance) if is_watched else None, reasons, is_down, host["pool"]
+                row["cluster"], row["host"], row["score"], self.reasons(row), row["is_down"], row["pool"]
             )
-        )
-    return risks
+            for row in self.rows
+        ]
 
 
-def _reasons(contributions: Floats, signs: dict[str, list[Row]], is_down: bool, as_of: datetime) -> list[str]:
+def host_risks(ledger: Ledger, scope: Scope) -> list[HostRisk]:
+    return rank_hosts(ledger, scope).risks()
+
+
+def rank_hosts(ledger: Ledger, scope: Scope) -> Ranking:
+    """From what was known before `scope.until`; by default, from everything."""
+    if scope.until:
+        newest = as_of = dict.fromkeys(clusters_in(ledger, scope), scope.until)
+    else:
+        newest = {cluster: last for cluster, (_, last) in cluster_spans(ledger, scope).items()}
+        as_of = {cluster: last + timedelta(microseconds=1) for cluster, last in newest.items()}
+    scored, grounds = [], {}
+    for past in load_histories(ledger, as_of):
+        (assessment,) = assess(past.history, [in_days(past.until)])
+        grounds[past.cluster] = _grounds(past, assessment)
+        scored.append(_scored(past, assessment, retired_before=newest[past.cluster]))
+    if not scored:
+        return Ranking([], {})
+    hosts = pl.concat(scored).filter(scope.pool is None or pl.col("pool") == scope.pool)
+    order = hosts.sort("score", "cluster", "host", descending=[True, False, False], nulls_last=True)
+    return Ranking(order.to_dicts(), grounds)
+
+
+def _scored(past: ClusterHistory, assessment: Assessment, retired_before: datetime) -> pl.DataFrame:
+    is_watched = past.history.watched_from <= assessment.moment
+    columns = {
+        "cluster": pl.Series([past.cluster] * len(past.hosts), dtype=pl.String),
+        "score": pl.Series(np.where(is_watched, assessment.chances, np.nan), nan_to_null=True),
+        "is_down": assessment.down,
+        **{name: past.hosts[name] for name in ("host", "pool", "number")},
+    }
+    return pl.DataFrame(columns).filter(past.history.retired_at >= in_days(retired_before))
+
+
+def _grounds(past: ClusterHistory, assessment: Assessment) -> _Grounds:
+    tallies = (
+        past.signs.lazy()
+        .filter(pl.col("forgotten_at").is_null(), pl.col("sign").is_in(["repair", *_NOUNS]))
+        .group_by("number", "sign")
+        .agg(pl.len(), pl.last("occurred_at", "reason"))
+        .sort("number")
+        .collect()
+    )
+    first = np.searchsorted(tallies["number"].to_numpy(), np.arange(len(past.hosts) + 1))
+    return _Grounds(assessment, past.until, tallies, first.tolist())
+
+
+def _reasons(contributions: Floats, signs: dict[str, Row], is_down: bool, as_of: datetime) -> list[str]:
     added: dict[str, float] = defaultdict(float)
     for index in np.flatnonzero(contributions):
         sign = TERMS[index].sign
@@ -90,15 +139,15 @@ def _reasons(contributions: Floats, signs: dict[str, list[Row]], is_down: bool, 
         elif sign != "in_service" and added[sign] >= least:
             reasons.append(_describe(sign, signs[sign], as_of))
     quiet = (
-        "Its past failures are too old to matter" if signs["failure"] else "No failure of its own on record"
+        "Its past failures are too old to matter" if "failure" in signs else "No failure of its own on record"
     )
     return reasons[:REASONS_GIVEN] or [quiet]
 
 
-def _describe(sign: str, rows: list[Row], as_of: datetime) -> str:
-    age = format_duration((as_of - rows[-1]["occurred_at"]).total_seconds())
+def _describe(sign: str, tally: Row, as_of: datetime) -> str:
+    age = format_duration((as_of - tally["occurred_at"]).total_seconds())
     if sign == "repair":
         return f"Came back from repair {age} ago"
-    detail = f" ({rows[-1]['reason']})" if rows[-1]["reason"] else ""
-    what = f"{len(rows)} {_NOUNS[sign]}s, the last" if len(rows) > 1 else f"1 {_NOUNS[sign]}"
+    detail = f" ({tally['reason']})" if tally["reason"] else ""
+    what = f"{tally['len']} {_NOUNS[sign]}s, the last" if tally["len"] > 1 else f"1 {_NOUNS[sign]}"
     return f"{what} {age} ago{detail}"

@@ -87,6 +87,18 @@ def data_span(ledger: Ledger, scope: Scope) -> tuple[datetime | None, datetime |
     return scope.since or span["first_at"], scope.until or span["last_at"]
 
 
+def cluster_spans(ledger: Ledger, scope: Scope) -> dict[str, tuple[datetime, datetime]]:
+    """The oldest and the newest data of each cluster that has any, whatever the period."""
+    rows = scope.rows(
+        ledger,
+        f"""
+        select cluster, first_at, last_at from clusters
+        where last_at is not null and cluster in (select cluster from hosts where {IN_FLEET}) order by all
+        """,
+    )
+    return {row["cluster"]: (row["first_at"], row["last_at"]) for row in rows}
+
+
 def check_scope(ledger: Ledger, scope: Scope) -> None:
     """A misspelt name would otherwise give an empty result that looks like a quiet fleet."""
     for kind, name, table in (("cluster", scope.cluster, "clusters"), ("pool", scope.pool, "hosts")):

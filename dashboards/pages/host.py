@@ -16,7 +16,7 @@ from gpuledger.models.tabular import format_share, to_json
 from gpuledger.queries.browse.host import HostSpan, host_history, host_telemetry
 from gpuledger.queries.browse.lists import incident_rows, outage_rows
 from gpuledger.queries.remediation import next_steps
-from gpuledger.queries.risk import host_risks
+from gpuledger.queries.risk import rank_hosts
 from gpuledger.queries.rma import gpus_of_host, rma_pack
 from gpuledger.queries.scope import Row, Scope, by_group
 
@@ -55,10 +55,10 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
     for row in states:
         seconds[row["state"]] += (row["ended_at"] - row["started_at"]).total_seconds()
     measured = seconds.total() - seconds["planned"] - seconds["unknown"]
-    # The ranking page has usually scored the fleet already.
-    is_shown = view.fleet.cluster in (None, host["cluster"]) and view.fleet.pool in (None, host["pool"])
-    risks = view.snapshot.ask(host_risks, replace(view.scope if is_shown else scope, since=None))
-    risk = next((each for each in risks if (each.cluster, each.host) == (host["cluster"], name)), None)
+    # Each cluster has a model of its own, so the others need no scoring.
+    ranking = view.snapshot.ask(rank_hosts, replace(scope, since=None))
+    risk = next((row for row in ranking.rows if row["host"] == name), None)
+    why = "; ".join(ranking.reasons(risk)) if risk else ""
     step = next((each for each in view.snapshot.ask(next_steps, scope) if each.host == name), None)
     state = states[-1]["state"] if states and states[-1]["ended_at"] == span.until else "unknown"
     phrase = {"unknown": "in an unknown state", "planned": "out for planned work"}.get(state, state)
@@ -72,7 +72,7 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
         ("All hosts", view.link("hosts")),
     )
     yield cards(
-        Card("Chance of failing in 7 days", percent(risk.score), "; ".join(risk.reasons), targets["history"])
+        Card("Chance of failing in 7 days", percent(risk["score"]), why, targets["history"])
         if risk
         else Card("Chance of failing in 7 days", "unknown", "It is not ranked."),
         Card(

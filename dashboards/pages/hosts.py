@@ -16,7 +16,7 @@ from gpuledger.models.tabular import Row
 from gpuledger.queries.backtest import MODEL, backtest
 from gpuledger.queries.browse.fleet import observed_subjects, racks_of_hosts
 from gpuledger.queries.remediation import next_steps
-from gpuledger.queries.risk import HostRisk, host_risks
+from gpuledger.queries.risk import Ranking, rank_hosts
 
 TABS = {"ranking": "Ranking", "map": "Fleet map", "repairs": "Repairs", "backtest": "Backtest"}
 
@@ -26,22 +26,22 @@ def page(view: View) -> Blocks:
         yield from host.page(view)
         return
     tab = view.choice("view", TABS)
-    risks = view.snapshot.ask(host_risks, replace(view.scope, since=None))
-    yield from _summary(view, risks)
+    ranking = view.snapshot.ask(rank_hosts, replace(view.scope, since=None))
+    yield from _summary(view, ranking.rows)
     yield view_tabs(view, TABS, tab)
     if tab == "ranking":
-        yield _ranking(view, risks)
+        yield _ranking(view, ranking)
     elif tab == "map":
         yield heading(
             "Chance of failing within 7 days", "Point at a square for its host, and click to open it."
         )
-        yield fleet_map(view, view.ask(racks_of_hosts), {(risk.cluster, risk.host): risk for risk in risks})
+        yield fleet_map(view, view.ask(racks_of_hosts), ranking.rows)
     else:
         yield from _repairs(view) if tab == "repairs" else _backtest(view)
 
 
-def _summary(view: View, risks: Sequence[HostRisk]) -> Blocks:
-    scored = [(risk, risk.score) for risk in risks if risk.score is not None and not risk.is_down]
+def _summary(view: View, risks: Sequence[Row]) -> Blocks:
+    scored = [risk for risk in risks if risk["score"] is not None and not risk["is_down"]]
     if not scored:
         yield answer("No host in service can be ranked.")
         yield notice(
@@ -49,9 +49,9 @@ def _summary(view: View, risks: Sequence[HostRisk]) -> Blocks:
             "is missing."
         )
         return
-    (worst, highest), typical = scored[0], scored[len(scored) // 2][1]
+    worst, highest, typical = scored[0]["host"], scored[0]["score"], scored[len(scored) // 2]["score"]
     yield answer(
-        f"{worst.host} is the likeliest to fail in the next 7 days: {percent(highest)}, against "
+        f"{worst} is the likeliest to fail in the next 7 days: {percent(highest)}, against "
         f"{percent(typical)} for a typical host."
         if percent(highest) != percent(typical)
         else f"No host stands out: each has about a {percent(typical)} chance of failing in the next 7 days.",
@@ -64,11 +64,11 @@ def _summary(view: View, risks: Sequence[HostRisk]) -> Blocks:
     )
     unresolved = sum(step.is_unresolved for step in view.ask(next_steps))
     seen = view.ask(observed_subjects)
-    down = sum(risk.is_down for risk in risks)
+    down = sum(risk["is_down"] for risk in risks)
     yield cards(
         Card(
             "Hosts expected to fail",
-            amount(round(sum(score for _, score in scored), 1)),
+            amount(round(sum(risk["score"] for risk in scored), 1)),
             f"In 7 days, of {len(scored):,} in service.",
             view.link("hosts"),
         ),
@@ -85,18 +85,19 @@ def _summary(view: View, risks: Sequence[HostRisk]) -> Blocks:
             view.link("hosts", view="repairs"),
         ),
     )
-    if unknown := sum(risk.score is None for risk in risks):
+    if unknown := sum(risk["score"] is None for risk in risks):
         yield note(f"The risk of {counted(unknown, 'host')} is unknown, since no source covers them.")
 
 
-def _ranking(view: View, risks: Sequence[HostRisk]) -> Table:
+def _ranking(view: View, ranking: Ranking) -> Table:
     columns: list[Column | str] = [
         Column("host", target=view.host_link),
         Column("score", "Chance in 7 days", view.host_link, percent, "unknown"),
         Column("is_down", "", show=lambda is_down: badge("down", "bad") if is_down else ""),
-        Column("reasons", "Why", show=lambda reasons: joined(reasons, "<br>")),
+        Column("reasons", "Why", show=lambda reasons: joined(reasons, "<br>"), compute=ranking.reasons),
     ]
-    return Table("ranking", as_rows(risks), columns, "No host is known at that time.", 15)
+    empty = "No host is known at that time."
+    return Table("ranking", ranking.rows, columns, empty, 15, plain_rows=lambda: as_rows(ranking.risks()))
 
 
 def _repairs(view: View) -> Blocks:

@@ -45,7 +45,7 @@ SIGNS = tuple(dict.fromkeys(term.sign for term in TERMS))
 _LIFETIME_RATE = TERMS.index(Term("failure", np.inf, 0.2))
 _DECAY = np.array([np.log(2) / term.half_life_days for term in TERMS])
 # Row s marks the terms that sign s feeds.
-_FEEDS = np.array([[term.sign == sign for term in TERMS] for sign in SIGNS], dtype=float)
+_FEEDS = np.array([[term.sign == sign for term in TERMS] for sign in SIGNS])
 
 
 @dataclass(frozen=True)
@@ -85,17 +85,23 @@ class History:
 
     def features(self, moments: Sequence[float]) -> Iterator[Floats]:
         """Hosts by terms at each of the ascending moments, from the signs before it and no others."""
-        time, origin, host, sign, weight = self._changes
+        if not moments:
+            return
+        time, origin, host, term, weight = self._changes
+        ends = np.searchsorted(time, moments)
+        due = slice(ends[-1])
+        first_seen_at = np.repeat(moments, np.diff(ends, prepend=0))
+        added = weight[due] * np.exp(-((first_seen_at - origin[due]) * _DECAY[term[due]]))
+        cells = host * len(TERMS) + term
         levels = np.zeros((self.hosts, len(TERMS)))
-        done, previous = 0, moments[0] if moments else 0.0
-        for moment in moments:
-            due = slice(done, done := int(np.searchsorted(time, moment)))
+        done, previous = 0, moments[0]
+        for moment, end in zip(moments, ends, strict=True):
+            due = slice(done, done := end)
             levels *= np.exp(-_DECAY * (moment - previous))
-            faded = np.exp(-np.outer(moment - origin[due], _DECAY))
-            np.add.at(levels, host[due], weight[due, None] * _FEEDS[sign[due]] * faded)
+            np.add.at(levels.reshape(-1), cells[due], added[due])
             previous = moment
             # Forgetting leaves rounding dust, which would break ties.
-            seen = np.where(levels > 1e-12, levels, 0.0)
+            seen = levels * (levels > 1e-12)
             seen[:, 0] = 1
             age = np.maximum(moment - self.watched_from, 0)
             seen[:, _LIFETIME_RATE] *= HORIZON_DAYS / (age + RATE_DAMPING_DAYS)
@@ -103,18 +109,15 @@ class History:
 
     @cached_property
     def _changes(self) -> tuple[Floats, Floats, NDArray[np.int64], NDArray[np.int64], Floats]:
-        """Each sign when it comes, and again with the opposite weight when it is forgotten."""
+        """Each term of each sign when it comes, and again with the opposite weight when it is forgotten."""
         time = np.concatenate([self.signs.start, self.signs.end])
-        order = np.argsort(time, kind="stable")
-        each = order % max(len(self.signs.start), 1)
+        order = np.argsort(time, kind="stable")[: np.isfinite(time).sum()]
+        count = max(len(self.signs.start), 1)
+        change, term = np.divmod(np.flatnonzero(_FEEDS[self.sign_index[order % count]]), len(TERMS))
+        order = order[change]
+        each = order % count
         weight = np.concatenate([self.sign_weight, -self.sign_weight])
-        return (
-            time[order],
-            self.signs.start[each],
-            self.signs.host[each],
-            self.sign_index[each],
-            weight[order],
-        )
+        return time[order], self.signs.start[each], self.signs.host[each], term, weight[order]
 
     def _marking(self, hosts: NDArray[np.int64]) -> Flags:
         flags = np.zeros(self.hosts, dtype=bool)

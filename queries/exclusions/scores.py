@@ -9,8 +9,8 @@ from gpuledger.models.exclusion.selection import Group
 from gpuledger.models.risk.hazard import assess
 from gpuledger.models.risk.history import TERMS
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.risk import host_risks
-from gpuledger.queries.risk_history import in_days, load_history
+from gpuledger.queries.risk import rank_hosts
+from gpuledger.queries.risk_history import in_days, load_histories
 from gpuledger.queries.scope import Scope
 
 _IS_REPAIR = np.array([term.sign == "repair" for term in TERMS])
@@ -26,9 +26,9 @@ def add_scores(ledger: Ledger, groups: list[Group], since: datetime, until: date
         if (threshold := group.policy.risk_above)
         for host in group.hosts
     }
-    for cluster in sorted({cluster for cluster, _ in judged}) if midnights else ():
-        past = load_history(ledger, cluster, last)
-        hosts = [judged.get((cluster, name), (None, np.inf)) for name in past.hosts["host"]]
+    clusters = sorted({cluster for cluster, _ in judged}) if midnights else []
+    for past in load_histories(ledger, dict.fromkeys(clusters, last)):
+        hosts = [judged.get((past.cluster, name), (None, np.inf)) for name in past.hosts["host"]]
         thresholds = np.array([threshold for _, threshold in hosts])
         for at, seen in zip(midnights, assess(past.history, list(map(in_days, midnights))), strict=True):
             # A host that is out is scored as if just repaired, which would let our own drain prolong itself.
@@ -45,6 +45,7 @@ def explain_scores(ledger: Ledger, groups: list[Group]) -> None:
         (host.cluster, host.host): host.scores[-1] for each in groups for host in each.hosts if host.scores
     }
     for cluster, at in {(cluster, score.at) for (cluster, _), score in latest.items()}:
-        for risk in host_risks(ledger, Scope(cluster, until=at)):
-            if (score := latest.get((cluster, risk.host))) and score.at == at:
-                score.reasons.extend(risk.reasons)
+        ranking = rank_hosts(ledger, Scope(cluster, until=at))
+        for row in ranking.rows:
+            if (score := latest.get((cluster, row["host"]))) and score.at == at:
+                score.reasons.extend(ranking.reasons(row))

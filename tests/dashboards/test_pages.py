@@ -91,6 +91,11 @@ def test_the_rows_behind_a_number_add_up_to_it(built, period):
     assert len(behind_slo) == sum(by_cause.values()) - by_cause["user"]
 
 
+def test_the_ranking_downloads_as_the_command_prints_it(built):
+    site = built(demo)
+    assert site.show("./hosts").tables["ranking"].csv() == site.run("risk", "--format", "csv").stdout
+
+
 def test_a_percentile_opens_its_drain_and_that_opens_the_blocking_job(built):
     show = built(slurm).show
     drain = show(show("./drains").card("p99")[1])
