@@ -1,7 +1,7 @@
 """The rules. Each turns a host's history into the spans in which there is a case for excluding it."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -37,7 +37,26 @@ class Claim:
         return self.starts_at <= now < self.ends_at
 
 
+@dataclass(frozen=True)
+class Reach:
+    """How long a sign of each kind can keep a claim alive, or count towards one that is."""
+
+    failures: timedelta
+    faults: timedelta
+    reboots: timedelta
+
+
+def reach_of(policies: Sequence[Policy]) -> Reach:
+    return Reach(
+        failures=max(max(each.repeat_window, each.hold) for each in policies),
+        faults=max(each.unresolved_for for each in policies),
+        reboots=max(each.loop_window + each.hold for each in policies),
+    )
+
+
 def claims_on(host: HostHistory, policy: Policy) -> list[Claim]:
+    if not (host.failures or host.reboots or host.faults or host.scores):
+        return []
     claims = [
         *_repeat_offences(host, policy),
         *_superseding(list(_reboot_loops(host, policy))),
@@ -63,8 +82,8 @@ def _offences_in(host: HostHistory, failures: list[Sign], policy: Policy) -> Ite
     """Getting on the list takes several failures; staying on it takes only one more."""
     expires_at = None
     for failure, recent in _with_recent(failures, policy.repeat_window):
-        reason = f"{_counted(recent, 'failure')} in {_length(policy.repeat_window)}"
         if len(recent) >= policy.repeat_failures:
+            reason = f"{_counted(recent, 'failure')} in {_length(policy.repeat_window)}"
             lapses_at = recent[-policy.repeat_failures].at + policy.repeat_window
         elif expires_at and failure.at < expires_at:
             lapses_at, reason = expires_at, "A repeat offender that failed again while listed"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from gpuledger.models.exclusion.claims import RISK_HOLD
+from gpuledger.models.exclusion.claims import RISK_HOLD, reach_of
 from gpuledger.models.exclusion.history import HostHistory
 from gpuledger.models.exclusion.listing import Capacity, ExclusionList
 from gpuledger.models.exclusion.selection import Entry, decide, groups_of
@@ -14,7 +14,7 @@ from gpuledger.models.exports.names import Scheduler
 from gpuledger.models.settings.exclusion import ExclusionSettings, Pin
 from gpuledger.models.statistics import share
 from gpuledger.queries.exclusions.freshness import freshness, lags
-from gpuledger.queries.exclusions.history import host_histories
+from gpuledger.queries.exclusions.history import recent_histories
 from gpuledger.queries.exclusions.scores import add_scores, explain_scores
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.risk_history import clusters_in
@@ -30,10 +30,10 @@ def exclusion_list(
 
     A pool's list is its part of the cluster's, so that the two never disagree.
     """
-    settings.policy_for(None, workload_class)
+    reach = reach_of([settings.policy_for(pool, workload_class) for pool in (None, *settings.pools)])
     now = data_span(ledger, scope)[1] or datetime.now(UTC)
     clusters = clusters_in(ledger, scope)
-    hosts = host_histories(ledger, clusters, now)
+    hosts = recent_histories(ledger, clusters, now, reach)
     pins, notes = _pinned(hosts, [pin for pin in settings.pin if pin.cluster in (None, *clusters)], now)
     groups = groups_of(hosts, settings, workload_class)
     add_scores(ledger, groups, now - RISK_HOLD, now)
@@ -86,6 +86,8 @@ def _pinned(
     hosts: list[HostHistory], pins: list[Pin], now: datetime
 ) -> tuple[dict[HostHistory, Pin], list[str]]:
     """Of two pins on one host, the later in the file holds."""
+    if not pins:
+        return {}, []
     pinned: dict[HostHistory, Pin] = {}
     notes = []
     named = hosts_named(((host.host, host) for host in hosts), (name for pin in pins for name in pin.hosts))

@@ -17,33 +17,42 @@ _SEEN = """(
     where started_at <= $now and ended_at <= plus_seconds(now(), 86400)
 )"""
 
+# Nothing older than this can be any cluster's newest, which spares reading the times of most jobs.
+_FLOOR = f"""
+select min(coalesce(seen_at, distant_past())) as seen_at
+from clusters left join (select cluster, max(seen_at) as seen_at from {_SEEN} group by all) using (cluster)
+"""
+
 _NEWEST = f"""
 -- One row per cluster.
-with troubles as (
-    select cluster, started_at as seen_at from incidents
-    union select cluster, started_at from outages
-),
-
-moments as (
+with moments as (
     select cluster, seen_at from {_SEEN}
     union all select cluster, occurred_at from events
-    union all select cluster, unnest([started_at, ended_at]) from jobs
+    union all select cluster, started_at from jobs
+    union all select cluster, ended_at from jobs
     union all select cluster, unnest([started_at, ended_at]) from outage_records where origin != 'reservation'
     union all select cluster, requested_at from drains
 ),
 
-newest as (select cluster, max(seen_at) as newest_at from moments where seen_at <= $now group by all),
+newest as (
+    select cluster, max(seen_at) as newest_at from moments where seen_at between $floor and $now group by all
+),
 
 -- Jobs, metrics and a polled scheduler report whether or not anything is wrong.
 steady as (select distinct cluster from {_SEEN} where subject in ('jobs', 'metrics', 'drains')),
 
+troubles as (
+    select cluster, started_at as seen_at from incidents anti join steady using (cluster)
+    union select cluster, started_at from outages anti join steady using (cluster)
+),
+
 silences as (
     select cluster,
         seconds_between(lag(seen_at) over (partition by cluster order by seen_at), seen_at) as seconds
-    from troubles
-    anti join steady using (cluster)
-    where seen_at <= $now
-    qualify row_number() over (partition by cluster order by seen_at desc) <= $remembered
+    from (
+        select cluster, unnest(max(seen_at, $remembered + 1)) as seen_at
+        from troubles where seen_at <= $now group by cluster
+    )
 )
 
 select cluster, newest_at, seconds_between(newest_at, $now) as age_seconds, longest_silence
@@ -71,7 +80,8 @@ class Lag:
 def freshness(ledger: Ledger, now: datetime, max_age: timedelta | None) -> list[Freshness]:
     """A log or an outage list speaks only of trouble, so it may be silent twice as long as of late."""
     judged = []
-    for row in ledger.rows(_NEWEST, now=now, remembered=SILENCES_REMEMBERED):
+    floor = ledger.frame(_FLOOR, now=now).item()
+    for row in ledger.rows(_NEWEST, now=now, floor=floor, remembered=SILENCES_REMEMBERED):
         quiet = min(2 * (row.pop("longest_silence") or 0), LONGEST_SILENCE_SECONDS)
         allowed = max_age.total_seconds() if max_age else max(USUAL_MAX_AGE_SECONDS, quiet)
         is_stale = row["age_seconds"] is None or row["age_seconds"] > allowed

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from gpuledger.models.exclusion.claims import Reach
 from gpuledger.models.exclusion.history import NEVER, HostHistory, Sign
 from gpuledger.queries.ledger import Ledger
 
@@ -63,23 +64,51 @@ signs as (
             and booted_at between outages.started_at and coalesce(outages.ended_at, distant_future())
     union all
     select 'outages', cluster, host, started_at, ended_at, '' from outage_records where family != 'excluded'
+),
+
+known as (
+    from signs
+    where list_contains($clusters, cluster) and "at" <= $until
+        and (list = 'outages' or until is null or until > "at")
 )
 
 select list, cluster, host, "at", coalesce(text, 'a fatal fault'), coalesce(until, $never)
-from signs
-where list_contains($clusters, cluster) and "at" <= $until
-    and (list = 'outages' or until is null or until > "at")
+from {signs}
 order by "at", text, until
 """
 
+_RECENT = """(
+    from known where case list
+        when 'outages' then coalesce(until > $until, true)
+        when 'faults' then coalesce(until > $until, true) and "at" >= $faults_since
+        when 'reboots' then "at" >= $reboots_since
+        -- Each failure can prolong a listing, so a host that failed of late needs all of its own.
+        else (cluster, host) in (
+            select cluster, host from known where list = 'failures' and "at" >= $failures_since
+        )
+    end
+)"""
+
 
 def host_histories(ledger: Ledger, clusters: list[str], until: datetime) -> list[HostHistory]:
+    return _histories(ledger, "known", clusters, until)
+
+
+def recent_histories(ledger: Ledger, clusters: list[str], now: datetime, reach: Reach) -> list[HostHistory]:
+    """With only the signs that can bear on the list of that moment."""
+    since = {f"{name}_since": now - length for name, length in vars(reach).items()}
+    return _histories(ledger, _RECENT, clusters, now, **since)
+
+
+def _histories(
+    ledger: Ledger, signs: str, clusters: list[str], until: datetime, **since: datetime
+) -> list[HostHistory]:
     if not clusters:
         return []
-    rows = ledger.rows(_HOSTS, clusters=clusters, never=NEVER)
-    hosts = {(row["cluster"], row["host"]): HostHistory(**row) for row in rows}
-    signs = ledger.frame(_SIGNS, clusters=clusters, until=until, never=NEVER)
-    for name, cluster, host, *sign in signs.iter_rows():
+    rows = ledger.frame(_HOSTS, clusters=clusters, never=NEVER).iter_rows()
+    hosts = {row[:2]: HostHistory(*row) for row in rows}
+    frame = ledger.frame(_SIGNS.format(signs=signs), clusters=clusters, until=until, never=NEVER, **since)
+    for name, cluster, host, *sign in frame.iter_rows():
         if history := hosts.get((cluster, host)):
             getattr(history, name).append(Sign(*sign))
     return list(hosts.values())

@@ -6,6 +6,7 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.settings.exclusion import ExclusionSettings
 from gpuledger.queries.exclusions import exclusion_list, narrowed_to
 from gpuledger.queries.exclusions.backtest import policy_backtest
+from gpuledger.queries.exclusions.history import host_histories
 from gpuledger.queries.scope import Scope
 from tests.support import Site, at
 from tests.troubles import boot, event, fleet, job, lost_gpu, numbered, outage, watched
@@ -90,6 +91,23 @@ def test_a_retirement_or_a_new_gpu_is_not_known_before_it_happens(ledger):
 
 def test_a_job_shows_a_recovery_only_once_it_has_completed(ledger):
     assert ["proven" in rules(ledger, at(day)) for day in (9, 12, 13)] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"repeat_failures": 2, "repeat_window": "2d", "hold": "3d", "unresolved_for": "1d"},
+        {"repeat_window": "5d", "hold": "1d", "pools": {"train": {"hold": "20d"}}},
+    ],
+)
+def test_reading_only_recent_signs_changes_no_list(ledger, monkeypatch, settings):
+    moments = [at(day, minutes=20) for day in (2, 3, 5, 8, 9, 11, 22, 25, 30)]
+    recent = [listing(ledger, now, None, **settings) for now in moments]
+    monkeypatch.setattr(
+        "gpuledger.queries.exclusions.recent_histories", lambda *arguments: host_histories(*arguments[:3])
+    )
+    assert recent == [listing(ledger, now, None, **settings) for now in moments]
 
 
 def test_pins_find_their_hosts_in_any_spelling_and_end(ledger):
