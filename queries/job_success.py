@@ -8,10 +8,12 @@ from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import EVERYTHING, IN_FLEET, Row, Scope, Split, by_group, group_of, in_period
 
 FEWEST_ATTEMPTS = 30
-# An attempt belongs to the period in which it ended.
-ATTEMPTS = (
-    f"(select * from jobs where {IN_FLEET} and {in_period('coalesce(ended_at, started_at, submitted_at)')})"
-)
+# An attempt belongs to the period in which it ended. The test of the bare column lets DuckDB skip blocks.
+ATTEMPTS = f"""(
+    select * from jobs
+    where {IN_FLEET} and {in_period("coalesce(ended_at, started_at, submitted_at)")}
+        and (ended_at is null or {in_period("ended_at")})
+)"""
 SIZES = ("no GPU", "1", "2-8", "9-64", "65-511", "512+", "unknown")
 SIZE = """case when gpus is null then 'unknown' when gpus = 0 then 'no GPU' when gpus = 1 then '1'
     when gpus <= 8 then '2-8' when gpus <= 64 then '9-64' when gpus < 512 then '65-511' else '512+' end"""

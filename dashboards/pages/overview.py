@@ -1,7 +1,6 @@
 """For leadership: did we meet our objectives, and what did failures cost?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gpuledger.dashboards.blocks import Blocks, Chart, Columns, Download, Toolbar
 from gpuledger.dashboards.figures import burn_down
@@ -34,6 +33,7 @@ from gpuledger.queries.browse.series import (
     failed_attempts_by_step,
 )
 from gpuledger.queries.job_success import job_success, job_success_by
+from gpuledger.queries.scope import cluster_spans
 from gpuledger.queries.slo import LEAST_COVERAGE, SloStatus, slo_status
 
 NAMES = {"availability": "Availability", "job_success": "Job success"}
@@ -308,12 +308,15 @@ def _coverage(view: View) -> Blocks:
 
 def _whole_record(view: View) -> Blocks:
     rows = []
-    for name in [view.fleet.cluster] if view.fleet.cluster else view.clusters:
-        total = view.snapshot.ask(availability, replace(view.fleet, cluster=name))
+    spans = view.snapshot.ask(cluster_spans, view.fleet)
+    totals = view.snapshot.ask(availability_by, view.fleet, "cluster")
+    for total in sorted(totals, key=lambda each: each.group):
+        since, until = spans[total.group]
         down = None if total.availability is None else total.host_seconds["down"]
-        if total.hosts:
-            figures = {key: getattr(total, key) for key in ("since", "until", "availability", "outages")}
-            rows.append({"cluster": name, **figures, "down_seconds": down})
+        rows.append(
+            {"cluster": total.group, "since": since, "until": until, "availability": total.availability}
+            | {"outages": total.outages, "down_seconds": down}
+        )
 
     def whole(page: str, row: Row, **parameters: str) -> str:
         return href(
