@@ -62,7 +62,7 @@ def failure_story(ledger: Ledger, cluster: str, host: str, started_at: datetime)
             select occurred_at, host, event_name(kind, code) as signal, meaning, repeats, message,
                 source, line
             from events where incident_id in (select incident_id from failures where {own})
-            order by occurred_at, event_id limit {MOST_ROWS}
+            order by occurred_at, source, line, event_id limit {MOST_ROWS}
             """
         ),
     )
