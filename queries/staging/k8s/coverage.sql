@@ -28,7 +28,17 @@ spans as (
         min(source) as source
     from numbered
     group by cluster, host, kind, span
+),
+
+-- Saved nodes can be five minutes newer than their last stamp. Pods saved with them show how much newer.
+reaches as (
+    select ends.cluster, ends.kind, ends.ended_at, pod.observed_at as reached_at
+    from (select distinct cluster, kind, ended_at from spans where kind = 'nodes') as ends
+    asof join (select distinct cluster, observed_at from moments where kind = 'pods') as pod
+        on pod.cluster = ends.cluster and plus_seconds(ends.ended_at, 300) >= pod.observed_at
 )
 
-select cluster, host, unnest(if(kind = 'nodes', ['state', 'drains'], ['jobs'])) as subject, started_at, ended_at, source
+select cluster, host, unnest(if(kind = 'nodes', ['state', 'drains'], ['jobs'])) as subject, started_at,
+    greatest(ended_at, reached_at) as ended_at, source
 from spans
+left join reaches using (cluster, kind, ended_at)

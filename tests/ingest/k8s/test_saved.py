@@ -14,7 +14,7 @@ from gpuledger.ingest.files import InputFile
 from gpuledger.ingest.landing import Batch
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
-from tests.ingest.k8s.objects import pod
+from tests.ingest.k8s.objects import node, pod, stream
 from tests.support import FIXTURES, Site
 
 FILES = {
@@ -187,3 +187,12 @@ def test_mutated_input_is_read_or_refused(site):
     landings = site.ingest("k8s", *paths)
     assert all(landing.rows_kept and landing.records_rejected for landing in landings)
     assert site.rows("from jobs where ended_at < started_at") == []
+
+
+def test_a_node_that_is_down_in_the_last_listing_is_down_until_the_newest_pod_saved_with_it(site):
+    objects = [node("h1", 0), node("h1", 100, ready=("Unknown", 100, "NodeStatusUnknown"))]
+    objects += [pod("near", 172, host="h2"), pod("far", 1000, host="h2")]
+    site.ingest("k8s", site.write("watch.json", stream(objects)))
+    assert site.tuples(
+        "select seconds_between(started_at, ended_at) from host_time where host = 'h1' and state = 'down'"
+    ) == [(72,)]
