@@ -6,6 +6,7 @@ from gpuledger.app.opening import open_ledger
 from gpuledger.app.pipeline import Notify, updating
 from gpuledger.models.settings import Settings
 from gpuledger.models.storage import LedgerFolder
+from gpuledger.queries.derive import derive
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.retention import due_horizons, have_moved, prune
 
@@ -15,7 +16,7 @@ def compact(ledger: Path, settings: Settings, notify: Notify) -> None:
     open_ledger(ledger, settings, lambda _: None).close()
     folder = LedgerFolder(ledger)
     before = _megabytes(folder)
-    with updating(ledger, settings, notify, shrink=True) as batch:
+    with updating(ledger, settings, notify, shrink=True, derive_with=derive) as batch:
         horizons = due_horizons(batch.connection, settings.retention)
         deleted = prune(batch.connection, horizons)
     for subject, horizon in (("history", horizons.history), ("telemetry", horizons.telemetry)):

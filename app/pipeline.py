@@ -12,7 +12,8 @@ from gpuledger.ingest.writer import writing
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
 from gpuledger.models.storage import LedgerFolder, sql_text
-from gpuledger.queries.derive import Stage, derive
+from gpuledger.queries.derive import Stage
+from gpuledger.queries.refresh import refresh
 from gpuledger.queries.retention import hide_pruned
 
 Notify = Callable[[str], None]
@@ -25,9 +26,12 @@ def updating(
     notify: Notify = lambda _: None,
     *,
     shrink: bool = False,
-    derive_with: Stage = derive,
+    derive_with: Stage = refresh,
 ) -> Iterator[Batch]:
-    """Land sources in the batch. Leaving without an error derives and publishes them together."""
+    """Land sources in the batch. Leaving without an error derives and publishes them together.
+
+    Whoever changes landed tables other than through the batch must pass `derive_with=derive`.
+    """
     with writing(LedgerFolder(ledger), notify, shrink=shrink) as connection:
         connection.execute(f"set memory_limit = {sql_text(settings.database_memory)}")
         batch = Batch(connection)

@@ -152,7 +152,7 @@ class Batch:
             self._flush()
 
     def merge(self) -> None:
-        """Move what waits into the landed tables."""
+        """Move what waits into the landed tables. `news_TABLE` keeps the old and new rows of its keys."""
         self._flush()
         for table in self._tables.values():
             if self._abandoned:
@@ -204,4 +204,5 @@ def _merge(connection: DuckDBPyConnection, table: Table) -> None:
          qualify row_number() over (partition by {", ".join(key)} order by {best_first}) = 1)
         """
     )
-    connection.execute(f"drop table {incoming}")
+    connection.execute(f"drop table if exists news_{table.name}")
+    connection.execute(f"alter table {incoming} rename to news_{table.name}")

@@ -2,9 +2,12 @@
 
 from functools import cache
 from hashlib import sha256
+from importlib.metadata import version
 from pathlib import Path
 
-from gpuledger.models import rules
+import duckdb
+
+from gpuledger.models import rules, schema
 from gpuledger.models.settings import Settings
 
 # The settings that derived tables depend on.
@@ -19,3 +22,17 @@ def code_edition() -> str:
 
 def rules_edition(settings: Settings) -> str:
     return sha256(settings.model_dump_json(include=RULE_SETTINGS).encode()).hexdigest()
+
+
+def engine_edition() -> str:
+    """Ids and marks are DuckDB's hashes, which its versions may compute differently."""
+    return f"{version('gpuledger')}/{schema.FORMAT_VERSION}/{duckdb.__version__}"
+
+
+def editions(settings: Settings) -> dict[str, str]:
+    """By their keys in `meta`."""
+    return {
+        "code_edition": code_edition(),
+        "rules_edition": rules_edition(settings),
+        "engine_edition": engine_edition(),
+    }

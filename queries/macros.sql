@@ -12,6 +12,9 @@ create or replace macro overlap_seconds(start_a, end_a, start_b, end_b) as
 -- The numbers of the UTC days that a span touches.
 create or replace macro days_between(earlier, later) as
     generate_series(epoch_us(earlier) // 86400000000, epoch_us(later) // 86400000000);
+-- It depends on nothing but the attempt, so that deriving a part of the jobs leaves the others' ids alone.
+create or replace macro attempt_key(cluster, job_id, submitted_at) as
+    (hash(cluster, job_id, submitted_at) >> 1)::bigint;
 create or replace macro is_platform(cause) as coalesce(cause in ('hardware', 'driver', 'scheduler'), false);
 -- Shorter silences lie between any two rotated logs, and are not worth reporting.
 create or replace macro is_gap(seconds) as coalesce(seconds > 600, false);

@@ -20,6 +20,7 @@ class RuleTable:
 
     subjects: str
     judge: Callable[[Catalog, pl.DataFrame], pl.DataFrame]
+    is_published: bool = False
 
     def compute(self, connection: DuckDBPyConnection, catalog: Catalog) -> pl.DataFrame:
         return self.judge(catalog, connection.sql(self.subjects).pl())
@@ -35,9 +36,8 @@ def _judge_reasons(catalog: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
     return subjects.hstack(pl.DataFrame([asdict(catalog.reason(*row)) for row in subjects.rows()], types))
 
 
-def _judge_states(_: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
-    rules = pl.DataFrame(rule_rows("job_states")).select(pl.all().replace("", None))
-    return subjects.join(rules, on="state")
+def _describe_states(_: Catalog, __: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame(rule_rows("job_states")).select(pl.all().replace("", None))
 
 
 def _describe_metrics(_: Catalog, __: pl.DataFrame) -> pl.DataFrame:
@@ -55,7 +55,7 @@ def _judge_conditions(_: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
 
 RULE_TABLES = {
     "event_rules": RuleTable(
-        "select distinct kind, code, severity, model from all_events left join hosts using (cluster, host)",
+        "select distinct kind, code, severity, model from due_events left join hosts using (cluster, host)",
         _judge_events,
     ),
     "reason_rules": RuleTable(
@@ -64,13 +64,13 @@ RULE_TABLES = {
         from (
             select cluster, host, reason from all_node_records
             union select cluster, host, reason from all_node_changes
-            union select cluster, host, message from all_events where kind = 'node_condition'
+            union select cluster, host, message from due_events where kind = 'node_condition'
         ) left join hosts using (cluster, host)
         """,
         _judge_reasons,
     ),
-    "state_rules": RuleTable("select distinct state from all_attempts", _judge_states),
-    "metric_rules": RuleTable("select 1", _describe_metrics),
+    "state_rules": RuleTable("select 1", _describe_states),
+    "metric_rules": RuleTable("select 1", _describe_metrics, is_published=True),
     "metric_condition_rules": RuleTable(
         "select distinct detail, value from fact_metric_runs where metric = 'node_condition'",
         _judge_conditions,

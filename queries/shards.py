@@ -1,13 +1,14 @@
 """Deriving each cluster apart, with the same result as deriving all together.
 
 Names are resolved across the whole ledger first. After that no step looks beyond its cluster, except
-to number rows, and to find the cluster of job output that names none.
+to number outages and failures, and to find the cluster of job output that names none.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
 from duckdb import DuckDBPyConnection
 
 from gpuledger.models import schema
@@ -15,16 +16,11 @@ from gpuledger.models.settings import Settings
 from gpuledger.models.storage import attach, sql_text
 from gpuledger.models.tables import landed_tables
 from gpuledger.queries.derive import derive
-from gpuledger.queries.facts import create_facts
+from gpuledger.queries.facts import NAME_TABLES, create_facts, create_table
+from gpuledger.queries.rule_tables import RULE_TABLES
 
-# Ids are row numbers, in the order of clusters. By the table that gives them out, the columns that hold them.
-_IDS = {
-    "events": ("event_id", "incident_id"),
-    "jobs": ("attempt_id", "blocking_attempt_id"),
-    "outages": ("outage_id",),
-    "failures": ("failure_id", "shared_event_id"),
-}
-_NO_HOST_NAMES = "select '' as raw_cluster, '' as raw_host, '' as cluster, '' as host limit 0"
+# These ids are row numbers, in the order of clusters. By the table that gives them out, their columns.
+_IDS = {"outages": ("outage_id",), "failures": ("failure_id", "shared_event_id")}
 _NAMES_A_JOB = "(job_id in (from named_jobs) or raw_id in (from named_jobs))"
 
 
@@ -71,7 +67,10 @@ def derive_alone(connection: DuckDBPyConnection, settings: Settings, shard: Shar
             connection.execute(f"drop table landed.{table.name}; create view landed.{table.name} as {rows}")
 
     def resolved_already(*_: object) -> None:
-        connection.execute(f"create table host_names as {shard.rows('host_names') or _NO_HOST_NAMES}")
+        for name, columns in NAME_TABLES.items():
+            create_table(connection, name, pl.DataFrame(schema=columns))
+            if rows := shard.rows(name):
+                connection.execute(f"insert into {name} {rows}")
         for table in landed_tables():
             connection.execute(f"create temp view fact_{table.name} as from landed.{table.name}")
 
@@ -82,7 +81,8 @@ def merge(connection: DuckDBPyConnection, settings: Settings, derived: Sequence[
     """Replace the derived tables with those of the shards, given in order."""
 
     def no_facts(*_: object) -> None:
-        connection.execute(f"create table host_names as {_NO_HOST_NAMES}")
+        for name, columns in NAME_TABLES.items():
+            create_table(connection, name, pl.DataFrame(schema=columns))
         for table in landed_tables():
             connection.execute(
                 f"create or replace temp view fact_{table.name} as from landed.{table.name} limit 0"
@@ -102,16 +102,14 @@ def merge(connection: DuckDBPyConnection, settings: Settings, derived: Sequence[
 
 def _append(connection: DuckDBPyConnection, database: str, offsets: dict[str, int]) -> None:
     listed = """
-        select table_name, list(column_name),
-            list(column_name) filter (data_type = 'BIGINT' and suffix(column_name, '_id'))
+        select table_name, list(column_name)
         from duckdb_columns() where database_name = ? and schema_name = 'main' group by all"""
-    for table, columns, ids in connection.sql(listed, params=[database]).fetchall():
-        shifted = ", ".join(f"{column} + {offsets[column]} as {column}" for column in ids or ())
-        rows = f"select * {f'replace ({shifted})' if ids else ''} from {database}.{table}"
-        # Tables of rules are about no cluster, and overlap.
-        new_rows = rows if ids or "cluster" in columns else f"{rows} except from {table}"
-        connection.execute(f"create table if not exists {table} as {rows} limit 0")
-        connection.execute(f"insert into {table} {new_rows}")
+    for table, columns in connection.sql(listed, params=[database]).fetchall():
+        # Rules are the same in every shard.
+        if table not in RULE_TABLES:
+            shifted = ", ".join(f"{name} + {offsets[name]} as {name}" for name in columns if name in offsets)
+            replaced = f"replace ({shifted})" if shifted else ""
+            connection.execute(f"insert into {table} select * {replaced} from {database}.{table}")
 
 
 def _place_job_errors(
@@ -146,7 +144,9 @@ def _place_job_errors(
 
 
 def _facts() -> dict[str, str]:
-    return {"host_names": "host_names"} | {table.name: f"fact_{table.name}" for table in landed_tables()}
+    return {name: name for name in NAME_TABLES} | {
+        table.name: f"fact_{table.name}" for table in landed_tables()
+    }
 
 
 def _write(connection: DuckDBPyConnection, folder: Path, queries: dict[str, str]) -> None:

@@ -19,6 +19,7 @@ from gpuledger.models.settings import Settings
 from gpuledger.models.tables import landed_tables
 from gpuledger.models.tables.bookkeeping import TABLES as BOOKKEEPING
 from gpuledger.models.tables.common import OVERRIDES
+from gpuledger.queries.derive import derive
 
 FOLDER_NAME = "simulated"
 _ELSEWHERE = "Give the demo a folder of its own: gpuledger --ledger demo-ledger demo"
@@ -26,7 +27,7 @@ _ELSEWHERE = "Give the demo a folder of its own: gpuledger --ledger demo-ledger 
 
 def load(folder: Path, ledger: Path, settings: Settings) -> list[Landing]:
     """Read what `simulate` wrote. It replaces simulated data in the ledger, and refuses real data."""
-    with updating(ledger, settings) as batch:
+    with updating(ledger, settings, derive_with=derive) as batch:
         _forget_simulation(batch.connection, ledger)
         _land(batch, folder, lambda _: None)
     return batch.landings
@@ -37,7 +38,7 @@ def replace_with_simulation(
 ) -> list[Landing]:
     """One transaction under the writer's lock, so an open app sees the old fleet and then the new."""
     folder = ledger / FOLDER_NAME
-    with updating(ledger, settings, notify) as batch:
+    with updating(ledger, settings, notify, derive_with=derive) as batch:
         _forget_simulation(batch.connection, ledger)
         progress(f"Simulating {scenario.hosts:,} hosts for {scenario.days:,} days")
         with TemporaryDirectory(dir=ledger, prefix=".simulating-") as scratch:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -18,7 +17,7 @@ from tzlocal import get_localzone_name
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.storage import LedgerFolder, connect, sql_text
-from gpuledger.queries.edition import code_edition
+from gpuledger.queries.edition import code_edition, engine_edition
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -105,7 +104,7 @@ def _checked(task: Callable[[Item], Result], edition: str, scratch: Path, item: 
 
 
 def _edition() -> str:
-    return f"{version('gpuledger')}/{duckdb.__version__}/{code_edition()}"
+    return f"{engine_edition()}/{code_edition()}"
 
 
 def _cause(error: Exception) -> str:

@@ -2,7 +2,7 @@
 with moments as (
     select cluster, min(started_at) as first_at, max(ended_at) as last_at from coverage group by all
     union all
-    select cluster, min(occurred_at), max(occurred_at) from all_events where kind != 'boot' group by all
+    select cluster, min(occurred_at), max(occurred_at) from events where kind != 'boot' group by all
     union all
     select cluster, min(started_at), max(coalesce(ended_at, started_at, submitted_at))
     from all_attempts group by all

@@ -67,7 +67,7 @@ left join detected using (drain_id)
 left join repaired using (drain_id)
 left join in_use using (drain_id)
 left join hosts using (cluster, host)
-left join attempts as attempt on attempt.attempt_id = numbered.blocking_attempt_id
+left join jobs as attempt on attempt.attempt_id = numbered.blocking_attempt_id
 asof left join driver_spans as driver
     on driver.cluster = numbered.cluster
     and driver.host = numbered.host

@@ -1,7 +1,7 @@
 -- One row per span in which a host ran one driver version.
 with loads as (
     select cluster, host, occurred_at as started_at, min(details ->> 'version') as driver_version
-    from all_events
+    from events
     where kind = 'driver_load' and host is not null and occurred_at is not null
     group by all
     having driver_version is not null

@@ -1,9 +1,9 @@
 -- One row per attempt that a failure of a host ended.
 with blamed as (
-    select attempt_id, cluster, culprit_host as host, started_at, evidence_at, rule
-    from verdicts
-    join attempts using (attempt_id)
-    where rule in ('fatal_incident', 'ongoing_incident', 'host_outage', 'node_lost', 'prolog_failure')
+    select attempt_id, cluster, verdict.culprit_host as host, started_at, evidence_at, verdict.rule
+    from verdicts as verdict
+    join jobs using (attempt_id)
+    where verdict.rule in ('fatal_incident', 'ongoing_incident', 'host_outage', 'node_lost', 'prolog_failure')
 )
 
 select blamed.attempt_id, failure.failure_id

@@ -16,12 +16,11 @@ recoveries as (
         and severity = 'passed'
     union all
     -- A job that took every GPU and completed shows that they work.
-    select placement.cluster, placement.host, placement.started_at, 'completed a whole-host job', attempts.ended_at
+    select cluster, host, started_at, 'completed a whole-host job', if(pod is null, ended_at, job_ended_at)
     from placements as placement
     semi join broken using (cluster, host)
     join hosts using (cluster, host)
-    join attempts using (attempt_id)
-    where placement.gpus >= hosts.gpus and attempts.reported_outcome = 'completed'
+    where placement.gpus >= hosts.gpus and has_completed
 ),
 
 first_recoveries as (

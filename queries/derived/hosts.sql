@@ -32,7 +32,9 @@ described as (
 ),
 
 scheduled as (
-    select cluster, host from host_lists
+    select known.cluster, known.host
+    from (select distinct cluster, unnest(hosts) as name from all_attempts) as spelt
+    join host_names as known on known.raw_cluster = spelt.cluster and known.raw_host = spelt.name
     union select cluster, host from all_node_records where origin != 'list'
     union select cluster, host from all_node_changes
 ),

@@ -9,7 +9,7 @@ with members as (
         -- A gauge can light up on every GPU of the host, so a log that names the GPU is believed instead.
         role = 'fatal' and (origin != 'metric' or not bool_or(role = 'fatal' and origin = 'kernel' and is_on_one_gpu)
             over (partition by incident_id)) as places_fault
-    from events
+    from due_judged_events
     where incident_id is not null
 ),
 
@@ -37,7 +37,7 @@ totals as (
 -- A gauge that lights up on every GPU at once does not say which one failed.
 simultaneous as (
     select incident_id, occurred_at, kind, count(distinct coalesce(gpu_uuid, pci)) > 1 as is_unplaced
-    from events
+    from due_judged_events
     where origin = 'metric' and incident_id is not null
     group by all
 ),
@@ -71,7 +71,7 @@ named as (
         lead.source,
         lead.line
     from totals
-    join events as lead on lead.event_id = totals.incident_id
+    join due_judged_events as lead on lead.event_id = totals.incident_id
     left join simultaneous
         on simultaneous.incident_id = totals.incident_id
         and simultaneous.occurred_at = lead.occurred_at

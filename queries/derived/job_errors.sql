@@ -1,8 +1,11 @@
 -- One row per line of job output that matches a signature, with the attempt that it belongs to.
 with ids as (
-    select distinct attempt_id, cluster, unnest([job_id, raw_id]) as any_id, submitted_at, reported_outcome
-    from attempts
-    where job_id in (select job_id from all_job_errors) or raw_id in (select job_id from all_job_errors)
+    select attempt_key(cluster, job_id, submitted_at) as attempt_id, cluster, unnest([job_id, raw_id]) as any_id,
+        submitted_at, coalesce(rule.outcome, 'unknown') as reported_outcome
+    from all_attempts
+    left join state_rules as rule using (state)
+    where exists (from all_job_errors)
+        and (job_id in (select job_id from all_job_errors) or raw_id in (select job_id from all_job_errors))
 ),
 
 errors as (

@@ -1,14 +1,13 @@
 -- One row per attempt, with its verdict.
 with host_lists_described as (
     select
-        cluster,
-        host_lists.hosts,
-        list(host order by host) as resolved_hosts,
+        hosts_key,
+        list_sort(list(host_lists.host)) as resolved_hosts,
         if(min(pool) = max(pool), min(pool), if(count(pool) > 0, 'mixed', null)) as pool,
         if(min(model) = max(model), min(model), if(count(model) > 0, 'mixed', null)) as model,
         if(min(rack) = max(rack), min(rack), if(count(rack) > 0, 'mixed', null)) as rack
     from host_lists
-    left join hosts as described using (cluster, host)
+    left join hosts as described on described.cluster = host_cluster and described.host = host_lists.host
     group by all
 ),
 
@@ -16,7 +15,7 @@ drivers as (
     select attempt_id, if(min(driver_version) = max(driver_version), min(driver_version), 'mixed')
         as driver_version
     from attempts as attempt
-    join host_lists using (cluster, hosts)
+    join host_lists using (hosts_key)
     join driver_spans as driver using (cluster, host)
     where attempt.started_at >= driver.started_at and attempt.started_at < driver.ended_at
     group by attempt_id
@@ -82,5 +81,4 @@ left join verdicts as verdict using (attempt_id)
 left join watched_attempts as watched using (attempt_id)
 left join drivers using (attempt_id)
 left join with_failed_steps using (attempt_id)
-left join host_lists_described as described on described.cluster = attempt.cluster
-    and described.hosts = attempt.hosts
+left join host_lists_described as described using (hosts_key)

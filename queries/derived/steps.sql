@@ -1,6 +1,6 @@
 -- One row per job step, with the attempt that it ran in.
 select step.*, attempt.attempt_id
-from all_steps as step
+from due_steps as step
 asof left join attempts as attempt
     on attempt.cluster = step.cluster and attempt.job_id = step.job_id
         and step.started_at >= attempt.started_at

@@ -8,7 +8,7 @@ with pieces as (
             order by first_at, samples desc
             rows between unbounded preceding and 1 preceding
         ) as is_repeat
-    from fact_metric_rollups
+    from due_rollups
 )
 
 select

@@ -29,4 +29,5 @@ candidates as (
 select attempt_id, cause, rule, confidence, culprit_host, incident_id, summary, evidence_at, evidence,
     source, line
 from candidates
-qualify row_number() over (partition by attempt_id order by priority, tiebreak, culprit_host, cause, line) = 1
+qualify row_number() over (partition by attempt_id order by priority, tiebreak, culprit_host, cause, line, incident_id,
+    evidence_at, evidence, summary, confidence, source) = 1

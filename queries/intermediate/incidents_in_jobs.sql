@@ -37,9 +37,10 @@ stay_days as (
 met as (
     select
         row_number() over () as meeting_id,
-        stay.attempt_id, stay.job_id, stay.raw_id, stay.pods, stay."user", stay.gpus_here,
+        stay.attempt_id, stay.job_id, stay.raw_id, stay.pods, stay."user", stay.gpus_here, stay.state,
         stay.started_at as job_started_at, stay.ended_at as job_ended_at, fault.*,
         seconds_between(stay.held_until, fault.started_at) as late_seconds,
+        seconds_between(fault.started_at, stay.ended_at) as seconds_before_end,
         -- A sampled fault began at some time since the sample before. This much of that span is in the window.
         if(
             fault.not_before < fault.started_at,
@@ -78,7 +79,12 @@ holdings as (
     group by all
 )
 
-select met.* exclude (meeting_id, raw_id, pods), coalesce(holdings.holds_it, false) as is_known_to_hold
+select
+    met.* exclude (meeting_id, raw_id, pods),
+    coalesce(holdings.holds_it, false) as is_known_to_hold,
+    -- Hours before the end, the program evidently survived it.
+    role in ('application', 'ambiguous') and seconds_before_end <= 1800 and state = 'FAILED' as is_xid_at_the_end,
+    coalesce(gpu_uuids[1], pcis[1]) as gpu
 from met
 left join holdings using (meeting_id)
 where not (met.is_gpu_only and met.gpus_here is not distinct from 0)

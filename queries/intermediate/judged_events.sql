@@ -9,7 +9,7 @@ with judged as (
             if(rule.role = 'fatal' and rule.cause = 'unknown', 'hardware', rule.cause))
             as cause,
         coalesce(reason.family, rule.family) as family
-    from all_events as event
+    from due_events as event
     left join hosts using (cluster, host)
     join event_rules as rule
         on rule.kind = event.kind
@@ -33,15 +33,16 @@ after_peer_access as (
 )
 
 select
-    row_number() over (
-        order by judged.cluster, judged.host, judged.occurred_at, uptime_s, origin, line, kind, code, pci,
-        gpu_uuid, message
+    -- One host's news leaves the ids of the others alone.
+    host_number * 1000000000 + row_number() over (
+        partition by host_number order by judged.occurred_at, uptime_s, origin, line, kind, code, pci, gpu_uuid, message
     ) as event_id,
     judged.* replace (
         if(doubted.host is null, role, 'ambiguous') as role,
         if(doubted.host is null, cause, 'unknown') as cause
     )
 from judged
+join host_numbers as numbers on numbers.cluster = judged.cluster and numbers.host is not distinct from judged.host
 left join after_peer_access as doubted
     on doubted.cluster = judged.cluster
     and doubted.host = judged.host

@@ -1,9 +1,9 @@
--- One row per host of each attempt that ran and did not succeed: the only ones that need a cause.
+-- One row per host of each attempt that ran and did not succeed.
 with stays as (
-    select attempts.*, host
-    from attempts
-    join host_lists using (cluster, hosts)
-    where reported_outcome in ('failed', 'cancelled') and started_at is not null and ended_at is not null
+    select *
+    from unsuccessful_attempts
+    join host_lists using (hosts_key)
+    where started_at is not null and ended_at is not null
 ),
 
 -- A pod spans several attempts when its container restarts, and a part of one when pods take turns.
@@ -36,7 +36,7 @@ select
     reported_outcome,
     cancelled_by,
     failed_host,
-    coalesce(pods.gpus, stay.gpus / len(hosts)) as gpus_here,
+    coalesce(pods.gpus, stay.gpus / host_count) as gpus_here,
     pods.pods,
     stay.started_at,
     stay.ended_at,

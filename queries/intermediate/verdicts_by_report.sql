@@ -1,8 +1,8 @@
 -- Candidate verdicts from the scheduler's state and the job's own output. See verdicts.sql for the priorities.
 with unsuccessful as (
-    select *, coalesce(failed_host, if(len(hosts) = 1, only_host.host, null)) as sole_suspect
-    from (select * from attempts where reported_outcome in ('failed', 'cancelled'))
-    left join (select * from host_lists where len(hosts) = 1) as only_host using (cluster, hosts)
+    select *, coalesce(failed_host, only_host.host) as sole_suspect
+    from unsuccessful_attempts
+    left join (select * from host_lists where host_count = 1) as only_host using (hosts_key)
 ),
 
 by_state as (

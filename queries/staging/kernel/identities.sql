@@ -43,7 +43,7 @@ sole_gpus as (
 ),
 
 named as (
-    select slotted.line_id, slotted.kind, slotted.identity,
+    select slotted.line_id, hash(slotted.cluster, slotted.host) as host_key, slotted.kind, slotted.identity,
         case
             when namings.place >= coalesce(resets.place, namings.place)
                 and coalesce(slotted.uptime_s >= namings.uptime_s, true) then namings.gpu_uuid
@@ -59,9 +59,9 @@ named as (
 ),
 
 serials as (
-    select gpu_uuid, max(identity) as serial from named where kind = 'gpu_serial' group by all
+    select host_key, gpu_uuid, max(identity) as serial from named where kind = 'gpu_serial' group by all
 )
 
 select line_id, gpu_uuid, serial
-from named left join serials using (gpu_uuid)
+from named left join serials using (host_key, gpu_uuid)
 where gpu_uuid is not null

@@ -5,7 +5,7 @@ with numbered as (
         row_number() over (order by log_id, line, member) as line_id,
         hash(message) as message_id,
         coalesce(epoch_us(occurred_at) / 1e6, uptime_s, 0) as moment_s
-    from fact_kernel_lines
+    from due_kernel_lines
 ),
 
 unfinished_copies as (

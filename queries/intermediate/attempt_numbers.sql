@@ -1,0 +1,33 @@
+-- One row per attempt of a job that has several records, numbered within its job.
+with keys as (
+    select cluster, job_id, submitted_at, count(*) as copies, min(scheduler) as scheduler, min("user") as owner,
+        max(ended_at) as ended_at
+    from due_attempts
+    where hash(cluster, job_id) in (select hash(cluster, job_id) from due_attempts group by all having count(*) > 1)
+    group by all
+),
+
+-- Ids are recycled. A requeue is submitted when the attempt before it ends, under the same owner.
+marked as (
+    select
+        *,
+        scheduler = 'slurm' and (
+            owner != lag(owner) over in_job
+            or seconds_between(lag(ended_at) over in_job, submitted_at) > 7 * 86400
+        ) as starts_job
+    from keys
+    window in_job as (partition by cluster, job_id order by submitted_at)
+),
+
+generations as (
+    select
+        *,
+        count(*) filter (starts_job) over (partition by cluster, job_id order by submitted_at) as generation
+    from marked
+)
+
+select
+    attempt_key(cluster, job_id, submitted_at) as attempt_id,
+    row_number() over (partition by cluster, job_id, generation order by submitted_at) as attempt,
+    copies > 1 as has_copies
+from generations

@@ -1,0 +1,163 @@
+"""A small update derives only a part, and must leave the same ledger as a rebuild."""
+
+import random
+import shutil
+from datetime import timedelta
+
+import polars as pl
+import pytest
+
+from gpuledger.app.auto import land_folder
+from gpuledger.app.compaction import compact
+from gpuledger.app.pipeline import land_file, updating
+from gpuledger.ingest.files import InputFile
+from gpuledger.ingest.options import ReadOptions
+from gpuledger.models.settings import Settings
+from gpuledger.models.tables import landed_tables
+from gpuledger.queries import refresh
+from gpuledger.queries.derive import derive
+from gpuledger.queries.rule_tables import RULE_TABLES
+from gpuledger.queries.steps import DUE, PUBLISHED, all_steps, in_order
+from tests.fleet import differences, write_fleet
+from tests.queries.history import DAYS, covered, down, driver, fleet, held, hosts, job, pod, xid
+from tests.queries.test_attribution import CASES
+from tests.save_ledger import fill
+from tests.support import Site, at
+from tests.troubles import lost_line
+
+NEWS = {
+    "a job ends": (job("RUNNING", end=None) + xid(79, 99), job()),
+    "a job is requeued": (job("REQUEUED"), job(start=9 * DAYS // 2, end=5 * DAYS)),
+    "an earlier attempt turns up": (job(start=5 * DAYS, end=6 * DAYS), job("REQUEUED")),
+    "a log grows past a job's end": (job() + covered(0, 50, "kernel", "h1"), covered(0, 999, "kernel", "h1")),
+    "a GPU turns out to be held": (job(gpus=1) + held(1) + held(0, 0, 5) + xid(79, 99), held(0, 0, 50)),
+    "an outage ends": (job("NODE_FAIL") + fleet() + down(100, None), down(100, 200)),
+    "a host gets a model": (job() + xid(79, 99), hosts(model="H100", rack="r1")),
+    "a driver was loaded long before": (job("COMPLETED", DAYS, 2 * DAYS), driver("570.1", 0)),
+    "an earlier event renumbers an incident": (job(start=DAYS, end=2 * DAYS) + xid(79, 2 * DAYS), xid(63, 0)),
+    "a pod ends": (job(scheduler="k8s") + pod("p", 10, None) + xid(79, 99), pod("p", 10, 20)),
+}
+
+
+@pytest.fixture
+def in_parts(monkeypatch):
+    """From its call on, falling back on a rebuild is an error."""
+    return lambda: monkeypatch.setattr(refresh, "derive", None)
+
+
+def assert_as_if_rebuilt(site):
+    copy = shutil.copytree(site.folder, site.root / "rebuilt", symlinks=True)
+    with updating(copy, site.settings, derive_with=derive):
+        pass
+    assert differences(site.folder, copy) == {}
+    shutil.rmtree(copy)
+
+
+def land_frames(site, frames):
+    with updating(site.folder, site.settings) as batch:
+        for table, frame in frames:
+            batch.hold(table, frame)
+
+
+def test_any_fact_of_any_verdict_may_arrive_last(site, in_parts):
+    chance = random.Random(1)
+    stories = list(NEWS.values())
+    for facts, _ in CASES.values():
+        for last in chance.sample(range(len(facts)), min(len(facts), 6)):
+            stories.append((facts[:last] + facts[last + 1 :], [facts[last]]))
+    early, late = [], []
+    for number, (first, then) in enumerate(stories):
+        names = {name for _, row in first + then for name in row.get("hosts") or [row.get("host")]}
+        known = [fact for name in {*names, None} for fact in covered(-DAYS, -DAYS, "drains", name)]
+        early += [(table, row | {"cluster": f"c{number}"}) for table, row in first + known]
+        late += [(table, row | {"cluster": f"c{number}"}) for table, row in then]
+    site.settings = Settings(xid=[{"code": 63, "model": "A100", "role": "fatal"}])
+    site.land(*early)
+    in_parts()
+    site.land(*late)
+    assert_as_if_rebuilt(site)
+
+
+@pytest.fixture(scope="module")
+def landed(tmp_path_factory):
+    """The landed rows of simulated clusters and of the captures."""
+    site = Site(tmp_path_factory.mktemp("whole"))
+    fill(site)
+    with updating(site.folder, site.settings) as batch:
+        for folder, cluster in write_fleet(site.root / "fleet"):
+            land_folder(batch, [str(folder)], ReadOptions(cluster=cluster, timezone="UTC"))
+    with site.open() as ledger:
+        return [(table, ledger.frame(f"from landed.{table.name} order by all")) for table in landed_tables()]
+
+
+@pytest.mark.parametrize(("seed", "history"), [(1, None), (2, timedelta(days=293))])
+def test_rows_of_every_source_may_arrive_in_any_order(site, landed, in_parts, seed, history):
+    chance, rounds = random.Random(seed), []
+    for table, frame in landed:
+        # The first row of each name stays, since a new name calls for a rebuild.
+        names = pl.struct(name for name in ("cluster", "host", "hosts", "origin") if name in frame.columns)
+        turns = pl.Series(
+            [chance.choices(range(4), (40, 4, 1, 1))[0] for _ in range(len(frame))], dtype=pl.Int8
+        )
+        rounds.append(
+            (table, frame.with_columns(turn=pl.when(names.is_first_distinct()).then(0).otherwise(turns)))
+        )
+    for turn in range(4):
+        land_frames(site, [(table, frame.filter(turn=turn).drop("turn")) for table, frame in rounds])
+        if turn:
+            assert_as_if_rebuilt(site)
+            continue
+        if history:
+            site.settings = Settings(retention={"history": history})
+            compact(site.folder, site.settings, lambda _: None)
+            assert site.tuples("select count(*) from landed.meta where name = 'pruned_before'") == [(1,)]
+        in_parts()
+
+
+def test_a_line_without_a_host_is_adopted_by_the_host_whose_copy_arrives_later(site, in_parts):
+    site.ingest("hosts", site.write("hosts.csv", "host\nh1\n"))
+    line = lost_line("h1", at(hours=1))
+    site.ingest("kernel", site.write("dmesg", line.replace(" h1 kernel:", "")))
+    assert site.tuples("select host from events") == [(None,)]
+    in_parts()
+    site.ingest("kernel", site.write("syslog", line))
+    assert site.tuples("select host from events") == [("h1",)]
+
+
+def test_only_the_jobs_near_the_news_are_derived_again(site):
+    site.land(*fleet("h[1-2]", days=9), *job(id="old"), *job(start=DAYS, end=2 * DAYS, id="near"))
+    site.land(*job(start=DAYS, end=2 * DAYS, on="h2", id="elsewhere"))
+    due = []
+
+    def watched(connection, settings):
+        refresh.refresh(connection, settings)
+        due.extend(connection.sql("select distinct job_id from due_jobs").fetchall())
+
+    with updating(site.folder, site.settings, derive_with=watched) as batch:
+        land_file(
+            batch,
+            "kernel",
+            InputFile(site.write("log", lost_line("h1", at(days=2))), "log"),
+            ReadOptions("lab"),
+        )
+    assert due == [("near",)]
+    assert site.tuples("select job_id from jobs where cause = 'hardware'") == [("near",)]
+
+
+def test_a_new_name_or_rule_reaches_old_rows(site):
+    site.land(*xid(79, 99, on="h1.example"))
+    site.land(*job(), *hosts("h0"))
+    assert site.tuples("select host from incidents union all select culprit_host from jobs") == [("h1",)] * 2
+    site.settings = Settings(aliases={"h1": "h9"})
+    site.land(*covered(0, 1, on="h0"))
+    assert site.tuples("select culprit_host from jobs") == [("h9",)]
+
+
+def test_the_tables_that_are_derived_in_parts_are_those_that_read_a_part():
+    steps = all_steps()
+    reading = set(DUE)
+    for name in in_order(steps, steps):
+        partial_inputs = {each for each in reading if steps[each].kind != PUBLISHED} - RULE_TABLES.keys()
+        if steps[name].reads & partial_inputs:
+            reading.add(name)
+    assert {name for name in reading if steps[name].kind == PUBLISHED} == refresh.IN_PARTS.keys()
