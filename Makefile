@@ -55,6 +55,7 @@ lock: | $(BIN)/uv
 	rm uv.lock
 
 bench: $(READY)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python slurm2sql==0.9.9
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 docs: $(READY)

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks import inputs, tasks
+from tests.benchmarks.pages import page_seconds
 from tests.benchmarks.tasks import measure
 
 CLUSTERS = 40
@@ -33,6 +34,7 @@ def sacct(folder, scale):
     path = inputs.write_sacct(folder / "sacct.txt", rows)
     ours = measure(tasks.ingest, folder / "ledger", "sacct", path)
     report(f"{rows:,} sacct rows", ours, "csv.reader", measure(tasks.csv_pass, path), "8")
+    report("The same", ours, "slurm2sql", measure(tasks.slurm2sql, path, folder / "slurm.sqlite"), "0.04")
 
 
 def replies(folder, scale):
@@ -47,7 +49,7 @@ def replies(folder, scale):
 
 def backtest(folder, _):
     ledger, size = folder / "ledger", {"hosts": 1024, "days": 1095}
-    measure(tasks.ingest, ledger, "hosts", inputs.write_inventory(folder / "hosts.csv", **size))
+    measure(tasks.ingest, ledger, "hosts", inputs.write_inventory(folder / "hosts.csv", size["hosts"]))
     measure(tasks.ingest, ledger, "outages", inputs.write_outages(folder / "outages.csv", 3_500, **size))
     ours, baseline = (measure(tasks.command, "--ledger", ledger, name) for name in ("backtest", "risk"))
     report("`backtest` of 1,024 hosts over three years", ours, "`risk`", baseline, "30")
@@ -61,8 +63,14 @@ def growth(folder, scale):
     sources = {
         "kernel": (lambda path, lines: inputs.write_syslog(path, lines, 0.001), 800_000),
         "sacct": (inputs.write_sacct, 50_000),
-        "outages": (inputs.write_outages, 10_000),
+        "slurm-events": (inputs.write_node_events, 10_000),
+        "slurmctld": (inputs.write_controller_log, 10_000),
+        "k8s": (inputs.write_pod_watch, 10_000),
         "metrics": (metrics, 200),
+        "job-logs": (inputs.write_job_log, 500_000),
+        "checks": (inputs.write_checks, 10_000),
+        "outages": (inputs.write_outages, 10_000),
+        "hosts": (inputs.write_inventory, 3_000),
     }
     for kind, (write, size) in sources.items():
         small, large = (
@@ -70,7 +78,7 @@ def growth(folder, scale):
                 tasks.ingest,
                 folder / f"{kind}{times}",
                 kind,
-                write(folder / "input", int(size * scale) * times),
+                write(folder / "slurm-1.out", int(size * scale) * times),
             )
             for times in (1, 10)
         )
@@ -78,7 +86,7 @@ def growth(folder, scale):
 
 
 def fleet(folder, scale):
-    """Each cluster has 750 hosts and, in a year, 125,000 jobs and 12,500 Xids; and a day of metrics."""
+    """Each cluster has 750 hosts and, in a year, 125,000 jobs, 12,500 Xids and 1,000 drains; and a day of metrics."""
     count, ledger, end = max(1, int(CLUSTERS * scale)), folder / "ledger", inputs.START + 365 * inputs.DAY
     sources = []
     for name in (f"c{number:02}" for number in range(count)):
@@ -87,31 +95,44 @@ def fleet(folder, scale):
         news.mkdir(parents=True)
         inputs.write_inventory(year / "hosts.csv")
         inputs.write_outages(year / "outages.csv", 1_200)
+        inputs.write_controller_log(year / "slurmctld.log", 1_000)
         inputs.write_sacct(year / "sacct.txt", 125_000)
         inputs.write_syslog(year / "kern.log", 25_000, 0.5)
         (year / "metrics.json").write_bytes(inputs.prometheus_reply(750, 144, since=end - inputs.DAY))
         inputs.write_sacct(news / "sacct.txt", 2, days=300 / inputs.DAY, first_id=200_000, since=end)
+        inputs.write_running_jobs(news / "running.txt", 500, end + 300, first_id=300_000)
+        inputs.write_syslog(news / "kern.log", 1_000, 0.001, days=300 / inputs.DAY, since=end)
         (news / "metrics.json").write_bytes(inputs.prometheus_reply(750, 1, since=end))
         sources.append(f'[[files]]\ncluster = "{name}"\ntimezone = "UTC"\npaths = ["news/{name}"]\n')
     work = f"A year of {count * 750:,} hosts: {count * 125_000:,} jobs, {count * 12_500:,} Xids"
     report(work, measure(tasks.build_fleet, ledger, folder / "year"), "", None, "4,000 MB")
     (folder / "gpuledger.toml").write_text("".join(sources))
     ours = measure(tasks.sync, ledger, folder / "gpuledger.toml")
+    synced = tasks.fingerprints(ledger)
     report("A five-minute `sync` on that ledger", ours, "`rebuild`", measure(tasks.rebuild, ledger), "0.1")
+    assert tasks.fingerprints(ledger) == synced, "The sync and the rebuild differ."
+    measure(tasks.command, "--ledger", folder / "demo", "demo")
+    small, large = page_seconds(folder / "demo"), page_seconds(ledger)
+    for page, (first, later, peak) in large.items():
+        work = f"Its {page} page, first visit (the next: {later:.2f} s)"
+        report(work, (first, peak), "demo", (small[page][0], small[page][2]), "2")
 
 
 BENCHMARKS = {each.__name__: each for each in (syslog, sacct, replies, backtest, growth, fleet)}
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; all if none")
-parser.add_argument("--scale", type=float, default=1.0, help="shrink the inputs, for a quick look")
-parser.add_argument("--keep", type=Path, help="work in this folder and leave the files there")
-options = parser.parse_args()
-print("| Work, on simulated input | gpuledger | Baseline | Ratio | Target, at most |\n|---|---|---|---|---|")
-for name in options.names or BENCHMARKS:
-    scratch = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=options.keep))
-    try:
-        BENCHMARKS[name](scratch, options.scale)
-    finally:
-        if not options.keep:
-            shutil.rmtree(scratch)
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; all if none")
+    parser.add_argument("--scale", type=float, default=1.0, help="shrink the inputs, for a quick look")
+    parser.add_argument("--keep", type=Path, help="work in this folder and leave the files there")
+    options = parser.parse_args()
+    print(
+        "| Work, on simulated input | gpuledger | Baseline | Ratio | Target, at most |\n|---|---|---|---|---|"
+    )
+    for name in options.names or BENCHMARKS:
+        scratch = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=options.keep))
+        try:
+            BENCHMARKS[name](scratch, options.scale)
+        finally:
+            if not options.keep:
+                shutil.rmtree(scratch)

@@ -5,7 +5,9 @@ import json
 import numpy as np
 import polars as pl
 
-START = 1767225600
+from tests.ingest.k8s import objects
+
+START = 1735689600
 DAY = 86400
 GPUS_PER_HOST = 2
 NOISE = (
@@ -29,7 +31,7 @@ def _write_lines(stream, lines):
     lines.to_frame().write_csv(stream, include_header=False, quote_style="never")
 
 
-def write_syslog(path, lines, relevant_share, hosts=750, days=365, prefix="n"):
+def write_syslog(path, lines, relevant_share, hosts=750, days=365, prefix="n", since=START):
     dice = np.random.default_rng(lines)
     bodies = pl.Series([*NOISE, *(XID.format(code) for code in (13, 31, 43, 45, 45, 45, 63, 92, 92, 79))])
     with path.open("wb") as stream:
@@ -40,7 +42,7 @@ def write_syslog(path, lines, relevant_share, hosts=750, days=365, prefix="n"):
                 is_relevant, dice.integers(len(NOISE), len(bodies), len(index)), index % len(NOISE)
             )
             host = _padded(dice.integers(0, hosts, len(index)))
-            stamp = _stamp(START + index * days * DAY // lines)
+            stamp = _stamp(since + index * int(days * DAY) // lines)
             _write_lines(stream, stamp + f"+00:00 {prefix}" + host + " " + bodies.gather(body))
     return path
 
@@ -83,6 +85,54 @@ def write_sacct(path, rows, hosts=750, days=365, prefix="n", first_id=1, since=S
     return path
 
 
+def write_running_jobs(path, rows, now, first_id):
+    write_sacct(path, rows, days=0.25, first_id=first_id, since=now - DAY // 4)
+    jobs = pl.read_csv(path, separator="|", infer_schema=False)
+    elapsed = now - pl.col("Start").str.to_datetime().dt.epoch("s")
+    running = jobs.with_columns(State=pl.lit("RUNNING"), End=pl.lit("Unknown"), ElapsedRaw=elapsed)
+    running.write_csv(path, separator="|", quote_style="never")
+    return path
+
+
+def _write_each(path, rows, header, line, hosts=750, days=365):
+    """`line` gets a row's number, its host, and two times ten minutes apart."""
+    start = START + np.arange(rows) * days * DAY // rows
+    spans = enumerate(zip(_stamp(start), _stamp(start + 600), strict=True))
+    with path.open("w") as stream:
+        stream.write(header)
+        stream.writelines(line(number, f"n{number % hosts:05}", *span) + "\n" for number, span in spans)
+    return path
+
+
+def write_node_events(path, rows):
+    header = "Cluster|NodeName|TimeStart|TimeEnd|State|Reason|TRES\n"
+    return _write_each(path, rows, header, "lab|{1}|{2}|{3}|DRAIN|Xid 79|gres/gpu=2".format)
+
+
+def write_controller_log(path, drains):
+    change = ".100] update_node: node {1} state set to"
+    return _write_each(path, drains, "", f"[{{2}}{change} DRAINING\n[{{3}}{change} IDLE".format)
+
+
+def write_checks(path, rows):
+    return _write_each(path, rows, "host,time,check,result\n", "{1},{2},nccl,pass".format)
+
+
+def write_job_log(path, lines):
+    _write_each(path, lines, "", "{2} step {0}: loss 2.31, 412 ms, 9.8k tokens/s on {1}".format)
+    with path.open("a") as stream:
+        stream.write("RuntimeError: CUDA error: uncorrectable ECC error encountered\n")
+    return path
+
+
+def write_pod_watch(path, pods):
+    def change(number, host, *_):
+        state = objects.exited(number * 60, number * 60 + 600, code=int(number % 8 == 0))
+        return objects.stream([objects.pod(f"job{number}-0", number * 60, state, host=host, gpus=1)])
+
+    return _write_each(path, pods, "", change)
+
+
 def write_outages(path, rows, hosts=750, days=365, prefix="n"):
     dice = np.random.default_rng(rows)
     start = START + np.sort(dice.integers(0, (days - 1) * DAY, rows))
@@ -96,12 +146,9 @@ def write_outages(path, rows, hosts=750, days=365, prefix="n"):
     return path
 
 
-def write_inventory(path, hosts=750, days=365, prefix="n"):
-    since, until = _stamp([START, START + days * DAY])
-    names = prefix + _padded(np.arange(hosts))
-    pl.select(
-        host=names, gpus=GPUS_PER_HOST, in_service_from=pl.lit(since), in_service_to=pl.lit(until)
-    ).write_csv(path)
+def write_inventory(path, hosts=750):
+    names = "n" + _padded(np.arange(hosts))
+    pl.select(host=names, gpus=GPUS_PER_HOST, in_service_from=pl.lit(_stamp([START])[0])).write_csv(path)
     return path
 
 

@@ -3,9 +3,11 @@
 import csv
 import json
 import re
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -17,11 +19,13 @@ from gpuledger.ingest.metrics.replies import Envelope, decode_samples
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import FILE_KINDS, reader_for
 from gpuledger.models.settings import Settings, load_settings
+from gpuledger.queries.ledger import Ledger
 
 FLEET_FILES = {
     "hosts": "hosts.csv",
     "outages": "outages.csv",
     "sacct": "sacct.txt",
+    "slurmctld": "slurmctld.log",
     "kernel": "kern.log",
     "metrics": "metrics.json",
 }
@@ -35,6 +39,14 @@ def csv_pass(path):
     with Path(path).open() as stream:
         for _ in csv.reader(stream, delimiter="|"):
             pass
+
+
+def slurm2sql(path, database):
+    # Only `make bench` installs it.
+    import slurm2sql as peer
+
+    with Path(path).open() as stream, closing(sqlite3.connect(database)) as connection:
+        peer.slurm2sql(connection, csv_input=csv.DictReader(stream, delimiter="|"))
 
 
 def ingest(ledger, kind, path):
@@ -69,6 +81,18 @@ def sync(ledger, settings):
 
 def command(*arguments):
     subprocess.run([sys.executable, "-m", "gpuledger", *arguments], check=True, capture_output=True)
+
+
+def fingerprints(ledger):
+    """Of each derived table, whatever the order of its rows."""
+    with Ledger(ledger) as published:
+        listed = (
+            "select table_name from duckdb_tables() where database_name = 'ledger' and schema_name = 'main'"
+        )
+        return {
+            name: published.rows(f"select count(*), sum(hash(each))::varchar from {name} as each")
+            for name in published.frame(listed)["table_name"]
+        }
 
 
 def measure(task, *arguments):

@@ -14,17 +14,33 @@ from gpuledger.ingest.files import InputFile
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.settings import Settings
 from gpuledger.models.tables import landed_tables
+from gpuledger.models.tables.common import OVERRIDES
+from gpuledger.models.tables.slurm import PROVISIONAL_ATTEMPTS
 from gpuledger.queries import refresh
 from gpuledger.queries.derive import derive
 from gpuledger.queries.rule_tables import RULE_TABLES
 from gpuledger.queries.steps import DUE, PUBLISHED, all_steps, in_order
 from tests.fleet import differences, write_fleet
-from tests.queries.history import DAYS, covered, down, driver, fleet, held, hosts, job, pod, xid
-from tests.queries.test_attribution import CASES
+from tests.queries.history import (
+    DAYS,
+    covered,
+    down,
+    driver,
+    fleet,
+    held,
+    hosts,
+    job,
+    minute,
+    notice,
+    pod,
+    xid,
+)
+from tests.queries.test_attribution import CASES, storm
 from tests.save_ledger import fill
 from tests.support import Site, at
 from tests.troubles import lost_line
 
+VERDICT = {"job_id": "1", "submitted_at": minute(10), "cause": "driver", "note": "known", "author": "ana"}
 NEWS = {
     "a job ends": (job("RUNNING", end=None) + xid(79, 99), job()),
     "a job is requeued": (job("REQUEUED"), job(start=9 * DAYS // 2, end=5 * DAYS)),
@@ -35,6 +51,14 @@ NEWS = {
     "a host gets a model": (job() + xid(79, 99), hosts(model="H100", rack="r1")),
     "a driver was loaded long before": (job("COMPLETED", DAYS, 2 * DAYS), driver("570.1", 0)),
     "an earlier event renumbers an incident": (job(start=DAYS, end=2 * DAYS) + xid(79, 2 * DAYS), xid(63, 0)),
+    "a late line widens a fault to the job's GPU": (
+        job(gpus=1) + held(1) + storm(99, 300),
+        xid(119, 301, gpu=1),
+    ),
+    "a prolog fails for no named job": (job("CANCELLED", end=11), notice("prolog_failure", 11, id=None)),
+    "a preemption names a raw id": (job("REQUEUED", raw_id="7"), notice("preempted", 100, None, id="7")),
+    "a person decides": (job(), [(OVERRIDES, VERDICT)]),
+    "a running job is listed": ([], [(PROVISIONAL_ATTEMPTS, row) for _, row in job("RUNNING", end=None)]),
     "a pod ends": (job(scheduler="k8s") + pod("p", 10, None) + xid(79, 99), pod("p", 10, 20)),
 }
 
