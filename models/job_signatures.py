@@ -57,7 +57,9 @@ def match_line(text: str) -> SignatureMatch | None:
 def candidate_pattern() -> str:
     """Matches at least every line that `match_line` does, once colour codes are gone."""
     patterns = (_GROUP_NAME.sub("(?:", each.pattern.pattern) for each in _signatures())
-    return "|".join(re.sub(r"(?<!\[)\^|\\b", "", pattern) for pattern in patterns)
+    union = "|".join(re.sub(r"(?<!\[)\^|\\b", "", pattern) for pattern in patterns)
+    # Unicode's exact classes make the automaton too large for Polars' fast engine.
+    return union.replace(r"\w", "[[:word:][:^ascii:]]").replace(r"\d", "[[:digit:][:^ascii:]]")
 
 
 def _typed(value: str) -> str | int:

@@ -86,7 +86,7 @@ def growth(folder, scale):
 
 
 def fleet(folder, scale):
-    """Each cluster has 750 hosts and, in a year, 125,000 jobs, 12,500 Xids and 1,000 drains; and a day of metrics."""
+    """Each cluster has 750 hosts, 125,000 jobs, 12,500 Xids, 1,000 drains and a day of metrics."""
     count, ledger, end = max(1, int(CLUSTERS * scale)), folder / "ledger", inputs.START + 365 * inputs.DAY
     sources = []
     for name in (f"c{number:02}" for number in range(count)):
