@@ -20,10 +20,6 @@ def family_name(family: str) -> str:
     return _FAMILIES.get(family, family.replace("_", " "))
 
 
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def amount(number: float | None) -> str:
     if number is None:
         return "unknown"

@@ -5,9 +5,10 @@ from math import ceil
 from gpuledger.dashboards.blocks import Blocks, Control, Toolbar
 from gpuledger.dashboards.markup import Card, cards, heading, note, notice
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, counted, percent
+from gpuledger.dashboards.words import amount, percent
 from gpuledger.models.durations import HOUR, format_duration
 from gpuledger.models.interruptions import TrainingJob, outlook
+from gpuledger.models.tabular import counted
 from gpuledger.queries.failure_rates import failure_rate, gpus_per_host
 
 # Parameter: label, default, and the least, the most and the step.

@@ -8,8 +8,7 @@ from gpuledger.dashboards.markup import Card, Tone, answer, badge, cards, headin
 from gpuledger.dashboards.parts import as_rows, view_tabs
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import counted
-from gpuledger.models.tabular import Row
+from gpuledger.models.tabular import Row, counted
 from gpuledger.queries.doctor import Checkup, checkup
 
 TABS = {"answers": "What can be answered", "sources": "Sources", "problems": "Problems"}

@@ -8,10 +8,10 @@ from gpuledger.dashboards.markup import Card, answer, cards, facts, heading, lin
 from gpuledger.dashboards.parts import around, as_rows, filter_note, timeline, view_tabs
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, counted
+from gpuledger.dashboards.words import amount
 from gpuledger.models.durations import format_duration, parse_duration
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import Row, format_time
+from gpuledger.models.tabular import Row, counted, format_time
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.browse.fleet import is_kubernetes_only
 from gpuledger.queries.browse.lists import drain_holders, find_drain

@@ -9,10 +9,10 @@ from gpuledger.dashboards.markup import Card, answer, cards, facts, heading, not
 from gpuledger.dashboards.parts import NO_SIGNALS, evidence_table, outages_table, timeline
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import counted, family_name, minute, percent
+from gpuledger.dashboards.words import family_name, minute, percent
 from gpuledger.models.durations import format_duration
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import format_share, to_json
+from gpuledger.models.tabular import counted, format_share, to_json
 from gpuledger.queries.browse.host import HostSpan, host_history, host_telemetry
 from gpuledger.queries.browse.lists import incident_rows, outage_rows
 from gpuledger.queries.remediation import next_steps

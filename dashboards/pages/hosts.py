@@ -11,8 +11,8 @@ from gpuledger.dashboards.palette import ACCENT, FAINT
 from gpuledger.dashboards.parts import as_rows, view_tabs
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, counted, minute, percent
-from gpuledger.models.tabular import Row
+from gpuledger.dashboards.words import amount, minute, percent
+from gpuledger.models.tabular import Row, counted
 from gpuledger.queries.backtest import MODEL, backtest
 from gpuledger.queries.browse.fleet import observed_subjects, racks_of_hosts
 from gpuledger.queries.remediation import next_steps

@@ -15,9 +15,10 @@ from gpuledger.dashboards.parts import (
 )
 from gpuledger.dashboards.table import Column
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, counted, family_name, minute, some_hosts
+from gpuledger.dashboards.words import amount, family_name, minute, some_hosts
 from gpuledger.models.durations import format_duration
 from gpuledger.models.errors import Refusal
+from gpuledger.models.tabular import counted
 from gpuledger.queries.browse.failure import failure_story
 from gpuledger.queries.job_success import job_success
 from gpuledger.queries.scope import Row

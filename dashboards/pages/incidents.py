@@ -18,10 +18,10 @@ from gpuledger.dashboards.parts import (
 )
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, counted, family_name, percent
+from gpuledger.dashboards.words import amount, family_name, percent
 from gpuledger.models.catalog import CAUSES
 from gpuledger.models.durations import format_duration
-from gpuledger.models.tabular import Row
+from gpuledger.models.tabular import Row, counted
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.browse.lists import (
     FAILURE_FILTERS,

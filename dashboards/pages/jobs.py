@@ -7,9 +7,9 @@ from gpuledger.dashboards.pages import job
 from gpuledger.dashboards.parts import NO_JOBS, NO_SIGNALS, attempts_table, view_tabs
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, counted
+from gpuledger.dashboards.words import amount
 from gpuledger.models.catalog import CAUSES, PLATFORM_CAUSES
-from gpuledger.models.tabular import format_share
+from gpuledger.models.tabular import counted, format_share
 from gpuledger.queries.browse.lists import NOT_USER, failed_attempt_rows
 from gpuledger.queries.browse.series import failed_attempts_by_step
 from gpuledger.queries.job_success import SIZES, JobSuccess, job_success, job_success_by_size

@@ -21,10 +21,10 @@ from gpuledger.dashboards.parts import NO_JOBS, NO_STATES, as_rows, costliest
 from gpuledger.dashboards.report import as_document
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View, href
-from gpuledger.dashboards.words import amount, counted, minute, percent
+from gpuledger.dashboards.words import amount, minute, percent
 from gpuledger.models.catalog import CAUSES
 from gpuledger.models.durations import HOUR, format_duration
-from gpuledger.models.tabular import Row, format_share
+from gpuledger.models.tabular import Row, counted, format_share
 from gpuledger.queries.availability import availability, availability_by, clusters_without_inventory
 from gpuledger.queries.browse.lists import NOT_USER
 from gpuledger.queries.browse.series import (

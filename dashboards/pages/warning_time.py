@@ -5,8 +5,9 @@ from gpuledger.dashboards.markup import badge, heading, notice
 from gpuledger.dashboards.parts import NO_SIGNALS, as_rows
 from gpuledger.dashboards.table import Column, Table
 from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import counted, family_name, minute, percent
+from gpuledger.dashboards.words import family_name, minute, percent
 from gpuledger.models.durations import format_duration
+from gpuledger.models.tabular import counted
 from gpuledger.queries.advice import advise
 from gpuledger.queries.warning_time import warning_times
 

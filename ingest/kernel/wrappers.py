@@ -12,7 +12,6 @@ import polars as pl
 
 from gpuledger.ingest.files import InputFile
 from gpuledger.models.errors import Refusal
-from gpuledger.models.limits import MAX_REPLY_BYTES
 from gpuledger.models.times import parse_time
 
 _TEXT_KEYS = ("MESSAGE", "msg", "log", "message", "line")
@@ -58,11 +57,7 @@ def is_document(head: str) -> bool:
 
 def document_as_lines(file: InputFile) -> Iterator[bytes]:
     """A Loki reply, `dmesg -J`, or pretty-printed records, as JSON Lines."""
-    content = bytearray()
-    for chunk in file.chunks():
-        content += chunk
-        if len(content) > MAX_REPLY_BYTES:
-            raise Refusal("It is one JSON document of over 1 GiB. Export one record to a line instead.")
+    content = file.document("Export one record to a line instead.")
     text, place, records = content.decode(errors="replace"), 0, []
     decoder, more = json.JSONDecoder(strict=False), re.compile(r"\S")
     try:

@@ -13,7 +13,6 @@ from gpuledger.ingest.metrics.compactor import Compactor
 from gpuledger.ingest.metrics.exposition import EARLIEST_SECONDS, LATEST_SECONDS
 from gpuledger.ingest.metrics.series import BadSeries, Labels
 from gpuledger.models.errors import Refusal
-from gpuledger.models.limits import MAX_REPLY_BYTES
 
 _COMMAS_TO_LINES = bytes.maketrans(b",", b"\n")
 _DOCUMENT_START = re.compile(rb'^[ \t]*(?:\[\s*)?\{\s*"', re.MULTILINE)
@@ -63,13 +62,7 @@ def labels_of(spelling: bytes) -> Labels:
 
 def read_saved_replies(file: InputFile, compactor: Compactor) -> None:
     """One reply, several in a row, or the `result` list of one."""
-    content = bytearray()
-    for chunk in file.chunks():
-        content += chunk
-        if len(content) > MAX_REPLY_BYTES:
-            raise Refusal(
-                f"It is over {MAX_REPLY_BYTES // 1024**2:,} MiB. Save shorter spans, one to a file."
-            )
+    content = file.document("Save shorter spans, one to a file.")
     start = _DOCUMENT_START.search(content)
     text = bytes(memoryview(content)[start.start() if start else 0 :]).strip()
     for document in _NEXT_DOCUMENT.split(text) if text.count(b'"status"') > 1 else [text]:
