@@ -11,7 +11,7 @@ from duckdb import DuckDBPyConnection
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models import schema
 from gpuledger.models.errors import Refusal
-from gpuledger.models.frames import Rows, conform
+from gpuledger.models.frames import Rows, conform, execute_on
 from gpuledger.models.tables.bookkeeping import READINGS, REJECTS
 from gpuledger.models.tables.table import UNNAMED_CLUSTER, Table
 from gpuledger.models.times import zone_named
@@ -164,9 +164,7 @@ class Batch:
 
     def _flush(self) -> None:
         for name, frames in self._buffers.items():
-            self.connection.register("arriving", pl.concat(frames).to_arrow())
-            self.connection.execute(f"insert into incoming_{name} from arriving")
-            self.connection.unregister("arriving")
+            execute_on(self.connection, f"insert into incoming_{name} from frame", pl.concat(frames))
         self._buffers.clear()
         self._buffered_rows = 0
 

@@ -1,9 +1,11 @@
-"""Polars frames in the shape of a landed table."""
+"""Polars frames in the shape of a landed table, and their way into DuckDB."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
 from gpuledger.models.tables.table import FLAG, INTEGER, NUMBER, TEXT, TEXTS, TIME, Table
 
@@ -29,3 +31,13 @@ def conform(table: Table, rows: Rows) -> pl.DataFrame:
         return pl.DataFrame(rows, schema=types)
     absent = (pl.lit(None, dtype).alias(name) for name, dtype in types.items() if name not in given)
     return rows.with_columns(absent).select(pl.col(name).cast(dtype) for name, dtype in types.items())
+
+
+def execute_on(connection: DuckDBPyConnection, statement: str, frame: pl.DataFrame) -> None:
+    """Run a statement that reads the frame once, as `frame`."""
+    rows = frame.to_arrow()
+    # A transaction holds on to all that it registered. A stream that has been read holds nothing.
+    stream = pa.RecordBatchReader.from_batches(rows.schema, (batch for batch in rows.to_batches()))
+    connection.register("frame", stream)
+    connection.execute(statement)
+    connection.unregister("frame")

@@ -7,6 +7,7 @@ import polars as pl
 from duckdb import DuckDBPyConnection
 
 from gpuledger.models import schema
+from gpuledger.models.frames import execute_on
 from gpuledger.models.host_identity import Authority, Identities, Spelling, resolve
 from gpuledger.models.settings import Settings
 from gpuledger.models.storage import sql_text
@@ -22,9 +23,7 @@ NAME_TABLES = {
 
 
 def create_table(connection: DuckDBPyConnection, name: str, frame: pl.DataFrame, kind: str = "table") -> None:
-    connection.register("computed", frame.to_arrow())
-    connection.execute(f"create or replace {kind} {name} as from computed")
-    connection.unregister("computed")
+    execute_on(connection, f"create or replace {kind} {name} as from frame", frame)
 
 
 def create_facts(connection: DuckDBPyConnection, settings: Settings) -> None:

@@ -19,7 +19,9 @@ from gpuledger.queries.steps import DUE, PUBLISHED, SQL_FOLDER, Step, in_order
 MUCH_NEWS_ROWS = 200_000
 
 _IS_DUE = {
-    "jobs": "exists (from due_jobs as due where due.cluster = own.cluster and due.job_id = own.job_id)",
+    # The test of one column reaches the scan, which then skips the other columns.
+    "jobs": """own.job_id in (select job_id from due_jobs)
+        and exists (from due_jobs as due where due.cluster = own.cluster and due.job_id = own.job_id)""",
     "hosts": """exists (
         from due_hosts as due where due.cluster = own.cluster and due.host is not distinct from own.host)""",
     "buckets": "own.bucket_at in (from due_buckets)",

@@ -61,27 +61,25 @@ def targets_of(labels: Labels, labelling: Labelling) -> list[Target]:
     if metric is None or not _is_wanted(metric, labels):
         return []
     scraper = "/".join(labels[name] for name in _SCRAPER_LABELS if labels.get(name)) or None
-    series = Series(labels.get("cluster") or None, None, None, None, None, metric.metric, None, scraper)
+    cluster, name = labels.get("cluster") or None, metric.metric
     if metric.exporter == "kube":
-        return _kube_targets(series, labels)
+        return _kube_targets(Series(cluster, None, None, None, None, name, None, scraper), labels)
     host = _first(labels, labelling.host_label or "", *_HOST_LABELS) or labelling.host
     if not host:
         raise BadSeries("no label names the host; pass --host, or --map host=LABEL")
-    series = series._replace(host=host)
-    if metric.metric == "exporter_up" and re.fullmatch(r"[\d.]+:\d+|\[.*", host):
+    if name == "exporter_up" and re.fullmatch(r"[\d.]+:\d+|\[.*", host):
         # A pod's address matches no GPU's host, and would count as a host of its own.
         return []
     if metric.exporter not in ("dcgm", "agent"):
-        return [Target(series)]
-    series = series._replace(
-        gpu_uuid=_first(labels, "UUID", "uuid", "gpu_uuid"),
-        gpu=_first(labels, "gpu"),
-        pci=normalise_pci(labels.get("pci_bus_id", "")),
-    )
+        return [Target(Series(cluster, host, None, None, None, name, None, scraper))]
+    uuid, pci = _first(labels, "UUID", "uuid", "gpu_uuid"), normalise_pci(labels.get("pci_bus_id", ""))
+    gpu = (cluster, host, uuid, _first(labels, "gpu"), pci)
     if metric.exporter == "agent":
-        return [Target(series._replace(detail=_first(labels, "reason")))]
-    sighting = series._replace(metric=SIGHTING, detail=_sighting_detail(labels))
-    return [Target(series._replace(detail=_first(labels, "nvlink", "link"))), Target(sighting)]
+        return [Target(Series(*gpu, name, _first(labels, "reason"), scraper))]
+    return [
+        Target(Series(*gpu, name, _first(labels, "nvlink", "link"), scraper)),
+        Target(Series(*gpu, SIGHTING, _sighting_detail(labels), scraper)),
+    ]
 
 
 def _is_wanted(metric: Metric, labels: Labels) -> bool:

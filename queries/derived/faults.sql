@@ -18,9 +18,9 @@ recoveries as (
     -- A job that took every GPU and completed shows that they work.
     select cluster, host, started_at, 'completed a whole-host job', if(pod is null, ended_at, job_ended_at)
     from placements as placement
-    semi join broken using (cluster, host)
+    join (select cluster, host, min(started_at) as broken_at from broken group by all) using (cluster, host)
     join hosts using (cluster, host)
-    where placement.gpus >= hosts.gpus and has_completed
+    where placement.gpus >= hosts.gpus and has_completed and started_at > broken_at
 ),
 
 first_recoveries as (
