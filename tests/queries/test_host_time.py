@@ -101,7 +101,7 @@ def random_fleet(seed):
     return pytest.param(members, cut, marks=given(*(each.facts() for each in members)), id=str(seed))
 
 
-@pytest.mark.parametrize(("members", "cut"), map(random_fleet, range(12)))
+@pytest.mark.parametrize(("members", "cut"), [random_fleet(seed) for seed in range(12)])
 def test_states_match_each_second_and_causes_and_windows_add_up(case, members, cut):
     windows = ((0, SPAN), (0, cut), (cut, SPAN))
     results = [availability(case.ledger, case.during(since / 60, until / 60)) for since, until in windows]
