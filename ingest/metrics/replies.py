@@ -1,6 +1,7 @@
 """Replies of Prometheus' query API, decoded without a Python object for each sample."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -14,6 +15,7 @@ from gpuledger.ingest.metrics.exposition import EARLIEST_SECONDS, LATEST_SECONDS
 from gpuledger.ingest.metrics.series import BadSeries, Labels
 from gpuledger.models.errors import Refusal
 
+BYTES_DECODED_AT_ONCE = 16 * 1024**2
 _COMMAS_TO_LINES = bytes.maketrans(b",", b"\n")
 _DOCUMENT_START = re.compile(rb'^[ \t]*(?:\[\s*)?\{\s*"', re.MULTILINE)
 _NEXT_DOCUMENT = re.compile(rb'(?<=\})\s*(?=\{\s*"status")')
@@ -65,18 +67,30 @@ def read_saved_replies(file: InputFile, compactor: Compactor) -> None:
     content = file.document("Save shorter spans, one to a file.")
     start = _DOCUMENT_START.search(content)
     text = bytes(memoryview(content)[start.start() if start else 0 :]).strip()
+    del content
     for document in _NEXT_DOCUMENT.split(text) if text.count(b'"status"') > 1 else [text]:
         try:
-            samples = _saved_samples(document)
+            for samples in map(_samples, _in_groups(_saved_results(document))):
+                compactor.landing.records_read += len(samples.frame)
+                compactor.add(samples.spellings, labels_of, samples.frame)
         except UNDECODABLE as error:
             raise Refusal(f"It is not a whole reply of the query API ({error}). Save it again.") from None
-        compactor.landing.records_read += len(samples.frame)
-        compactor.add(samples.spellings, labels_of, samples.frame)
 
 
-def _saved_samples(document: bytes) -> Samples:
+def _in_groups(results: list[Result]) -> Iterator[list[Result]]:
+    """Decoded samples take many times the room of their text."""
+    first = size = 0
+    for place, result in enumerate(results):
+        if size > BYTES_DECODED_AT_ONCE:
+            yield results[first:place]
+            first, size = place, 0
+        size += len(result.values)
+    yield results[first:]
+
+
+def _saved_results(document: bytes) -> list[Result]:
     if document.startswith(b"["):
-        return _samples(msgspec.json.decode(document, type=list[Result]))
+        return msgspec.json.decode(document, type=list[Result])
     reply = msgspec.json.decode(document, type=Envelope)
     if reply.status != "success":
         raise Refusal(
@@ -85,7 +99,7 @@ def _saved_samples(document: bytes) -> Samples:
         )
     if why := reply.why_partial():
         raise Refusal(f"The server marked this reply as partial ({why[:300]}). Save it again, whole.")
-    return decode_samples(reply.data)
+    return msgspec.json.decode(reply.data, type=Data).result
 
 
 def _samples(results: list[Result]) -> Samples:

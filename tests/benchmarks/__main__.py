@@ -66,23 +66,20 @@ def growth(folder, scale):
         "slurm-events": (inputs.write_node_events, 10_000),
         "slurmctld": (inputs.write_controller_log, 10_000),
         "k8s": (inputs.write_pod_watch, 10_000),
-        "metrics": (metrics, 200),
+        "metrics as JSON": (metrics, 200),
+        "metrics as text": (inputs.write_exposition, 1_000),
         "job-logs": (inputs.write_job_log, 500_000),
         "checks": (inputs.write_checks, 10_000),
         "outages": (inputs.write_outages, 10_000),
         "hosts": (inputs.write_inventory, 3_000),
     }
-    for kind, (write, size) in sources.items():
-        small, large = (
-            measure(
-                tasks.ingest,
-                folder / f"{kind}{times}",
-                kind,
-                write(folder / "slurm-1.out", int(size * scale) * times),
-            )
-            for times in (1, 10)
-        )
-        report(f"Ten times the `{kind}` input", large, "a tenth", small, "11")
+    for name, (write, size) in sources.items():
+        kind, measured = name.split()[0], []
+        for times in (1, 10):
+            path = write(folder / "slurm-1.out", int(size * scale) * times)
+            measured.append(measure(tasks.ingest, folder / f"{name}{times}", kind, path))
+        work = f"Ten times the input: {name}, {path.stat().st_size / 1e6:,.0f} MB"
+        report(work, measured[1], "a tenth", measured[0], "11")
 
 
 def fleet(folder, scale):

@@ -125,6 +125,18 @@ def write_job_log(path, lines):
     return path
 
 
+def write_exposition(path, scrapes):
+    """The temperature of one GPU in each of 750 hosts, every minute."""
+    series = [
+        f'DCGM_FI_DEV_GPU_TEMP{{Hostname="n{host:05}",UUID="GPU-{host}",gpu="0"}}' for host in range(750)
+    ]
+    with path.open("w") as stream:
+        for scrape in range(scrapes):
+            stream.writelines(f"{each} {50 + scrape % 20} {START + 60 * scrape}\n" for each in series)
+        stream.write("# EOF\n")
+    return path
+
+
 def write_pod_watch(path, pods):
     def change(number, host, *_):
         state = objects.exited(number * 60, number * 60 + 600, code=int(number % 8 == 0))

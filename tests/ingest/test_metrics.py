@@ -9,7 +9,7 @@ import pytest
 from gpuledger.app.pipeline import land_file
 from gpuledger.ingest import files
 from gpuledger.ingest.files import InputFile
-from gpuledger.ingest.metrics import compactor, recognises
+from gpuledger.ingest.metrics import compactor, recognises, replies
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from tests.metric_samples import (
@@ -235,3 +235,9 @@ def test_mutated_input_is_read_or_refused_and_never_crashes(site):
                 outcomes.add("refused")
         batch.merge()
     assert outcomes == {True, False, "refused"}
+
+
+def test_a_large_reply_is_decoded_in_parts_with_the_same_result(site, monkeypatch):
+    whole, _ = read(site, reply(small_fleet()))
+    monkeypatch.setattr(replies, "BYTES_DECODED_AT_ONCE", 1)
+    assert read(site, reply(small_fleet()))[0] == whole != []
