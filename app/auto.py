@@ -10,12 +10,11 @@ from polars.exceptions import PanicException
 
 from gpuledger.app.pipeline import land_file
 from gpuledger.ingest.files import InputFile, find_files
-from gpuledger.ingest.landing import Batch, Landing
+from gpuledger.ingest.landing import AUTO, Batch, Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import recognise
 from gpuledger.models.errors import Refusal
 
-AUTO = "auto"
 REASONS_IN_REFUSAL = 5
 
 
@@ -68,6 +67,9 @@ def land_folder(
             + "".join(reasons[:REASONS_IN_REFUSAL])
             + (f"\n  and {more:,} more" if more > 0 else "")
         )
+    batch.forget_refusals([*outcome.skipped, *outcome.failures])
+    for name, error in outcome.failures.items():
+        batch.record_failure(AUTO, name, options, error)
     return outcome
 
 

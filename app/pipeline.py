@@ -37,6 +37,7 @@ def updating(
         batch = Batch(connection)
         yield batch
         batch.merge()
+        batch.forget_settled_refusals()
         derive_with(connection, settings)
         hide_pruned(connection)
 

@@ -11,11 +11,11 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from gpuledger.app.auto import AUTO, Outcome, land_any
+from gpuledger.app.auto import Outcome, land_any
 from gpuledger.app.compaction import compact_when_due
 from gpuledger.app.pipeline import Notify, updating
 from gpuledger.ingest.files import InputFile, find_files
-from gpuledger.ingest.landing import Batch
+from gpuledger.ingest.landing import AUTO, Batch
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import reader_for
 from gpuledger.models import schema

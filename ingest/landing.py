@@ -1,5 +1,6 @@
 """Where a parser puts what it found."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, tzinfo
@@ -16,6 +17,7 @@ from gpuledger.models.tables.bookkeeping import READINGS, REJECTS
 from gpuledger.models.tables.table import UNNAMED_CLUSTER, Table
 from gpuledger.models.times import zone_named
 
+AUTO = "auto"
 REJECTS_KEPT_PER_SOURCE = 10_000
 REJECTED_TEXT_KEPT = 2_000
 # Below this, rows wait in memory: a statement for each of many small files would dominate the time.
@@ -130,13 +132,27 @@ class Batch:
         self.landings.append(landing)
 
     def record_failure(self, kind: str, source: str, options: ReadOptions, error: str) -> None:
-        """Remember, for `doctor`, that an unattended source could not be read."""
+        """Remember, for `doctor`, that a source could not be read."""
         self._serial += 1
         self._record(Landing(self, kind, source, options), error)
 
     def forget_old_failures(self) -> None:
         """After trying every source: a failure that was not recorded again is of one no longer configured."""
-        self.connection.execute("delete from landed.readings where error is not null or kind = 'files'")
+        self.connection.execute(
+            "delete from landed.readings where (error is not null or kind = 'files') and kind != ?", [AUTO]
+        )
+
+    def forget_refusals(self, files: list[str]) -> None:
+        self.connection.execute("delete from landed.readings where kind = ? and source in ?", [AUTO, files])
+
+    def forget_settled_refusals(self) -> None:
+        """After merging: a file that `ingest auto` refused is settled once it is read, or gone."""
+        refusals = """
+            select source, read_at < max(read_at) over (partition by source) from landed.readings
+            qualify kind = ?"""
+        rows = self.connection.execute(refusals, [AUTO]).fetchall()
+        if settled := [file for file, is_read in rows if is_read or not os.path.lexists(file)]:
+            self.forget_refusals(settled)
 
     def hold(self, table: Table, frame: pl.DataFrame) -> None:
         if table.name not in self._tables:

@@ -56,8 +56,9 @@ def ingest(
 
     Example: gpuledger ingest kernel /var/log/kern.log* --tz UTC
     """
-    from gpuledger.app.auto import AUTO, Outcome, land_folder
+    from gpuledger.app.auto import Outcome, land_folder
     from gpuledger.app.pipeline import land_files
+    from gpuledger.ingest.landing import AUTO
     from gpuledger.ingest.options import ReadOptions
 
     workspace = workspace_of(context)

@@ -12,12 +12,12 @@ from typing import Any
 import polars as pl
 import pyarrow.parquet
 
-from gpuledger.app.auto import AUTO, Outcome, land_any, land_folder
+from gpuledger.app.auto import Outcome, land_any, land_folder
 from gpuledger.app.pipeline import files_to_land, land_file
 from gpuledger.app.spark.session import Spark, task_database
 from gpuledger.ingest.files import InputFile
 from gpuledger.ingest.kernel.resume import bookmark_name
-from gpuledger.ingest.landing import BUFFERED_ROWS, Batch, Landing
+from gpuledger.ingest.landing import AUTO, BUFFERED_ROWS, Batch, Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import recognise
 from gpuledger.models import schema

@@ -1,9 +1,14 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
 import pytest
 
 from gpuledger.app.auto import land_folder
 from gpuledger.app.pipeline import updating
+from gpuledger.app.sync import sync_round
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
+from gpuledger.queries.doctor import checkup
 
 
 def test_auto_reads_what_it_can_and_names_what_it_skipped_or_refused(site):
@@ -35,3 +40,30 @@ def test_a_folder_with_nothing_readable_is_refused_and_publishes_nothing(site):
     ):
         land_folder(batch, [str(site.root)], ReadOptions())
     assert not (site.folder / "current").exists()
+
+
+def test_doctor_lists_a_refused_file_until_it_is_read_or_gone(site):
+    def failed():
+        with site.open() as ledger:
+            found = checkup(ledger, datetime.now(UTC)).sources
+        return {Path(each.source).stem: each.error for each in found if each.status == "failed"}
+
+    def auto(**options):
+        with updating(site.folder, site.settings) as batch:
+            land_folder(batch, [str(site.root)], ReadOptions(timezone="UTC", **options))
+
+    site.write("hosts.csv", "host,gpus\ngpu01,8\n")
+    names = ("emptied", "gone", "kept", "read")
+    emptied, gone, _, read = (site.write(name, "host,start,end\ngpu01,01/02/2026,\n") for name in names)
+    auto()
+    emptied.write_text("")
+    auto(cluster="lab")
+    assert failed().keys() == {"gone", "kept", "read"}
+    assert "--date-order" in failed()["kept"]
+    gone.unlink()
+    site.ingest("outages", read, date_order="dmy")
+    assert failed().keys() == {"kept"}
+    sync_round(site.folder, site.settings, print, print)
+    assert failed().keys() == {"kept"}
+    auto(date_order="dmy")
+    assert not failed()
