@@ -79,6 +79,9 @@ def _event(row: Row, times: Times) -> dict[str, Any]:
 
 
 def _has_passed(row: Row) -> bool:
+    # Beside a verdict, a status of `ok` may say only that the check ran.
+    if fold(row.cells.get("passed", "")) in (*_FAILED, "0") and fold(row.cells.get("result", "")) in _PASSED:
+        return False
     if result := text_of(row, "result"):
         if fold(result) in _PASSED | _FAILED:
             return fold(result) in _PASSED

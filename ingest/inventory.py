@@ -75,7 +75,9 @@ def _values(row: Row, times: Times) -> dict[str, str | None]:
     if since and until and until < since:
         raise ValueError("its service ends before it starts")
     values = {
-        **{field: text_of(row, field) for field in ("model", "rack", "pool")},
+        **{field: text_of(row, field) for field in ("model", "rack")},
+        # sinfo stars the default partition.
+        "pool": (text_of(row, "pool") or "").removesuffix("*") or None,
         "gpus": _gpu_count(text_of(row, "gpus")),
         "in_service_from": since.isoformat() if since else None,
         "in_service_to": until.isoformat() if until else None,

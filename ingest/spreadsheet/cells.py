@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, timedelta, timezone, tzinfo
 from functools import cache
 from typing import Any
 
@@ -13,7 +13,7 @@ from gpuledger.ingest.spreadsheet.rows import Row
 from gpuledger.models import hostlist
 from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_TABLE_ROWS
-from gpuledger.models.times import AmbiguousDate, DateOrder, date_order_of, parse_time
+from gpuledger.models.times import AmbiguousDate, DateOrder, date_order_of, parse_time, zone_named
 
 _BLANK = {"", "-", "--", "–", "—", "n/a", "#n/a", "na", "null", "none", "nan", "nat", "\\n"}
 _FLAGS = dict.fromkeys(("yes", "y", "true", "t", "1", "x"), True) | dict.fromkeys(
@@ -21,8 +21,12 @@ _FLAGS = dict.fromkeys(("yes", "y", "true", "t", "1", "x"), True) | dict.fromkey
 )
 _CLOCK_ONLY = re.compile(r"\d\d?:\d\d[^/]{0,24}")
 _SHORT_YEAR = re.compile(r"\d\d?[/.-]\d\d?[/.-]\d\d(?!\d)")
-_SAYS_UTC = re.compile(r"(?<![a-z])(?:utc|gmt)(?! ?[+-]|[a-z])", re.IGNORECASE)
+_SAYS_UTC = re.compile(r"(?<![a-z])(?:utc|gmt)(?![a-z]) ?(?:([+-])([01]?\d):?([0-5]\d)?)?", re.IGNORECASE)
+_ZONE_NAME = re.compile(r"(?:Africa|America|Asia|Australia|Europe|Pacific|US)/[\w/-]+")
+_ZONE_ABBREVIATION = re.compile(r"[(\[](?:[A-Z]{1,4}T|MSK)[)\]]")
 _NUMBERED_NAME = re.compile(r"[a-z][^\d]*\d.*", re.IGNORECASE)
+# `gpu01-gpu04`, `gpu01..04` and `gpu01,02` would each add a host that does not exist.
+_SHORTHAND = re.compile(r"^([a-z][^\d,]*)\d+-\1\d+$|\d\.\.|^[a-z][^\d,]*\d+(?:, ?\d+)+$", re.IGNORECASE)
 
 
 def text_of(row: Row, column: str) -> str | None:
@@ -42,6 +46,8 @@ def hosts_of(row: Row, default: str | None) -> list[str]:
     if not text:
         raise ValueError("the host is empty")
     text = unicodedata.normalize("NFKC", text).replace(";", ",").replace("\n", ",")
+    if _SHORTHAND.search(text):
+        raise ValueError(f"{text[:60]!r} seems to be several hosts; write them like gpu[01-04,07]")
     # Spaces separate `gpu01 gpu02`, but `rack 7` and `all nodes` are not two hosts each.
     words = [part.split() for part in text.split(",")]
     is_prose = any(len(each) > 1 and not all(map(_NUMBERED_NAME.fullmatch, each)) for each in words)
@@ -57,7 +63,7 @@ class Times:
     def __init__(self, rows: Sequence[Row], columns: Sequence[str], landing: Landing) -> None:
         self._landing = landing
         self._has_shown_short_year = False
-        self._zone = cache(landing.zone)
+        self._zone = cache(self._zone_under)
         self._order = _settle_order(rows, columns, landing.options.date_order)
 
     def read(self, row: Row, column: str, *date_columns: str) -> datetime | None:
@@ -72,10 +78,9 @@ class Times:
                 raise ValueError(f"{column}: there is a date but no time of day")
         if not text:
             return None
-        says_utc = any(_SAYS_UTC.search(row.headings.get(each, "")) for each in (column, *date_columns))
-        zone: Callable[[], tzinfo] = (lambda: UTC) if says_utc else self._zone
+        headings = tuple(row.headings.get(each, "") for each in (column, *date_columns))
         try:
-            moment = parse_time(text, zone, self._order)
+            moment = parse_time(text, lambda: self._zone(headings), self._order)
         except AmbiguousDate as error:
             raise Refusal(f"Line {row.line}: {error}. Pass --date-order dmy or --date-order mdy.") from None
         except ValueError as error:
@@ -84,6 +89,21 @@ class Times:
             self._has_shown_short_year = True
             self._landing.notice(f"Years have two digits: {text!r} was read as {moment:%Y-%m-%d %H:%M} UTC.")
         return moment
+
+    def _zone_under(self, headings: tuple[str, ...]) -> tzinfo:
+        for heading in headings:
+            if utc := _SAYS_UTC.search(heading):
+                offset = timedelta(hours=int(utc[2] or 0), minutes=int(utc[3] or 0))
+                return timezone(-offset if utc[1] == "-" else offset)
+            if name := _ZONE_NAME.search(heading):
+                return zone_named(name[0])
+        zone = self._landing.zone()
+        if short := _ZONE_ABBREVIATION.search(" ".join(headings)):
+            self._landing.notice(
+                f"A heading says {short[0]}, but abbreviations are ambiguous, so its times were read as "
+                f"{zone}. Pass --tz if that is wrong."
+            )
+        return zone
 
 
 def _settle_order(rows: Sequence[Row], columns: Sequence[str], given: DateOrder | None) -> DateOrder | None:

@@ -65,3 +65,8 @@ def test_logs_and_outage_lists_with_a_status_are_not_taken_for_checks():
     assert is_recognised("checks", CSV)
     assert not is_recognised("checks", '{"host": "a", "time": "2026-03-02", "message": "NVRM: Xid"}')
     assert not is_recognised("checks", "host,start time,end time,status\na,2026-03-02,2026-03-03,closed\n")
+
+
+def test_a_status_of_ok_does_not_hide_a_failed_verdict():
+    text = "host,time,status,passed\na,2026-03-02,ok,false\na,2026-03-03,ok,0\na,2026-03-04,ok,true\n"
+    assert values("checks", text, "severity") == [("failed",), ("failed",), ("passed",)]

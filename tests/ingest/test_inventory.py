@@ -57,3 +57,7 @@ def test_the_newest_file_wins_column_by_column_in_whatever_order_they_come(site)
     assert site.tuples("select gpus, rack, in_service_from, in_service_to from hosts") == [
         (8, "r1", at(), None)
     ]
+
+
+def test_the_star_of_a_default_partition_is_not_part_of_the_pool():
+    assert ("pool", "train") in values("hosts", "NODELIST|PARTITION\ngpu01|train*\n", "field", "value")

@@ -58,3 +58,26 @@ def test_the_public_lists_are_read_whole(name, records, hosts):
     for kind, count in (("outages", records), ("hosts", hosts)):
         _, landing = parse(kind, (public_data(name) / f"{kind}.csv").read_bytes())
         assert (landing.records_read, landing.rows_kept, landing.records_rejected) == (count, count, 0)
+
+
+@pytest.mark.parametrize(
+    ("remark", "hours"),
+    [("UTC", 10), ("UTC+2", 8), ("GMT-08:00", 18), ("UTC +0530", 4.5), ("Europe/Berlin", 9), ("local", 1)],
+)
+def test_a_zone_in_the_heading_outranks_the_option(remark, hours):
+    text = f"host,Start ({remark}),end\na,2026-03-02 10:00,\n"
+    assert values("outages", text, "started_at", timezone="Asia/Tokyo") == [(at(hours=hours),)]
+
+
+def test_an_abbreviated_zone_in_a_heading_is_not_dropped_silently():
+    (notice,) = parse("outages", "host,Start (PST),End (PST)\na,2026-03-02 10:00,2026-03-02 11:00\n")[
+        1
+    ].notices
+    assert "(PST)" in notice and "read as UTC" in notice
+
+
+@pytest.mark.parametrize("cell", ["gpu01-gpu04", "gpu01..04", "gpu01,02", "gpu01, 02, 03"])
+def test_shorthand_for_several_hosts_adds_no_made_up_host(cell):
+    text = f'{HEADER}"{cell}",2026-03-02,,,\nr1-n4,2026-03-02,,,\n'
+    assert values("outages", text, "host") == [("r1-n4",)]
+    assert "gpu[01-04,07]" in reasons("outages", text)[0][1]
