@@ -17,6 +17,8 @@ _NOT_A_HOST = (
     r"^(?:NVRM|kernel|kern|user|daemon|mce|watchdog|INFO|BUG|AER|nvidia.*|ib[0-9]+|ssh|pdsh|clush|dmesg"
     r"|sudo|slurm[a-z]*d|srun|bash|logger|Date|uname|warning|error)$"
 )
+# What a host calls itself early in its boot, and the task numbers of `srun --label`.
+_NAMES_NO_HOST = r"^(?:localhost(?:\.localdomain)?|[0-9]+)$"
 _KMSG = r"^[0-9]{1,4},[0-9]+,([0-9]{1,16}),[^;]{0,80};"
 _SYSLOG_STAMP = (
     rf"^(?:(?:[^ 0-9]{{2,5}} )?{_ISO}(?: (?:[A-Z]{{1,3}}[SDE]T|UTC|GMT|MSK|[+-][0-9]{{2,4}}))?"
@@ -76,6 +78,10 @@ def _take(frame: pl.LazyFrame, name: str, pattern: str) -> pl.LazyFrame:
     )
 
 
+def _if_a_host(name: pl.Expr) -> pl.Expr:
+    return name.str.replace(_NAMES_NO_HOST, "").replace("", None)
+
+
 def _interpreted(frame: pl.LazyFrame) -> pl.LazyFrame:
     def has(name: str) -> pl.Expr:
         return pl.col(name).is_not_null()
@@ -95,11 +101,10 @@ def _interpreted(frame: pl.LazyFrame) -> pl.LazyFrame:
         "boot_id",
         "is_indented",
         host=pl.coalesce(
-            "collector",
-            pl.col("kernel_tag").str.extract(rf"^({_NAME}) +kern"),
-            "outer_host",
-            untagged.str.extract(_OLD_REPEAT),
-            untagged.str.extract(_OTHER_TAG),
+            _if_a_host(pl.col("collector")),
+            _if_a_host(pl.col("kernel_tag").str.extract(rf"^({_NAME}) +kern")),
+            _if_a_host(pl.col("outer_host")),
+            _if_a_host(untagged.str.extract(_OLD_REPEAT).fill_null(untagged.str.extract(_OTHER_TAG))),
         ),
         stamp=pl.coalesce("syslog_stamp", "dmesg_stamp").str.strip_chars(" []:"),
         uptime_s=pl.coalesce(

@@ -64,7 +64,7 @@ def targets_of(labels: Labels, labelling: Labelling) -> list[Target]:
     cluster, name = labels.get("cluster") or None, metric.metric
     if metric.exporter == "kube":
         return _kube_targets(Series(cluster, None, None, None, None, name, None, scraper), labels)
-    host = _first(labels, labelling.host_label or "", *_HOST_LABELS) or labelling.host
+    host = _host(labels, labelling)
     if not host:
         raise BadSeries("no label names the host; pass --host, or --map host=LABEL")
     if name == "exporter_up" and re.fullmatch(r"[\d.]+:\d+|\[.*", host):
@@ -80,6 +80,13 @@ def targets_of(labels: Labels, labelling: Labelling) -> list[Target]:
         Target(Series(*gpu, name, _first(labels, "nvlink", "link"), scraper)),
         Target(Series(*gpu, SIGHTING, _sighting_detail(labels), scraper)),
     ]
+
+
+def _host(labels: Labels, labelling: Labelling) -> str | None:
+    """Exporters that all call themselves localhost would merge into one host, so that name comes last."""
+    names = (labelling.host_label or "", *_HOST_LABELS)
+    telling = (name for name in names if labels.get(name, "").partition(":")[0] != "localhost")
+    return _first(labels, *telling) or labelling.host or _first(labels, *names)
 
 
 def _is_wanted(metric: Metric, labels: Labels) -> bool:

@@ -10,6 +10,7 @@ from gpuledger.app.pipeline import land_file
 from gpuledger.ingest import files
 from gpuledger.ingest.files import InputFile
 from gpuledger.ingest.metrics import compactor, recognises, replies
+from gpuledger.ingest.metrics.series import Labelling, targets_of
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from tests.metric_samples import (
@@ -241,3 +242,12 @@ def test_a_large_reply_is_decoded_in_parts_with_the_same_result(site, monkeypatc
     whole, _ = read(site, reply(small_fleet()))
     monkeypatch.setattr(replies, "BYTES_DECODED_AT_ONCE", 1)
     assert read(site, reply(small_fleet()))[0] == whole != []
+
+
+@pytest.mark.parametrize(
+    ("instance", "given", "host"),
+    [("gpu03:9400", None, "gpu03:9400"), ("localhost:9400", "gpu09", "gpu09"), ("", None, "localhost")],
+)
+def test_localhost_names_the_host_only_when_nothing_else_does(instance, given, host):
+    labels = {"__name__": "DCGM_FI_DEV_XID_ERRORS", "Hostname": "localhost", "instance": instance}
+    assert {each.series.host for each in targets_of(labels, Labelling(host=given))} == {host}

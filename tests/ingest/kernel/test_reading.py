@@ -292,3 +292,11 @@ def test_a_garbled_xid_is_rejected_and_the_rest_is_read(logs):
 def test_a_file_that_is_no_kernel_log_is_refused(site, content):
     with pytest.raises(Refusal, match=r"not a (kernel|whole JSON) log"):
         site.ingest("kernel", site.write("file", content))
+
+
+def test_localhost_and_a_task_number_are_no_hosts(tmp_path):
+    site = Site(tmp_path)
+    early = f"Mar  2 12:00:00 localhost kernel: {XID}\n"
+    load(site, {"told": [(early, {"host": "n9"})], "untold": [early], "task": [f"0: {SYSLOG}{XID}\n"]})
+    found = [events(site, cluster, "host, occurred_at") for cluster in ("told", "untold", "task")]
+    assert found == [[("n9", NOON)], [(None, NOON)], [("n1", NOON)]]
