@@ -114,6 +114,8 @@ def gpus_in(resources: str) -> int | None:
         return None
     if total := re.search(r"(?:^|,)gres/gpu=(\d{1,9})(?:,|$)", resources):
         return int(total[1])
+    if re.search(r"(?:^|,)gres/gpu=", resources):
+        return None
     counts = re.findall(r"(?:^|,)(?:gres/gpu:[^=,]+=|gpu:(?:[^:,(]+:)?)(\d{1,9})(?=[,(]|$)", resources)
     return sum(map(int, counts))
 

@@ -4,10 +4,12 @@ import json
 import re
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 
 from gpuledger.ingest import files
 from gpuledger.ingest.slurm import sacct
+from gpuledger.ingest.slurm.fields import gpu_counts
 from gpuledger.models.errors import Refusal
 from tests.ingest.slurm.support import EVENTS, LOG, SACCT, SLURM, hms
 from tests.support import public_data
@@ -281,3 +283,8 @@ def test_other_files_are_not_taken_for_sacct(reader, text):
 def test_metas_samples_are_read_without_loss(reader, name, count):
     landing = reader.read("sacct", public_data("gcm-sacct") / f"sample-sacct-{name}.txt")
     assert (landing.rows_kept, landing.rejects) == (count, [])
+
+
+def test_a_gpu_count_that_cannot_be_read_is_unknown_and_not_zero():
+    resources = pl.Series(["cpu=8K,gres/gpu=1K", "gres/gpu=8", "cpu=1"])
+    assert gpu_counts(resources).to_list() == [None, 8, 0]
