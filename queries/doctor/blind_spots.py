@@ -54,11 +54,20 @@ order by cluster, source
 """
 
 _UNJOINED_HOSTS = """
--- One row per host that only logs or metrics name. With no listing at all there is nothing to join.
+-- One row per host that only logs, metrics or an outage list name. With no listing there is nothing to join.
+with unlisted as (
+    select cluster, host from hosts where not is_listed and exists (from hosts where is_listed)
+    union
+    select cluster, host from hosts
+    where not is_described and cluster in (select cluster from hosts where is_enrolled)
+        and exists (from outages where cluster = hosts.cluster and host = hosts.host)
+        and not exists (from placements where cluster = hosts.cluster and host = hosts.host)
+)
+
 select cluster, host, list(distinct raw_host order by raw_host) as spellings
-from hosts
+from unlisted
 join host_names using (cluster, host)
-where not is_listed and exists (from hosts where is_listed) and coalesce(cluster = $cluster, true)
+where coalesce(cluster = $cluster, true)
 group by all
 order by cluster, host
 """

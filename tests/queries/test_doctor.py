@@ -118,3 +118,11 @@ def test_the_command_prints_the_same_findings_in_each_format(site):
     assert "It did not answer." in site.run("doctor").stdout
     first, *_ = csv.DictReader(io.StringIO(site.run("doctor", "--format", "csv").stdout))
     assert (first["section"], first["error"]) == ("sources", "It did not answer.")
+
+
+def test_a_name_that_only_an_outage_list_has_is_unjoined_beside_an_inventory(tmp_path):
+    own = Site(tmp_path)
+    own.ingest("outages", own.write("o.csv", "host,start,end\ngpu01,2026-03-02,\ngpu01-04,2026-03-02,\n"))
+    assert examine(own, None).unjoined_hosts == []
+    own.ingest("hosts", own.write("h.csv", "host\ngpu[01-04]\n"))
+    assert [each.host for each in examine(own, None).unjoined_hosts] == ["gpu01-04"]
