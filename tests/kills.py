@@ -23,7 +23,7 @@ from gpuledger.models import schema
 from gpuledger.models.integrity import damage_in
 from gpuledger.models.settings import Settings
 from gpuledger.models.storage import LedgerFolder, attach, connect
-from gpuledger.queries import derive
+from gpuledger.queries import refresh
 
 PHASES = ("ingest", "derive", "publish", "migrate", "commit", "rewrite")
 ROWS = 500
@@ -52,18 +52,18 @@ def announce(say, module, name, phase, then="between"):
 
 
 def write_forever(said, root, first, version, compacts):
-    """Each batch comes as if from a newer gpuledger, which first migrates the ledger."""
+    """Every other batch comes as if from a newer gpuledger, which migrates and derives everything."""
 
     def say(*words):
         said.send(words)
 
     announce(say, schema, "bring_up_to_date", "migrate")
     announce(say, pipeline, "land_files", "ingest")
-    announce(say, derive, "derive", "derive", then="commit")
+    announce(say, refresh, "refresh", "derive", then="commit")
     announce(say, snapshots, "publish", "publish")
     announce(say, writer, "rewrite", "rewrite")
     for batch in count(first):
-        version += 1
+        version += batch % 2
         schema.FORMAT_VERSION, schema.MIGRATIONS = version, dict.fromkeys(range(version), MIGRATION)
         files = [root / f"batch-{batch}-{part}.csv" for part in range(FILES_PER_BATCH)]
         for part, file in enumerate(files):
@@ -74,7 +74,7 @@ def write_forever(said, root, first, version, compacts):
             file.write_text("host,start,end,reason\n" + "".join(rows))
         say("begin", batch, version)
         with pipeline.updating(
-            root / "ledger", Settings(), lambda text: say("notice", text), derive_with=derive.derive
+            root / "ledger", Settings(), lambda text: say("notice", text), derive_with=refresh.refresh
         ) as landing:
             pipeline.land_files(landing, "outages", map(str, files), ReadOptions(timezone="UTC"))
         say("done", batch)
