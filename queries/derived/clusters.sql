@@ -9,9 +9,11 @@ with moments as (
     union all
     select cluster, min(occurred_at), max(occurred_at) from all_node_changes group by all
     union all
-    -- Reservations are booked ahead, so they say nothing about how far the data reaches.
-    select cluster, min(started_at), max(coalesce(ended_at, started_at))
-    from all_node_records where origin != 'reservation' group by all
+    -- Reservations are booked ahead, so they say nothing about how far the data reaches. Lists may be too.
+    select cluster, min(started_at), max(if(origin != 'list' or ended_at <= now(), coalesce(ended_at, started_at), started_at))
+    from all_node_records
+    where origin != 'reservation' and (origin != 'list' or started_at <= now())
+    group by all
     union all
     select distinct cluster, null, null from hosts
 ),

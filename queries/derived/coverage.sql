@@ -1,8 +1,9 @@
 -- One row per unbroken span in which a subject was observed, for one host or (null) a whole cluster.
 with list_spans as (
-    select cluster, min(started_at) as started_at, max(coalesce(ended_at, started_at)) as ended_at
+    -- A list may book work ahead, which says nothing about the time until then.
+    select cluster, min(started_at) as started_at, max(if(ended_at <= now(), ended_at, started_at)) as ended_at
     from all_node_records
-    where origin = 'list'
+    where origin = 'list' and started_at <= now()
     group by cluster
 ),
 

@@ -81,3 +81,9 @@ def test_shorthand_for_several_hosts_adds_no_made_up_host(cell):
     text = f'{HEADER}"{cell}",2026-03-02,,,\nr1-n4,2026-03-02,,,\n'
     assert values("outages", text, "host") == [("r1-n4",)]
     assert "gpu[01-04,07]" in reasons("outages", text)[0][1]
+
+
+def test_work_booked_ahead_does_not_make_the_future_known(site):
+    rows = "a,2026-03-02,2026-03-03,hw,\nb,2026-03-04,2162-03-05,hw,\na,2190-01-01,2190-01-02,planned,\n"
+    site.ingest("outages", site.write("list.csv", HEADER + rows))
+    assert site.tuples("select last_at, covered_to from clusters") == [(at(days=2), at(days=2))]
