@@ -1,6 +1,7 @@
 """Outage lists: `host,start,end,cause,reason`."""
 
 from collections import Counter
+from datetime import UTC, datetime
 from typing import Any
 
 from gpuledger.ingest.files import InputFile
@@ -61,7 +62,11 @@ def recognises(file: InputFile) -> bool:
 def read(file: InputFile, landing: Landing) -> None:
     rows = read_rows(read_lines(file, landing), LAYOUT, landing)
     times = Times(rows, ("start", "end", "start_date", "end_date"), landing)
-    landing.add(NODE_RECORDS, list(facts_by_host(rows, landing, lambda row: _record(row, times))))
+    records = list(facts_by_host(rows, landing, lambda row: _record(row, times)))
+    landing.add(NODE_RECORDS, records)
+    now = datetime.now(UTC)
+    if ahead := sum(record["started_at"] > now for record in records):
+        landing.notice(f"Records that start in the future, and count only once they have begun: {ahead:,}.")
     if any(_is_bare_date(row.cells.get("start") or row.cells.get("start_date", "")) for row in rows):
         landing.notice("A date without a time of day means 00:00, so an outage within one day has no length.")
     strange = Counter(text for row in rows if (text := text_of(row, "cause")) and fold(text) not in _CAUSES)

@@ -71,6 +71,8 @@ def read(file: InputFile, landing: Landing) -> None:
             f"It is not a kernel log: no line looks like syslog, the journal or dmesg. {_HOW_TO_SAVE}"
         )
 
+    if re.search(r" slurmctld(?:\[\d+\])?: ", head):
+        landing.notice("It also holds slurmctld's lines. Load those with `gpuledger ingest slurmctld`.")
     log = bookmark.log
     log.has_kernel_lines |= bool(
         records["is_kernel"].any() or _SYSTEM_LOG_NAME.search(PurePath(file.name).name)

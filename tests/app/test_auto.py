@@ -9,6 +9,8 @@ from gpuledger.app.sync import sync_round
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from gpuledger.queries.doctor import checkup
+from tests.support import at
+from tests.troubles import lost_line
 
 
 def test_auto_reads_what_it_can_and_names_what_it_skipped_or_refused(site):
@@ -67,3 +69,9 @@ def test_doctor_lists_a_refused_file_until_it_is_read_or_gone(site):
     assert failed().keys() == {"kept"}
     auto(date_order="dmy")
     assert not failed()
+
+
+def test_a_syslog_that_also_holds_the_controllers_lines_says_so(site):
+    drain = "2026-03-02T00:01:00+00:00 head slurmctld[7]: update_node: node h1 state set to DRAINING\n"
+    result = site.run("ingest", "auto", site.write("syslog", lost_line("h1", at()) + drain))
+    assert "gpuledger ingest slurmctld" in result.stderr

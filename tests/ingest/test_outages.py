@@ -85,5 +85,6 @@ def test_shorthand_for_several_hosts_adds_no_made_up_host(cell):
 
 def test_work_booked_ahead_does_not_make_the_future_known(site):
     rows = "a,2026-03-02,2026-03-03,hw,\nb,2026-03-04,2162-03-05,hw,\na,2190-01-01,2190-01-02,planned,\n"
-    site.ingest("outages", site.write("list.csv", HEADER + rows))
+    [landing] = site.ingest("outages", site.write("list.csv", HEADER + rows))
+    assert "have begun: 1." in landing.notices[0]
     assert site.tuples("select last_at, covered_to from clusters") == [(at(days=2), at(days=2))]
