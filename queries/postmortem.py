@@ -67,8 +67,9 @@ def find_attempts(ledger: Ledger, job_id: str, cluster: str | None = None) -> li
     """The attempts of the newest job with this id, as printed or raw; oldest first."""
     rows = ledger.rows(
         """
-        select jobs.* exclude (source, line), verdicts.evidence, verdicts.evidence_at, verdicts.source,
-            verdicts.line
+        select jobs.* exclude (source, line), verdicts.evidence, verdicts.source, verdicts.line,
+            -- An override is dated when it was written, which may be months after the job.
+            if(verdicts.rule = 'override', null, verdicts.evidence_at) as evidence_at
         from jobs left join verdicts using (attempt_id)
         where ($cluster::varchar is null or cluster = $cluster)
             and ($job = job_id or (scheduler = 'k8s' and $job = split_part(job_id, '/', 2))

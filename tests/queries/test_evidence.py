@@ -3,6 +3,7 @@
 import pytest
 
 from gpuledger.models.errors import Refusal
+from gpuledger.models.tables.common import OVERRIDES
 from gpuledger.queries.postmortem import postmortem
 from gpuledger.queries.remediation import next_steps, reboot_loops, recurrence, whole_host_cost
 from gpuledger.queries.rma import rma_pack
@@ -18,6 +19,7 @@ from tests.queries.history import (
     given,
     hosts,
     job,
+    minute,
     output,
     slot,
     xid,
@@ -161,3 +163,15 @@ def test_an_unknown_or_ambiguous_job_is_refused(case):
     for job_id, words in (("8", "has no job"), ("7", "fits 2 jobs")):
         with pytest.raises(Refusal, match=words):
             postmortem(case.ledger, job_id, case.cluster)
+
+
+VERDICT = {"job_id": "1", "submitted_at": minute(10), "cause": "hardware", "note": "riser", "author": "ana"}
+
+
+@given(fleet(), job(), xid(79, 600), down(610, 700), [(OVERRIDES, VERDICT | {"decided_at": minute(900)})])
+def test_an_override_does_not_stretch_the_timeline_to_the_day_it_was_written(case):
+    (attempt,) = postmortem(case.ledger, "1", case.cluster).attempts
+    assert (attempt.rule, [each.what for each in attempt.timeline]) == (
+        "override",
+        ["Started", "Ended: FAILED"],
+    )
