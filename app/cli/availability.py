@@ -205,38 +205,35 @@ def downtime(
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
+    by: By = None,
     output: Format = "table",
 ) -> None:
     """Each host's downtime by calendar month, for an SLA claim. The table omits hosts that were never down.
 
     Example: gpuledger downtime --from 2026-09-01 --to 2026-10-01 --tz Europe/Berlin --format csv
     """
-    from gpuledger.queries.downtime import MonthlyDowntime, monthly_downtime
+    from gpuledger.queries import downtime as query
 
     workspace = workspace_of(context)
     zone = workspace.zone(tz)
     with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
-        rows = [asdict(each) for each in monthly_downtime(ledger, scope, zone)]
-    down = [row for row in rows if row["down_seconds"]]
-    seen = [row for row in rows if row["down_seconds"] is not None]
-    names = (
-        "month",
-        "cluster",
-        "host",
-        "down_seconds",
-        "availability",
-        "outages",
-        "unknown_seconds",
-        "reasons",
-    )
+        hosts = [asdict(each) for each in query.monthly_downtime(ledger, scope, zone)]
+        rows = [asdict(each) for each in query.monthly_downtime_by(ledger, scope, zone, by)] if by else hosts
+    down = [row for row in hosts if row["down_seconds"]]
+    seen = [row for row in hosts if row["down_seconds"] is not None]
+    figures = ("down_seconds", "availability", "outages", "unknown_seconds")
     emit(
         output,
         rows,
         headline=f"{len(down):,} of {len(seen):,} observed host-months had downtime ({zone})."
         if seen
         else "Downtime is unknown.",
-        tables={"": pick(down, *names)},
+        tables={
+            "": pick(rows, "month", "group", "hosts", *figures)
+            if by
+            else pick(down, "month", "cluster", "host", *figures, "reasons")
+        },
         csv_rows=rows,
-        csv_columns=MonthlyDowntime,
+        csv_columns=query.GroupDowntime if by else query.MonthlyDowntime,
         notes=[] if seen else [NO_STATES],
     )

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gpuledger.queries.availability import STATES, availability, availability_by, clusters_without_inventory
-from gpuledger.queries.downtime import monthly_downtime
+from gpuledger.queries.downtime import monthly_downtime, monthly_downtime_by
 from gpuledger.queries.scope import hosts_without_gpus
 from tests.queries.history import (
     DAYS,
@@ -183,6 +183,25 @@ def test_monthly_downtime_is_clipped_at_the_months_end_in_the_sites_zone(case):
         *(("2026-03", "h1", 4, 1), ("2026-03", "h2", 0, 0), ("2026-04", "h1", 3, 1), ("2026-04", "h2", 0, 0))
     ]
     assert hours("Europe/Berlin")[::2] == [("2026-03", "h1", 2, 1), ("2026-04", "h1", 5, 1)]
+
+
+@given(
+    fleet("h[1-2]", days=40),
+    driver("550", 0, "h[1-2]"),
+    driver("570", 10 * DAYS),
+    down(DAYS, DAYS + HOURS, "h[1-2]"),
+    down(29 * DAYS + 20 * HOURS, 30 * DAYS + 3 * HOURS),
+)
+def test_monthly_downtime_splits_by_the_driver_of_the_time(case):
+    rows = monthly_downtime_by(case.ledger, case.scope, ZoneInfo("UTC"), "driver")
+    assert [
+        (each.month, each.group, each.hosts, each.down_seconds / 3600, each.outages) for each in rows
+    ] == [
+        ("2026-03", "570", 1, 4, 1),
+        ("2026-03", "550", 2, 2, 2),
+        ("2026-04", "570", 1, 3, 1),
+        ("2026-04", "550", 1, 0, 0),
+    ]
 
 
 @given(fleet())
