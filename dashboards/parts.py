@@ -86,7 +86,7 @@ def costliest(view: View, title: str, limit: int) -> Blocks:
         Column("down_seconds", "Host time down"),
     ]  # fmt: skip
     if view.ask(job_success).attempts:
-        columns.append(Column("failed_attempts", "Jobs ended"))
+        columns.append(Column("failed_attempts", "Jobs ended", blank="unknown"))
     if any(each.lost_gpu_hours for each in incidents):
         columns.append(Column("lost_gpu_hours", target=view.failure_link))
     yield heading(title, "Hosts down, and the jobs that they ended, within this period.")

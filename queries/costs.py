@@ -20,7 +20,8 @@ class CostlyIncident:
     reason: str | None
     down_seconds: float
     down_gpu_hours: float | None
-    failed_attempts: int
+    # None where no source covers the jobs of that time.
+    failed_attempts: int | None
     job_ids: list[str]
     job_gpu_hours: float | None
     lost_gpu_hours: float | None
@@ -51,11 +52,23 @@ def costliest_incidents(ledger: Ledger, scope: Scope, limit: int = 5) -> list[Co
             from costs join failures using (failure_id)
             group by all
         )
-        select totals.*, down_gpu_hours + job_gpu_hours as lost_gpu_hours, cluster, started_at, cause,
+        select
+            totals.* replace (
+                if(are_jobs_known, failed_attempts, null) as failed_attempts,
+                if(are_jobs_known, job_gpu_hours, null) as job_gpu_hours
+            ),
+            down_gpu_hours + totals.job_gpu_hours as lost_gpu_hours, cluster, started_at, cause,
             family, reason
-        from totals join failures using (failure_id)
+        from totals join (
+            select *, exists (
+                from coverage where subject = 'jobs' and coverage.cluster = failures.cluster
+                    and failures.started_at between coverage.started_at and coverage.ended_at
+            ) or failure_id in (select failure_id from totals where failed_attempts > 0) as are_jobs_known
+            from failures
+        ) using (failure_id)
         -- Where GPU counts are unknown, a host ranks as one GPU.
-        order by coalesce(down_gpu_hours, down_seconds / 3600) + coalesce(job_gpu_hours, 0) desc, failure_id
+        order by coalesce(down_gpu_hours, down_seconds / 3600) + coalesce(totals.job_gpu_hours, 0) desc,
+            failure_id
         limit $limit
         """,
         limit=limit,

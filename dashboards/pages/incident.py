@@ -1,6 +1,7 @@
 """One failure or shared event: what it cost, and the lines that tell of it."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from gpuledger.dashboards.blocks import Blocks
 from gpuledger.dashboards.markup import Card, answer, cards, cause_label, facts, heading, link, note
@@ -20,8 +21,8 @@ from gpuledger.models.durations import format_duration
 from gpuledger.models.errors import Refusal
 from gpuledger.models.tabular import counted
 from gpuledger.queries.browse.failure import failure_story
-from gpuledger.queries.job_success import job_success
-from gpuledger.queries.scope import Row
+from gpuledger.queries.browse.fleet import observed_subjects
+from gpuledger.queries.scope import Row, Scope
 
 
 def _total(rows: Sequence[Row], name: str) -> float | None:
@@ -44,7 +45,8 @@ def page(view: View) -> Blocks:
         ("All incidents", view.link("incidents")),
     )
     down, ended = _total(story.outages, "down_gpu_hours"), _total(story.attempts, "lost_gpu_hours")
-    has_jobs = bool(story.attempts or view.snapshot.ask(job_success, view.fleet).attempts)
+    then = Scope(host["cluster"], since=first["started_at"], until=first["started_at"] + timedelta(seconds=1))
+    has_jobs = bool(story.attempts) or "jobs" in view.snapshot.ask(observed_subjects, then)
     is_open = any(row["ended_at"] is None for row in story.outages)
     yield cards(
         Card(
@@ -63,7 +65,7 @@ def page(view: View) -> Blocks:
         ),
         Card("Jobs ended", f"{len(story.attempts):,}", f"They had run for {amount(ended)} GPU-hours.")
         if has_jobs
-        else Card("Jobs ended", "unknown", "No jobs are loaded."),
+        else Card("Jobs ended", "unknown", "No jobs of that time are loaded."),
     )
     yield facts(
         {

@@ -115,23 +115,20 @@ def _losses(view: View) -> list[Row]:
     if not (has_hosts or any(down.values()) or jobs.gpu_hours):
         return []
     price = view.settings.slo.gpu_hour_price
-    rows = []
+    rows: list[Row] = []
     for cause in CAUSES:
-        lost = down.get(cause, 0) + (failed.get(cause) or 0)
+        parts = down.get(cause, 0.0 if has_hosts else None), failed.get(cause)
+        # A part alone is a lower bound, and a lower bound of zero says nothing.
+        lost = float(sum(filter(None, parts))) if any(parts) or None not in parts else None
         rows.append(
-            {
-                "cause": cause,
-                "down_gpu_hours": down.get(cause, 0.0 if has_hosts else None),
-                "job_gpu_hours": failed.get(cause),
-                "lost_gpu_hours": float(lost),
-            }
-            | ({} if price is None else {"cost": lost * price})
+            {"cause": cause, "down_gpu_hours": parts[0], "job_gpu_hours": parts[1], "lost_gpu_hours": lost}
+            | ({} if price is None else {"cost": lost and lost * price})
         )
-    return sorted(rows, key=lambda row: -row["lost_gpu_hours"])
+    return sorted(rows, key=lambda row: -(row["lost_gpu_hours"] or 0))
 
 
 def _biggest_loss(view: View, losses: Sequence[Row]) -> str:
-    ours = {row["cause"]: row["lost_gpu_hours"] for row in losses if row["cause"] != "user"}
+    ours = {row["cause"]: row["lost_gpu_hours"] or 0 for row in losses if row["cause"] != "user"}
     what = "the GPU-hours lost, users' own failures aside"
     if not any(ours.values()):
         ours, what = view.ask(availability).down_seconds_by_cause, "the down time"
@@ -147,7 +144,7 @@ def _loss_card(view: View, losses: Sequence[Row]) -> Card:
         return Card(
             "GPU-hours lost", "unknown", "It needs GPU counts, with host states or jobs.", view.link("data")
         )
-    lost = sum(row["lost_gpu_hours"] for row in losses if row["cause"] != "user")
+    lost = sum(row["lost_gpu_hours"] or 0 for row in losses if row["cause"] != "user")
     slo = view.settings.slo
     detail = "Hosts down and jobs failed, without users' own failures."
     if view.ask(availability).gpu_availability is None or view.ask(job_success).lost_gpu_hours is None:
@@ -225,7 +222,7 @@ def _loss_by_cause(view: View, losses: Sequence[Row]) -> Blocks:
             "job_gpu_hours", "Jobs failed", lambda row: view.link("jobs", view="attempts", cause=row["cause"])
         ),
         Column("lost_gpu_hours", "Total"),
-        *([] if slo.gpu_hour_price is None else [Column("cost", slo.currency, show=amount)]),
+        *([] if slo.gpu_hour_price is None else [Column("cost", slo.currency, show=amount, blank="unknown")]),
     ]
     yield Table("losses", _with_bars(losses, "lost_gpu_hours"), columns, plain_rows=losses)
 

@@ -142,3 +142,11 @@ def test_the_costliest_incidents_count_down_hosts_and_lost_jobs(case):
     assert [(len(each.hosts), each.lost_gpu_hours, each.job_ids) for each in incidents] == [
         *((1, 8 + 640, ["1"]), (8, 128, []), (1, 4, []))
     ]
+
+
+@given(hosts(), covered(0, DAYS), covered(0, 500, "jobs"), down(100, 160), down(800, 830))
+def test_the_jobs_that_a_failure_ended_are_unknown_where_no_jobs_are_loaded(case):
+    incidents = costliest_incidents(case.ledger, case.scope)
+    assert [(each.lost_gpu_hours, each.failed_attempts, each.job_gpu_hours) for each in incidents] == [
+        *((8, 0, 0), (4, None, None))
+    ]
