@@ -174,14 +174,18 @@ def interruptions(
     gpus: Annotated[int, typer.Option(min=1, help="The job's size.")],
     length: Annotated[str, typer.Option(metavar="DURATION", help="How long it runs.")] = "24h",
     checkpoint_write: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long a checkpoint stalls it.")
-    ] = "1m",
+        str | None,
+        typer.Option(metavar="DURATION", help="How long a checkpoint stalls it; from [advice] if unset."),
+    ] = None,
     checkpoint_every: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Its interval; the best one if unset.")
     ] = None,
     restart: Annotated[
-        str, typer.Option(metavar="DURATION", help="From a failure until it trains again.")
-    ] = "5m",
+        str | None,
+        typer.Option(
+            metavar="DURATION", help="From a failure until it trains again; from [advice] if unset."
+        ),
+    ] = None,
     rate: Annotated[
         float | None, typer.Option(min=0, help="Failures per 1,000 host-days, instead of the ledger's.")
     ] = None,
@@ -206,9 +210,11 @@ def interruptions(
     from gpuledger.models.interruptions import TrainingJob, outlook
     from gpuledger.queries import failure_rates as query
 
+    workspace = workspace_of(context)
+    usual = workspace.settings.advice
     measured = []
     if rate is None:
-        with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
             scope = replace(scope, is_gpu_only=True)
             measured = [each for each in query.failure_rates_by(ledger, scope, by) if each.host_days]
             gpus_per_host = gpus_per_host or query.gpus_per_host(ledger, scope)
@@ -219,8 +225,12 @@ def interruptions(
     job = TrainingJob(
         hosts=ceil(gpus / (gpus_per_host or 8)),
         run_seconds=seconds_in(length, "--length"),
-        checkpoint_write_seconds=seconds_in(checkpoint_write, "--checkpoint-write"),
-        restart_seconds=seconds_in(restart, "--restart"),
+        checkpoint_write_seconds=usual.checkpoint_write.total_seconds()
+        if checkpoint_write is None
+        else seconds_in(checkpoint_write, "--checkpoint-write"),
+        restart_seconds=usual.restart.total_seconds()
+        if restart is None
+        else seconds_in(restart, "--restart"),
         checkpoint_every_seconds=seconds_in(checkpoint_every, "--checkpoint-every")
         if checkpoint_every
         else None,
@@ -245,7 +255,9 @@ def interruptions(
     emit(
         output,
         {"job": job, "outlooks": rows},
-        headline=f"A job on {counted(job.hosts, 'host')} for {format_duration(job.run_seconds)}.",
+        headline=f"A job on {counted(job.hosts, 'host')} for {format_duration(job.run_seconds)}. "
+        f"A checkpoint takes {format_duration(job.checkpoint_write_seconds)}, "
+        f"and a restart {format_duration(job.restart_seconds)}.",
         tables={"": rows},
         notes=sample_notes(any(each.is_too_few for each in measured), None, ""),
     )

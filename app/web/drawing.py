@@ -117,6 +117,8 @@ def show_control(control: Control) -> None:
             st.text_input(control.label, placeholder=control.hint, key=key, on_change=changed, width=width)
         case "number":
             least, most, step = map(float, control.bounds)
+            # A value from the settings may lie outside the control's bounds.
+            least, most = min(least, float(control.value)), max(most, float(control.value))
             st.number_input(
                 control.label, least, most, step=step, format="%g", key=key, on_change=changed, width=165,
                 help=control.hint,

@@ -1,5 +1,6 @@
 """What the fleet's failure rate means for one large job."""
 
+from dataclasses import replace
 from math import ceil
 
 from gpuledger.dashboards.blocks import Blocks, Control, Toolbar
@@ -11,21 +12,28 @@ from gpuledger.models.interruptions import TrainingJob, outlook
 from gpuledger.models.tabular import counted
 from gpuledger.queries.failure_rates import failure_rate, gpus_per_host
 
-# Parameter: label, default, and the least, the most and the step.
-_INPUTS: dict[str, tuple[str, float, tuple[float, float, float]]] = {
-    "gpus": ("GPUs", 1024, (1, 1_000_000, 1)),
-    "hours": ("Run time (hours)", 24, (1, 100_000, 1)),
-    "write": ("Checkpoint stall (s)", 60, (1, 86_400, 1)),
-    "restart": ("Restart time (min)", 5, (0, 10_000, 1)),
+# Parameter: label, and the least, the most and the step.
+_INPUTS: dict[str, tuple[str, tuple[float, float, float]]] = {
+    "gpus": ("GPUs", (1, 1_000_000, 1)),
+    "hours": ("Run time (hours)", (1, 100_000, 1)),
+    "write": ("Checkpoint stall (s)", (1, 86_400, 1)),
+    "restart": ("Restart time (min)", (0, 10_000, 1)),
 }
 
 
 def section(view: View) -> Blocks:
-    measured = view.ask(failure_rate)
-    values = {name: view.number(name, default, *bounds[:2]) for name, (_, default, bounds) in _INPUTS.items()}
+    measured = view.snapshot.ask(failure_rate, replace(view.scope, is_gpu_only=True))
+    usual = view.settings.advice
+    defaults = {
+        "gpus": 1024,
+        "hours": 24,
+        "write": usual.checkpoint_write.total_seconds(),
+        "restart": usual.restart.total_seconds() / 60,
+    }
+    values = {name: view.number(name, defaults[name], *bounds[:2]) for name, (_, bounds) in _INPUTS.items()}
     controls = [
         Control("number", name, label, values[name], bounds=bounds)
-        for name, (label, _, bounds) in _INPUTS.items()
+        for name, (label, bounds) in _INPUTS.items()
     ]
     own_rate = measured.per_1000_host_days if measured.failures else None
     is_given = view.get("rate") is not None

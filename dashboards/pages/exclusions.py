@@ -153,11 +153,9 @@ def _dials(view: View, tried: dict[str, float | timedelta | None], classes: dict
         "It changes only this page and its link. What a pool or a class sets for itself still holds.",
     )
     controls = []
-    for name, (label, _, (least, most, step)) in _DIALS.items():
-        value = view.number(name, _dial_value(view, name), least, most)
-        controls.append(
-            Control("number", name, label, value, bounds=(min(least, value), max(most, value), step))
-        )
+    for name, (label, _, bounds) in _DIALS.items():
+        value = view.number(name, _dial_value(view, name), *bounds[:2])
+        controls.append(Control("number", name, label, value, bounds=bounds))
     if len(classes) > 1:
         controls.append(Control("select", "class", "Workload class", view.choice("class", classes), classes))
     yield Toolbar(controls)

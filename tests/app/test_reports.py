@@ -20,7 +20,7 @@ SPLITS = ("cluster", "pool", "model", "driver", "rack")
 REPORTS = {
     "availability": SPLITS,
     "slo": SPLITS,
-    "downtime": (),
+    "downtime": SPLITS,
     "jobs": SPLITS,
     "drains --deadline 1h": SPLITS,
     "remediation": SPLITS,
@@ -165,8 +165,18 @@ def test_the_rma_pack_prints_raw_lines(fleet):
 
 
 def test_a_given_rate_needs_no_ledger(site):
-    command = "interruptions --gpus 16000 --rate 6.5 --checkpoint-write 0s --checkpoint-every 1h"
+    command = "interruptions --gpus 16000 --rate 6.5 --checkpoint-write 0s --checkpoint-every 1h --restart 5m"
     assert round(as_json(site, command)["outlooks"][0]["effective_training_ratio"], 2) == 0.68
+
+
+def test_checkpoint_and_restart_times_come_from_the_settings_unless_given(site):
+    def times(*more):
+        job = as_json(site, f"--config {settings} interruptions --gpus 8 --rate 1", *more)["job"]
+        return job["checkpoint_write_seconds"], job["restart_seconds"]
+
+    settings = site.write("gpuledger.toml", '[advice]\ncheckpoint_write = "90s"\n')
+    assert times() == (90, 600)
+    assert times("--checkpoint-write", "0s", "--restart", "1h") == (0, 3600)
 
 
 def test_one_of_a_thing_is_singular(site):

@@ -33,6 +33,15 @@ def built(tmp_path_factory):
     return build
 
 
+def outage_list(site):
+    span = "2026-03-01T00:00Z,2026-03-11T00:00Z"
+    inventory = f"host,gpus,in_service_from,in_service_to\ngpu1,8,{span}\ncpu1,0,{span}\n"
+    site.ingest("hosts", site.write("hosts.csv", inventory))
+    outages = "host,start,end,cause\ngpu1,2026-03-02T10:00Z,2026-03-02T12:00Z,hardware\n"
+    site.ingest("outages", site.write("outages.csv", outages))
+    return site
+
+
 @pytest.mark.parametrize("fill", [each for each in ledgers.EVERY if each not in (ledgers.lanl, ledgers.gwdg)])
 def test_every_kind_of_link_opens_a_page_that_begins_with_its_answer(built, fill):
     views = list(crawl(built(fill).snapshot))
@@ -61,6 +70,27 @@ def test_what_no_source_covers_is_unknown_and_says_how_to_get_it(built):
     assert {overview.card(label)[0] for label in labels} == {"unknown"}
     assert "gpuledger ingest sacct" in overview.text
     assert built(ledgers.kernel_log).show("./hosts").card("Down")[0] == "unknown"
+
+
+def test_without_jobs_what_they_lost_is_unknown(built):
+    show = built(outage_list).show
+    overview = show("./")
+    totals = {row["cause"]: row["lost_gpu_hours"] for row in overview.tables["losses"].rows}
+    assert (totals["hardware"], totals["user"]) == (16, None)
+    incident = show(overview.view.failure_link(overview.tables["costliest"].rows[0]))
+    assert incident.card("Jobs ended")[0] == "unknown"
+
+
+def test_the_calculator_agrees_with_the_command(built):
+    site = built(outage_list)
+    settings = Settings.model_validate({"advice": {"checkpoint_write": "2m"}})
+    shown = site.show("./incidents?view=calculator&gpus=8", settings)
+    # One failure in 238 hours of the one host that has GPUs.
+    assert shown.card("Chance of interruption")[0] == "9.6%"
+    assert shown.card("Checkpoint every")[0] == "3 h 59 min"
+    assert re.search(
+        "9.6% .* 3 h 59 min", site.run("interruptions", "--gpus=8", "--checkpoint-write=2m").stdout
+    )
 
 
 def test_the_overview_adds_up_hosts_down_and_jobs_failed_and_prices_them(built):
