@@ -41,7 +41,11 @@ select
     if(role = 'application' and following.has_company is not true, 'medium', 'low'),
     if(following.gpu is not null, xid.host, null),
     incident_id,
-    summary,
+    if(
+        following.gpu is null, summary,
+        event_name(kind, code) || ' on ' || xid.host
+            || ': usually a program''s bug, but on this GPU such Xids ended the jobs of 3 or more users'
+    ),
     xid.started_at,
     message,
     source,

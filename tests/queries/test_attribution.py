@@ -3,6 +3,7 @@
 import pytest
 
 from gpuledger.models.settings import Settings
+from gpuledger.queries.postmortem import postmortem
 from tests.queries.history import (
     DAYS,
     HOURS,
@@ -317,3 +318,11 @@ def test_a_recycled_id_starts_again_at_attempt_one(case):
 )
 def test_a_dated_line_of_output_speaks_only_for_its_own_attempt(case):
     assert case.select("attempt, rule", "jobs") == [(1, None), (2, "exit_code")]
+
+
+@given(struck(("a", 0), ("b", 0), ("c", 0)))
+def test_a_verdict_against_a_gpu_does_not_quote_the_catalog_that_clears_it(case):
+    (attempt,) = postmortem(case.ledger, "1", case.cluster).attempts
+    assert attempt.summary == (
+        "Xid 31 on h1: usually a program's bug, but on this GPU such Xids ended the jobs of 3 or more users"
+    )
