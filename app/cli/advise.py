@@ -94,7 +94,10 @@ def advise(
 def _headline(advice: "Advice") -> str:
     drains = {(flag.cluster, flag.host) for flag in advice.flags if flag.action == "drain now"}
     tickets = {(flag.cluster, flag.host) for flag in advice.flags if flag.action == "ticket"} - drains
-    return (
-        f"As of {format_time(advice.as_of)}. Hosts to drain now: {len(drains):,}. "
-        f"To ticket: {len(tickets):,}. Jobs worth moving: {sum(bool(move.pays) for move in advice.moves):,}."
+    hosts = (
+        f"Hosts to drain now: {len(drains):,}. To ticket: {len(tickets):,}."
+        if advice.are_warnings_known
+        else "Which hosts to drain is unknown: no kernel log or metric covers the 48 hours before."
     )
+    moves = sum(bool(move.pays) for move in advice.moves)
+    return f"As of {format_time(advice.as_of)}. {hosts} Jobs worth moving: {moves:,}."

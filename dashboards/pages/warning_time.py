@@ -28,7 +28,10 @@ def _advice(view: View) -> Blocks:
         "drain_by",
         "why",
     ]
-    yield Table("flags", as_rows(advice.flags), columns, "No open warning is on record.", 5)
+    if advice.are_warnings_known:
+        yield Table("flags", as_rows(advice.flags), columns, "No open warning is on record.", 5)
+    else:
+        yield notice(f"Unknown: no log or metric covers the 48 hours before. {NO_SIGNALS}")
     if advice.moves:
         yield heading(
             "Does moving a job pay?", "What staying is expected to lose, against a checkpoint and a restart."

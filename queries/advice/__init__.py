@@ -7,8 +7,10 @@ from gpuledger.models.settings.advice import AdviceSettings
 from gpuledger.queries.advice.flags import Flag, open_flags
 from gpuledger.queries.advice.moves import Move, job_moves
 from gpuledger.queries.advice.scatter import Scatter, scattered_gpus
+from gpuledger.queries.browse.fleet import observed_subjects
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import Scope, data_span
+from gpuledger.queries.warning_time import HORIZON
 
 __all__ = ["Advice", "Flag", "Move", "Scatter", "advise", "open_flags"]
 
@@ -19,6 +21,8 @@ class Advice:
     flags: list[Flag]
     moves: list[Move]
     scatter: list[Scatter]
+    # Whether any source could have shown a warning that is still open.
+    are_warnings_known: bool
 
 
 def advise(ledger: Ledger, scope: Scope, settings: AdviceSettings) -> Advice:
@@ -26,4 +30,6 @@ def advise(ledger: Ledger, scope: Scope, settings: AdviceSettings) -> Advice:
     now = data_span(ledger, scope)[1] or datetime.now(UTC)
     scope = replace(scope, since=None, until=now)
     flags = open_flags(ledger, scope, settings, now)
-    return Advice(now, flags, job_moves(ledger, scope, settings, flags, now), scattered_gpus(ledger, scope))
+    moves = job_moves(ledger, scope, settings, flags, now)
+    watched = observed_subjects(ledger, replace(scope, since=now - HORIZON)) & {"kernel", "metrics"}
+    return Advice(now, flags, moves, scattered_gpus(ledger, scope), bool(flags or watched))

@@ -130,6 +130,7 @@ def test_a_single_source_gives_every_report_and_unknown_for_the_rest(lone):
     assert (as_json(lone, "availability")["availability"] is not None) == has_states
     assert (as_json(lone, "failures")["per_1000_host_days"] is not None) == has_states
     assert (as_json(lone, "jobs")["success"] is not None) == (lone.kind == "sacct")
+    assert ("to drain is unknown" in run(lone, "advise").stdout) == (lone.kind != "kernel")
     assert as_json(lone, "drains")["p50_seconds"] is None
     assert "not measurable" in run(lone, "drains").stdout.splitlines()[0]
 
