@@ -121,5 +121,5 @@ def _summarise(group: str, failures: list[Row], alerts: list[Row]) -> WarningTim
         precision_high=high,
         median_alert_lead_seconds=median(hits) if hits else None,
         coverage=share(len(watched), len(failures)),
-        is_too_few=len(watched) < FEWEST_FAILURES,
+        is_too_few=len(watched) < FEWEST_FAILURES or 0 < len(alerts) < FEWEST_FAILURES,
     )

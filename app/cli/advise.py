@@ -99,5 +99,5 @@ def _headline(advice: "Advice") -> str:
         if advice.are_warnings_known
         else "Which hosts to drain is unknown: no kernel log or metric covers the 48 hours before."
     )
-    moves = sum(bool(move.pays) for move in advice.moves)
-    return f"As of {format_time(advice.as_of)}. {hosts} Jobs worth moving: {moves:,}."
+    moves = f"{sum(bool(move.pays) for move in advice.moves):,}" if advice.are_jobs_known else "unknown"
+    return f"As of {format_time(advice.as_of)}. {hosts} Jobs worth moving: {moves}."

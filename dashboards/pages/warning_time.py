@@ -76,6 +76,6 @@ def _warning_time(view: View) -> Blocks:
         Column("median_lead_seconds", "Median warning time"),
         Column("alerts", "Warnings", lambda _: view.link("incidents", view="signals")),
         Column("precision", "Warnings that were right", show=percent),
-        Column("is_too_few", "Failures seen", show=lambda is_few: "too few to tell" if is_few else "enough"),
+        Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough"),
     ]
     yield Table("warnings", as_rows(families), columns, shown=15)

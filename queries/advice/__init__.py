@@ -23,6 +23,7 @@ class Advice:
     scatter: list[Scatter]
     # Whether any source could have shown a warning that is still open.
     are_warnings_known: bool
+    are_jobs_known: bool
 
 
 def advise(ledger: Ledger, scope: Scope, settings: AdviceSettings) -> Advice:
@@ -31,5 +32,8 @@ def advise(ledger: Ledger, scope: Scope, settings: AdviceSettings) -> Advice:
     scope = replace(scope, since=None, until=now)
     flags = open_flags(ledger, scope, settings, now)
     moves = job_moves(ledger, scope, settings, flags, now)
-    watched = observed_subjects(ledger, replace(scope, since=now - HORIZON)) & {"kernel", "metrics"}
-    return Advice(now, flags, moves, scattered_gpus(ledger, scope), bool(flags or watched))
+    seen = observed_subjects(ledger, replace(scope, since=now - HORIZON))
+    are_warnings_known = bool(flags or seen & {"kernel", "metrics"})
+    return Advice(
+        now, flags, moves, scattered_gpus(ledger, scope), are_warnings_known, bool(moves or "jobs" in seen)
+    )

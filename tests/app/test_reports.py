@@ -130,7 +130,9 @@ def test_a_single_source_gives_every_report_and_unknown_for_the_rest(lone):
     assert (as_json(lone, "availability")["availability"] is not None) == has_states
     assert (as_json(lone, "failures")["per_1000_host_days"] is not None) == has_states
     assert (as_json(lone, "jobs")["success"] is not None) == (lone.kind == "sacct")
-    assert ("to drain is unknown" in run(lone, "advise").stdout) == (lone.kind != "kernel")
+    advice = run(lone, "advise").stdout
+    assert ("to drain is unknown" in advice) == (lone.kind != "kernel")
+    assert ("Jobs worth moving: unknown" in advice) == (lone.kind != "sacct")
     assert as_json(lone, "drains")["p50_seconds"] is None
     assert "not measurable" in run(lone, "drains").stdout.splitlines()[0]
 

@@ -134,6 +134,12 @@ def test_warning_time_runs_from_the_first_warning_within_48_hours(case):
     assert (lost.group, lost.recall, lost.median_lead_seconds, lost.precision) == ("gpu_lost", 0, None, None)
 
 
+@given(fleet(days=30), crashes("h1", [5, 9, 13, 17, 21]), xid(92, 5 * DAYS - HOURS))
+def test_one_alert_is_too_few_for_a_precision(case):
+    total = warning_times(case.ledger, case.scope)[0]
+    assert (total.failures, total.alerts, total.is_too_few) == (5, 1, True)
+
+
 @given(fleet(days=9), xid(63, DAYS - 0.1), crashes("h1", [1], 48), xid(13, 4.9 * DAYS), crashes("h1", [5]))
 def test_the_faults_own_lines_and_application_errors_are_no_warning(case):
     assert warning_times(case.ledger, case.scope)[0].recall == 0
