@@ -200,8 +200,8 @@ def _lacks_earlier_attempts(seen: pl.DataFrame) -> bool:
     """A requeue renews Submit, so a requeued job seems younger than jobs with higher numbers."""
     # A resized job has several rows even without -D.
     seen = seen.filter(~pl.col("is_resized"))
-    jobs = seen.n_unique(["cluster", "job"])
-    if seen.n_unique(["cluster", "job", "submitted_at", "started_at"]) > jobs:
+    jobs = seen.select("cluster", "job").hash_rows().n_unique()
+    if seen.select("cluster", "job", "submitted_at", "started_at").hash_rows().n_unique() > jobs:
         return False
     by_number = seen.drop_nulls("number").sort("cluster", "number")
     out_of_turn = pl.col("submitted_at").diff().over("cluster").dt.total_seconds() < -1

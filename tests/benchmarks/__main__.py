@@ -22,26 +22,38 @@ def report(work, ours, baseline_name, baseline, target):
     print(f"| {work} | {shown(*ours)} | {beside} | {target} |", flush=True)
 
 
+def best_of_three(ours, baseline):
+    """In turns, so that a slow spell of the machine meets both. `ours` gets the number of its turn."""
+    turns = [(ours(turn), baseline()) for turn in range(3)]
+    return [min(side, key=lambda measured: measured[0]) for side in zip(*turns, strict=True)]
+
+
 def syslog(folder, scale):
     path = inputs.write_syslog(folder / "syslog", int(SYSLOG_LINES_PER_GB * scale), 0.001)
-    baseline = measure(tasks.grep, path)
-    ours = measure(tasks.ingest, folder / "ledger", "kernel", path)
+    ours, baseline = best_of_three(
+        lambda turn: measure(tasks.ingest, folder / str(turn), "kernel", path),
+        lambda: measure(tasks.grep, path),
+    )
     report(f"{path.stat().st_size / 1e9:.2f} GB of syslog, 0.1% relevant", ours, "grep", baseline, "3")
 
 
 def sacct(folder, scale):
     rows = int(500_000 * scale)
     path = inputs.write_sacct(folder / "sacct.txt", rows)
-    ours = measure(tasks.ingest, folder / "ledger", "sacct", path)
-    report(f"{rows:,} sacct rows", ours, "csv.reader", measure(tasks.csv_pass, path), "8")
+    ours, baseline = best_of_three(
+        lambda turn: measure(tasks.ingest, folder / str(turn), "sacct", path),
+        lambda: measure(tasks.csv_pass, path),
+    )
+    report(f"{rows:,} sacct rows", ours, "csv.reader", baseline, "8")
     report("The same", ours, "slurm2sql", measure(tasks.slurm2sql, path, folder / "slurm.sqlite"), "0.04")
 
 
 def replies(folder, scale):
     path = folder / "reply.json"
     path.write_bytes(inputs.prometheus_reply(hosts=int(250 * scale), samples=1_000))
-    baseline = measure(tasks.decode_reply_with_peer, path)
-    ours = measure(tasks.decode_reply, path)
+    ours, baseline = best_of_three(
+        lambda _: measure(tasks.decode_reply, path), lambda: measure(tasks.decode_reply_with_peer, path)
+    )
     report(
         f"A reply of {int(1e6 * scale):,} samples to a frame", ours, "MetricRangeDataFrame", baseline, "0.067"
     )
