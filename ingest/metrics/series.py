@@ -85,8 +85,10 @@ def targets_of(labels: Labels, labelling: Labelling) -> list[Target]:
 def _host(labels: Labels, labelling: Labelling) -> str | None:
     """Exporters that all call themselves localhost would merge into one host, so that name comes last."""
     names = (labelling.host_label or "", *_HOST_LABELS)
-    telling = (name for name in names if labels.get(name, "").partition(":")[0] != "localhost")
-    return _first(labels, *telling) or labelling.host or _first(labels, *names)
+    for name in names:
+        if name in labels and (host := _first(labels, name)) and host.partition(":")[0] != "localhost":
+            return host
+    return labelling.host or _first(labels, *names)
 
 
 def _is_wanted(metric: Metric, labels: Labels) -> bool:
