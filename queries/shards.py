@@ -67,8 +67,8 @@ def derive_alone(connection: DuckDBPyConnection, settings: Settings, shard: Shar
             connection.execute(f"drop table landed.{table.name}; create view landed.{table.name} as {rows}")
 
     def resolved_already(*_: object) -> None:
-        for name, columns in NAME_TABLES.items():
-            create_table(connection, name, pl.DataFrame(schema=columns))
+        _create_empty_names(connection)
+        for name in NAME_TABLES:
             if rows := shard.rows(name):
                 connection.execute(f"insert into {name} {rows}")
         for table in landed_tables():
@@ -81,8 +81,7 @@ def merge(connection: DuckDBPyConnection, settings: Settings, derived: Sequence[
     """Replace the derived tables with those of the shards, given in order."""
 
     def no_facts(*_: object) -> None:
-        for name, columns in NAME_TABLES.items():
-            create_table(connection, name, pl.DataFrame(schema=columns))
+        _create_empty_names(connection)
         for table in landed_tables():
             connection.execute(
                 f"create or replace temp view fact_{table.name} as from landed.{table.name} limit 0"
@@ -98,6 +97,11 @@ def merge(connection: DuckDBPyConnection, settings: Settings, derived: Sequence[
         for table, (column, *_) in _IDS.items():
             [(highest,)] = connection.sql(f"select max({column}) from {name}.{table}").fetchall()
             offsets[table] += highest or 0
+
+
+def _create_empty_names(connection: DuckDBPyConnection) -> None:
+    for name, columns in NAME_TABLES.items():
+        create_table(connection, name, pl.DataFrame(schema=columns))
 
 
 def _append(connection: DuckDBPyConnection, database: str, offsets: dict[str, int]) -> None:
