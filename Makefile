@@ -39,10 +39,10 @@ test-live: $(READY) $(SPARK)
 	$(BIN)/pytest -m live
 
 accuracy: $(READY)
-	$(BIN)/python -m tests.accuracy $(SEEDS)
+	$(BIN)/python -m tests.tools.accuracy $(SEEDS)
 
 kills: $(READY)
-	$(BIN)/python -m tests.kills 200
+	$(BIN)/python -m tests.tools.kills 200
 
 format: $(READY)
 	$(BIN)/ruff format --quiet .
@@ -56,10 +56,10 @@ lock: | $(BIN)/uv
 
 bench: $(READY)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python slurm2sql==0.9.9
-	$(BIN)/python -m tests.benchmarks $(ONLY)
+	$(BIN)/python -m tests.tools.benchmarks $(ONLY)
 
 docs: $(READY)
-	$(BIN)/python -m tests.reference > docs/cli.md
+	$(BIN)/python -m tests.tools.reference > docs/cli.md
 
 screenshots: $(READY)
-	$(BIN)/python -m tests.live.screenshots docs/images
+	$(BIN)/python -m tests.tools.screenshots docs/images

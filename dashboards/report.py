@@ -8,11 +8,11 @@ from importlib.resources import files
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from gpuledger.dashboards.blocks import Block, Chart, Columns
-from gpuledger.dashboards.markup import badge, joined
-from gpuledger.dashboards.table import Table
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import minute
+from gpuledger.dashboards.kit.blocks import Block, Chart, Columns
+from gpuledger.dashboards.kit.markup import badge, joined
+from gpuledger.dashboards.kit.table import Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import minute
 from gpuledger.queries.scope import simulated_clusters
 
 STYLE = files(__package__).joinpath("style.css").read_text()

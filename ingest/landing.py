@@ -10,12 +10,12 @@ import polars as pl
 from duckdb import DuckDBPyConnection
 
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.models import schema
 from gpuledger.models.errors import Refusal
-from gpuledger.models.frames import Rows, conform, execute_on
-from gpuledger.models.tables.bookkeeping import READINGS, REJECTS
-from gpuledger.models.tables.table import UNNAMED_CLUSTER, Table
-from gpuledger.models.times import zone_named
+from gpuledger.models.ledger import schema
+from gpuledger.models.ledger.frames import Rows, conform, execute_on
+from gpuledger.models.ledger.tables.bookkeeping import READINGS, REJECTS
+from gpuledger.models.ledger.tables.table import UNNAMED_CLUSTER, Table
+from gpuledger.models.text.times import zone_named
 
 AUTO = "auto"
 REJECTS_KEPT_PER_SOURCE = 10_000

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 
-from gpuledger.models.times import DateOrder
+from gpuledger.models.text.times import DateOrder
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,9 @@ class ReadOptions:
     since: datetime | None = None
     until: datetime | None = None
     date_order: DateOrder | None = None
+    encoding: str | None = None
     # Our name for a column, and the file's.
     columns: Mapping[str, str] = field(default_factory=dict)
+    # The moment of loading. Parsers ask no other clock.
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
     progress: Callable[[str], None] = lambda _: None

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpuledger.models.catalog import CAUSES
-from gpuledger.models.statistics import share
+from gpuledger.models.rules.catalog import CAUSES
+from gpuledger.models.stats.statistics import share
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import (
     COUNTED_HOSTS,

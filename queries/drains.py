@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from statistics import median
 
-from gpuledger.models.statistics import share
-from gpuledger.models.survival import SurvivalStep, percentile, survival_curve
+from gpuledger.models.stats.statistics import share
+from gpuledger.models.stats.survival import SurvivalStep, percentile, survival_curve
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import (
     EVERYTHING,

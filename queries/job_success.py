@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from gpuledger.models.catalog import CAUSES
-from gpuledger.models.statistics import share, share_interval
+from gpuledger.models.rules.catalog import CAUSES
+from gpuledger.models.stats.statistics import share, share_interval
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import EVERYTHING, IN_FLEET, Row, Scope, Split, by_group, group_of, in_period
 

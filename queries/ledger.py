@@ -11,10 +11,10 @@ from typing import Any, Self
 import duckdb
 import polars as pl
 
-from gpuledger.models import schema
 from gpuledger.models.errors import Refusal
-from gpuledger.models.integrity import is_damage, refuse_newer_file
-from gpuledger.models.storage import LedgerFolder, attach, connect
+from gpuledger.models.ledger import schema
+from gpuledger.models.ledger.integrity import is_damage, refuse_newer_file
+from gpuledger.models.ledger.storage import LedgerFolder, attach, connect
 
 
 class NoLedger(Refusal):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpuledger.models.catalog import PLATFORM_CAUSES
 from gpuledger.models.errors import Refusal
+from gpuledger.models.rules.catalog import PLATFORM_CAUSES
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import Row
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gpuledger.models.durations import format_duration
-from gpuledger.models.risk.hazard import Assessment, assess
-from gpuledger.models.risk.history import TERMS, Floats
+from gpuledger.models.stats.risk.hazard import Assessment, assess
+from gpuledger.models.stats.risk.history import TERMS, Floats
+from gpuledger.models.text.durations import format_duration
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.risk_history import ClusterHistory, clusters_in, in_days, load_histories
+from gpuledger.queries.reliability.risk_history import ClusterHistory, clusters_in, in_days, load_histories
 from gpuledger.queries.scope import Row, Scope, cluster_spans
 
 REASONS_GIVEN = 3

@@ -6,8 +6,8 @@ import pytest
 import typer
 
 from gpuledger.app.cli import cli
-from tests import reference
 from tests.support import FIXTURES, Site
+from tests.tools import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

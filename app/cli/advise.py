@@ -10,7 +10,7 @@ from gpuledger.app.cli.context import workspace_of
 from gpuledger.app.cli.options import AsOf, Cluster, Format, Limit, Pool, Zone, seconds_in
 from gpuledger.app.cli.output import emit, pick
 from gpuledger.app.cli.policy import this_second
-from gpuledger.models.tabular import format_time
+from gpuledger.models.text.tabular import format_time
 
 if TYPE_CHECKING:
     from gpuledger.queries.advice import Advice
@@ -48,7 +48,7 @@ def advise(
     from gpuledger.models.settings.advice import Booking, ProtectedRun
     from gpuledger.queries import advice as query
     from gpuledger.queries.exclusions.freshness import freshness
-    from gpuledger.queries.risk_history import clusters_in
+    from gpuledger.queries.reliability.risk_history import clusters_in
 
     workspace = workspace_of(context)
     lengths = {"checkpoint_write": checkpoint_write, "restart": restart, "checkpoint_every": checkpoint_every}

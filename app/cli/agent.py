@@ -12,8 +12,8 @@ import typer
 
 from gpuledger.app.cli.context import notify
 from gpuledger.app.cli.options import seconds_in
-from gpuledger.models.durations import DAY
 from gpuledger.models.errors import Refusal
+from gpuledger.models.text.durations import DAY
 
 commands = typer.Typer()
 
@@ -36,9 +36,9 @@ def agent(
 
     Example: gpuledger agent --output /var/log/gpu-health.prom
     """
-    from gpuledger.ingest.agent.host_metrics import HostMetrics
-    from gpuledger.ingest.agent.outputs import SampleFile, serve
-    from gpuledger.ingest.agent.poller import Poller
+    from gpuledger.ingest.node.host_metrics import HostMetrics
+    from gpuledger.ingest.node.outputs import SampleFile, serve
+    from gpuledger.ingest.node.poller import Poller
 
     interval_seconds, deadline_seconds = _seconds(every, "--every"), _seconds(deadline, "--deadline")
     metrics = HostMetrics(host or os.environ.get("NODE_NAME") or socket.gethostname())

@@ -25,9 +25,9 @@ def alerts(
 
     Example: gpuledger alerts --send
     """
-    from gpuledger.app import announce
-    from gpuledger.app.auto import Outcome
-    from gpuledger.queries.alerts import current_alerts
+    from gpuledger.app.monitoring import announce
+    from gpuledger.app.pipeline.auto import Outcome
+    from gpuledger.queries.reliability.alerts import current_alerts
 
     workspace = workspace_of(context)
     if send and not workspace.settings.alertmanager:
@@ -64,8 +64,8 @@ def metrics(
 
     Example: gpuledger metrics --output /var/lib/node_exporter/gpuledger.prom
     """
-    from gpuledger.app.own_metrics import metrics_text, serve
-    from gpuledger.models.storage import write_file
+    from gpuledger.app.monitoring.own_metrics import metrics_text, serve
+    from gpuledger.models.ledger.storage import write_file
 
     workspace = workspace_of(context)
     if port and output:

@@ -14,7 +14,7 @@ from gpuledger.app.cli.policy import list_notes, policy_settings, this_second
 from gpuledger.models.errors import Refusal
 
 if TYPE_CHECKING:
-    from gpuledger.app.apply import Scheduler, Step
+    from gpuledger.app.actions.apply import Scheduler, Step
     from gpuledger.models.settings.exclusion import ExclusionSettings
     from gpuledger.queries.ledger import Ledger
 
@@ -39,7 +39,7 @@ def apply(
 
     Example: gpuledger apply --confirm
     """
-    from gpuledger.app.auto import Outcome
+    from gpuledger.app.pipeline.auto import Outcome
 
     workspace = workspace_of(context)
     if not (workspace.settings.slurm or workspace.settings.kubernetes):
@@ -78,12 +78,12 @@ def _schedulers(
 ) -> Iterator[tuple[str, Callable[[], "Scheduler"]]]:
     """Each is reached only when its turn comes, so that one that is down does not stop the others."""
     for slurm in workspace.settings.slurm:
-        from gpuledger.app.apply.slurm import Slurm
+        from gpuledger.app.actions.apply.slurm import Slurm
 
         if not (cluster and slurm.cluster) or slurm.cluster == cluster:
             yield slurm.name, partial(Slurm, slurm)
     for kubernetes in workspace.settings.kubernetes:
-        from gpuledger.app.apply.kubernetes import Kubernetes
+        from gpuledger.app.actions.apply.kubernetes import Kubernetes
 
         if not (cluster and kubernetes.cluster) or kubernetes.cluster == cluster:
             yield kubernetes.name, partial(Kubernetes, kubernetes, ledger)
@@ -97,8 +97,8 @@ def _apply(
     confirm: bool,
     report: "list[Step]",
 ) -> None:
-    from gpuledger.app.apply import carry_out, plan, refuse_mass_change
-    from gpuledger.app.audit import auditing
+    from gpuledger.app.actions.apply import carry_out, plan, refuse_mass_change
+    from gpuledger.app.actions.audit import auditing
     from gpuledger.queries.exclusions import exclusion_list
     from gpuledger.queries.scope import Scope, check_scope, simulated_clusters
 

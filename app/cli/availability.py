@@ -9,8 +9,8 @@ from gpuledger.app.cli.context import workspace_of
 from gpuledger.app.cli.options import AsOf, By, Cluster, Format, GpuOnly, Pool, Since, Until, Zone
 from gpuledger.app.cli.output import emit, mixed_fleet_notes, pick, sample_notes
 from gpuledger.models.errors import Refusal
-from gpuledger.models.statistics import share
-from gpuledger.models.tabular import format_share, format_time
+from gpuledger.models.stats.statistics import share
+from gpuledger.models.text.tabular import format_share, format_time
 
 commands = typer.Typer()
 NO_STATES = (
@@ -116,12 +116,12 @@ def slo(
 
     Example: gpuledger slo --window month --as-of 2026-10-01
     """
-    from gpuledger.models.catalog import CAUSES
-    from gpuledger.models.hostlist import compress
-    from gpuledger.models.windows import calendar, rolling, window_named
-    from gpuledger.queries.costs import costliest_incidents
+    from gpuledger.models.fleet.hostlist import compress
+    from gpuledger.models.rules.catalog import CAUSES
+    from gpuledger.models.text.windows import calendar, rolling, window_named
+    from gpuledger.queries.reliability.costs import costliest_incidents
+    from gpuledger.queries.reliability.slo import slo_status
     from gpuledger.queries.scope import data_span, hosts_without_gpus
-    from gpuledger.queries.slo import slo_status
 
     workspace = workspace_of(context)
     objectives, zone = workspace.settings.slo, workspace.zone(tz)
@@ -212,7 +212,7 @@ def downtime(
 
     Example: gpuledger downtime --from 2026-09-01 --to 2026-10-01 --tz Europe/Berlin --format csv
     """
-    from gpuledger.queries import downtime as query
+    from gpuledger.queries.reliability import downtime as query
 
     workspace = workspace_of(context)
     zone = workspace.zone(tz)

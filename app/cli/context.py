@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from gpuledger.models.errors import Refusal
-from gpuledger.models.times import parse_time, zone_named
+from gpuledger.models.text.times import parse_time, zone_named
 
 if TYPE_CHECKING:
     from gpuledger.models.settings import Settings
@@ -68,13 +68,13 @@ class Workspace:
         return self.ledger_option or self.settings.ledger or DEFAULT_LEDGER
 
     def open(self) -> "Ledger":
-        from gpuledger.app.opening import open_ledger
+        from gpuledger.app.pipeline.opening import open_ledger
 
         return open_ledger(self.folder, self.settings, notify)
 
     def require_ledger(self) -> None:
         """For a command that changes a ledger, damaged or not, and must not start an empty one."""
-        from gpuledger.models.storage import LedgerFolder
+        from gpuledger.models.ledger.storage import LedgerFolder
 
         if not LedgerFolder(self.folder).holds_a_ledger():
             self.open().close()

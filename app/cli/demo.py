@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuledger.app.cli.context import notify, progress, workspace_of
-from gpuledger.models.tabular import counted
+from gpuledger.models.text.tabular import counted
 
 commands = typer.Typer()
 

@@ -12,7 +12,7 @@ import typer
 from gpuledger.app.cli.context import workspace_of
 from gpuledger.app.cli.options import Cluster, Format
 from gpuledger.app.cli.output import emit, pick
-from gpuledger.models.tabular import Row, plain
+from gpuledger.models.text.tabular import Row, plain
 
 if TYPE_CHECKING:
     from gpuledger.queries.doctor import Checkup

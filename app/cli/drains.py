@@ -19,9 +19,9 @@ from gpuledger.app.cli.options import (
     seconds_in,
 )
 from gpuledger.app.cli.output import emit, pick, sample_notes
-from gpuledger.models.durations import format_duration
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import counted
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import counted
 
 if TYPE_CHECKING:
     from gpuledger.queries.drains import DrainTimes
@@ -155,7 +155,7 @@ def remediation(
 
     Example: gpuledger remediation --by model
     """
-    from gpuledger.queries import remediation as query
+    from gpuledger.queries.advice import remediation as query
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
         steps, loops = query.next_steps(ledger, scope), query.reboot_loops(ledger, scope)

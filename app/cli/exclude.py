@@ -21,7 +21,7 @@ from gpuledger.app.cli.options import (
 from gpuledger.app.cli.output import emit, pick
 from gpuledger.app.cli.policy import first_names, list_notes, policy_settings, this_second
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import counted, format_share, format_time
+from gpuledger.models.text.tabular import counted, format_share, format_time
 
 if TYPE_CHECKING:
     from gpuledger.models.exclusion.listing import ExclusionList
@@ -113,8 +113,8 @@ def _write(
     text: str,
     is_about_the_past: bool,
 ) -> "Diff":
-    from gpuledger.app.audit import auditing
-    from gpuledger.models.storage import write_file
+    from gpuledger.app.actions.audit import auditing
+    from gpuledger.models.ledger.storage import write_file
 
     with auditing(workspace.folder, settings) as trail:
         write_file(path, text)

@@ -20,10 +20,10 @@ from gpuledger.app.cli.options import (
     seconds_in,
 )
 from gpuledger.app.cli.output import emit, mixed_fleet_notes, pick, sample_notes
-from gpuledger.models.durations import format_duration
 from gpuledger.models.errors import Refusal
-from gpuledger.models.hostlist import compress
-from gpuledger.models.tabular import Row, counted, format_share
+from gpuledger.models.fleet.hostlist import compress
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import Row, counted, format_share
 
 commands = typer.Typer()
 NO_EXPOSURE = "A rate needs the time that hosts were in service. Load `slurm-events`, `k8s` or `outages`."
@@ -57,7 +57,7 @@ def failures(
 
     Example: gpuledger failures --by rack
     """
-    from gpuledger.queries import failure_rates as query
+    from gpuledger.queries.reliability import failure_rates as query
     from gpuledger.queries.scope import hosts_without_gpus
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
@@ -101,8 +101,8 @@ def drivers(
 
     Example: gpuledger drivers --pool train
     """
-    from gpuledger.queries.drivers import DriverComparison, compare_drivers
-    from gpuledger.queries.failure_rates import failure_rates_by
+    from gpuledger.queries.reliability.drivers import DriverComparison, compare_drivers
+    from gpuledger.queries.reliability.failure_rates import failure_rates_by
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
         rows = [asdict(each) for each in compare_drivers(ledger, scope, by)]
@@ -150,7 +150,7 @@ def warnings(
 
     Example: gpuledger warnings --by family
     """
-    from gpuledger.queries.warning_time import warning_times
+    from gpuledger.queries.reliability.warning_time import warning_times
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
         total, *groups = warning_times(ledger, scope, by)
@@ -207,8 +207,8 @@ def interruptions(
 
     Example: gpuledger interruptions --gpus 1024 --length 7d --checkpoint-write 2m
     """
-    from gpuledger.models.interruptions import TrainingJob, outlook
-    from gpuledger.queries import failure_rates as query
+    from gpuledger.models.stats.interruptions import TrainingJob, outlook
+    from gpuledger.queries.reliability import failure_rates as query
 
     workspace = workspace_of(context)
     usual = workspace.settings.advice

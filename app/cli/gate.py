@@ -9,8 +9,8 @@ from gpuledger.app.cli.context import workspace_of
 from gpuledger.app.cli.options import AsOf, Cluster, Format, MaxAge, WorkloadClass, Zone
 from gpuledger.app.cli.output import emit, pick
 from gpuledger.app.cli.policy import policy_settings, this_second
-from gpuledger.models import hostlist
 from gpuledger.models.errors import Refusal
+from gpuledger.models.fleet import hostlist
 
 commands = typer.Typer()
 # 1 is a refusal, such as for stale data, and 2 a wrong command line.

@@ -9,10 +9,10 @@ import typer
 
 from gpuledger.app.cli.context import Workspace, notify, progress, workspace_of
 from gpuledger.models.errors import Refusal
-from gpuledger.models.times import zone_named
+from gpuledger.models.text.times import zone_named
 
 if TYPE_CHECKING:
-    from gpuledger.app.auto import Outcome
+    from gpuledger.app.pipeline.auto import Outcome
     from gpuledger.app.spark import Spark
     from gpuledger.ingest.landing import Batch, Landing
 
@@ -56,8 +56,8 @@ def ingest(
 
     Example: gpuledger ingest kernel /var/log/kern.log* --tz UTC
     """
-    from gpuledger.app.auto import Outcome, land_folder
-    from gpuledger.app.pipeline import land_files
+    from gpuledger.app.pipeline.auto import Outcome, land_folder
+    from gpuledger.app.pipeline.update import land_files
     from gpuledger.ingest.landing import AUTO
     from gpuledger.ingest.options import ReadOptions
 
@@ -78,7 +78,7 @@ def ingest(
         )
         with _updating(workspace, engine, master) as (batch, spark):
             if kind == "prometheus":
-                from gpuledger.app.prometheus import land_servers
+                from gpuledger.app.pipeline.prometheus import land_servers
 
                 outcome = Outcome(land_servers(batch, sources, workspace.settings, options))
             elif spark:
@@ -112,7 +112,7 @@ def rebuild(context: typer.Context, engine: Engine = "local", master: Master = N
 def _updating(
     workspace: Workspace, engine: str, master: str | None
 ) -> "Iterator[tuple[Batch, Spark | None]]":
-    from gpuledger.app.pipeline import updating
+    from gpuledger.app.pipeline.update import updating
 
     if (engine == "spark") != (master is not None):
         raise Refusal("--engine spark and --master go together. Give both, or neither.")

@@ -8,8 +8,8 @@ import typer
 from gpuledger.app.cli.context import notify, printable, workspace_of
 from gpuledger.app.cli.options import Cluster, Format, Limit, Pool, Since, Until, Zone
 from gpuledger.app.cli.output import emit, pick, render, sample_notes
-from gpuledger.models.hostlist import compress
-from gpuledger.models.tabular import counted, format_share
+from gpuledger.models.fleet.hostlist import compress
+from gpuledger.models.text.tabular import counted, format_share
 
 if TYPE_CHECKING:
     from gpuledger.queries.postmortem import AttemptStory
@@ -190,7 +190,7 @@ def override(
 
     Example: gpuledger override 4711 --cause hardware --host gpu04 --note "Loose riser, ticket 812"
     """
-    from gpuledger.app.overrides import record_override
+    from gpuledger.app.pipeline.overrides import record_override
 
     workspace = workspace_of(context)
     verdict = None if cause == "auto" else cause

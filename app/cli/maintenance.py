@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuledger.app.cli.context import notify, progress, workspace_of
-from gpuledger.models.tabular import counted
+from gpuledger.models.text.tabular import counted
 
 commands = typer.Typer()
 
@@ -17,7 +17,7 @@ def compact(context: typer.Context) -> None:
 
     Example: gpuledger compact
     """
-    from gpuledger.app.compaction import compact
+    from gpuledger.app.pipeline.compaction import compact
 
     workspace = workspace_of(context)
     workspace.require_ledger()
@@ -36,7 +36,7 @@ def backup(
 
     Example: gpuledger backup ledger-backup.duckdb
     """
-    from gpuledger.app.backup import back_up
+    from gpuledger.app.pipeline.backup import back_up
 
     workspace = workspace_of(context)
     back_up(workspace.folder, file, replace=replace)
@@ -53,7 +53,7 @@ def restore(
 
     Example: gpuledger --ledger restored restore ledger-backup.duckdb
     """
-    from gpuledger.app.backup import restore
+    from gpuledger.app.pipeline.backup import restore
 
     workspace = workspace_of(context)
     restore(file, workspace.folder, notify, replace=replace)
@@ -71,7 +71,7 @@ def export(
 
     Example: gpuledger export parquet --view jobs --view outages
     """
-    from gpuledger.app.backup import export
+    from gpuledger.app.pipeline.backup import export
 
     workspace = workspace_of(context)
     workspace.open().close()

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpuledger.models.durations import parse_duration
 from gpuledger.models.errors import Refusal
+from gpuledger.models.text.durations import parse_duration
 
 OutputFormat = Literal["table", "json", "csv"]
 

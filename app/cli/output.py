@@ -7,8 +7,8 @@ from typing import Any
 
 from gpuledger.app.cli.context import notify, printable
 from gpuledger.app.cli.options import OutputFormat
-from gpuledger.models.statistics import TOO_FEW
-from gpuledger.models.tabular import Row, format_share, format_value, heading, to_csv, to_json
+from gpuledger.models.stats.statistics import TOO_FEW
+from gpuledger.models.text.tabular import Row, format_share, format_value, heading, to_csv, to_json
 
 
 def emit(

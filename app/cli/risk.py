@@ -10,10 +10,10 @@ from gpuledger.app.cli.context import notify, workspace_of
 from gpuledger.app.cli.options import AsOf, Cluster, Format, Pool, Since, Until, WorkloadClass, Zone
 from gpuledger.app.cli.output import emit, sample_notes
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import counted, format_share, format_time, format_value, heading
+from gpuledger.models.text.tabular import counted, format_share, format_time, format_value, heading
 
 if TYPE_CHECKING:
-    from gpuledger.queries.backtest import Scores
+    from gpuledger.queries.reliability.backtest import Scores
 
 commands = typer.Typer()
 TABLE_ROWS = 20
@@ -87,8 +87,8 @@ def backtest(
 
     Example: gpuledger backtest --cluster lab
     """
-    from gpuledger.queries import backtest as query
     from gpuledger.queries.exclusions.backtest import policy_backtest
+    from gpuledger.queries.reliability import backtest as query
 
     workspace = workspace_of(context)
     given = _read_scores(scores, tz or workspace.settings.timezone) if scores else None
@@ -115,9 +115,9 @@ def backtest(
 
 
 def _read_scores(path: str, zone_name: str | None) -> "Scores":
-    from gpuledger.ingest.files import find_files
+    from gpuledger.ingest.io.files import find_files
     from gpuledger.ingest.options import ReadOptions
-    from gpuledger.ingest.scores import read_scores
+    from gpuledger.ingest.sources.scores import read_scores
 
     with ExitStack() as cleanup:
         files = find_files([path], cleanup)

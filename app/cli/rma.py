@@ -23,7 +23,7 @@ def rma(
 
     Example: gpuledger rma gpu04/0000:3b:00 > rma-gpu04.txt
     """
-    from gpuledger.queries.rma import rma_pack
+    from gpuledger.queries.advice.rma import rma_pack
 
     with workspace_of(context).reading(cluster) as (ledger, _):
         pack = rma_pack(ledger, gpu, cluster)

@@ -67,9 +67,9 @@ def report(
 
     Example: gpuledger report --period last-month --output reliability.html
     """
+    from gpuledger.dashboards.kit.view import Snapshot, View
     from gpuledger.dashboards.pages import overview
-    from gpuledger.dashboards.view import Snapshot, View
-    from gpuledger.models.storage import write_file
+    from gpuledger.models.ledger.storage import write_file
 
     if period and (since or until):
         raise Refusal("--period and --from or --to both set the period. Give one or the other.")

@@ -8,7 +8,7 @@ import typer
 from gpuledger.app.cli.context import workspace_of
 from gpuledger.app.cli.options import Format
 from gpuledger.app.cli.output import render
-from gpuledger.models.tabular import plain, to_csv, to_json
+from gpuledger.models.text.tabular import plain, to_csv, to_json
 
 commands = typer.Typer()
 
@@ -23,7 +23,7 @@ def sql(
 
     Example: gpuledger sql "select cause, count(*) from jobs group by all"
     """
-    from gpuledger.queries.user_sql import run_query
+    from gpuledger.queries.browse.user_sql import run_query
 
     with workspace_of(context).open() as ledger:
         columns, rows = run_query(ledger, query)

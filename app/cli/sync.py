@@ -51,7 +51,7 @@ def sync(
 
     Example: gpuledger sync --every 5m
     """
-    from gpuledger.app.sync import require_sources
+    from gpuledger.app.pipeline.sync import require_sources
 
     workspace = workspace_of(context)
     interval = None if every is None else _interval(every)
@@ -78,7 +78,7 @@ class _StopSignal:
 
 def _round(workspace: Workspace, stop: _StopSignal) -> bool:
     """Whether every source could be read."""
-    from gpuledger.app.sync import Stopped, sync_round
+    from gpuledger.app.pipeline.sync import Stopped, sync_round
 
     with progress() as show:
 
@@ -97,8 +97,8 @@ def _round(workspace: Workspace, stop: _StopSignal) -> bool:
 
 
 def _keep_syncing(workspace: Workspace, interval: timedelta) -> None:
-    from gpuledger.app.auto import Outcome
-    from gpuledger.app.sync import repeat
+    from gpuledger.app.pipeline.auto import Outcome
+    from gpuledger.app.pipeline.sync import repeat
 
     stop = _StopSignal()
     stop.listen()

@@ -7,7 +7,7 @@ from gpuledger.app.demo.faults import GSP_TIMEOUT, OFF_THE_BUS, REMAP_FAILURE, F
 from gpuledger.app.demo.fleet import SECOND_DRIVER, THIRD_DRIVER, Attempt, Host, Pool
 from gpuledger.app.demo.operations import Fault
 from gpuledger.app.demo.workload import Workload
-from gpuledger.models.durations import DAY, HOUR
+from gpuledger.models.text.durations import DAY, HOUR
 
 
 @dataclass(frozen=True)

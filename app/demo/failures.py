@@ -10,7 +10,7 @@ from gpuledger.app.demo.operations import SLURMD_TIMEOUT_SECONDS, Fault, Operati
 from gpuledger.app.demo.programs import Programs
 from gpuledger.app.demo.scheduler import Scheduler
 from gpuledger.app.demo.world import World
-from gpuledger.models.durations import DAY, HOUR
+from gpuledger.models.text.durations import DAY, HOUR
 
 # Per host-day.
 LEMON_RATE = 0.12

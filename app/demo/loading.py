@@ -10,16 +10,16 @@ from duckdb import DuckDBPyConnection
 
 from gpuledger.app.demo.scenario import CLUSTER, Scenario
 from gpuledger.app.demo.simulation import MANIFEST, simulate
-from gpuledger.app.pipeline import Notify, land_files, updating
+from gpuledger.app.pipeline.update import Notify, land_files, updating
 from gpuledger.ingest.landing import Batch, Landing
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.models import schema
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger import schema
+from gpuledger.models.ledger.tables import landed_tables
+from gpuledger.models.ledger.tables.bookkeeping import TABLES as BOOKKEEPING
+from gpuledger.models.ledger.tables.common import OVERRIDES
 from gpuledger.models.settings import Settings
-from gpuledger.models.tables import landed_tables
-from gpuledger.models.tables.bookkeeping import TABLES as BOOKKEEPING
-from gpuledger.models.tables.common import OVERRIDES
-from gpuledger.queries.derive import derive
+from gpuledger.queries.build.derive import derive
 
 FOLDER_NAME = "simulated"
 _ELSEWHERE = "Give the demo a folder of its own: gpuledger --ledger demo-ledger demo"

@@ -10,7 +10,7 @@ from random import Random
 
 from gpuledger.app.demo.fleet import Gpu, Host
 from gpuledger.app.demo.world import World
-from gpuledger.models.durations import DAY, HOUR
+from gpuledger.models.text.durations import DAY, HOUR
 
 SCRAPE_SECONDS = HOUR
 RETENTION_SECONDS = 15 * DAY

@@ -9,7 +9,7 @@ from gpuledger.app.demo.kernel import Kernel
 from gpuledger.app.demo.nodes import Nodes
 from gpuledger.app.demo.scheduler import Scheduler
 from gpuledger.app.demo.world import World
-from gpuledger.models.durations import HOUR
+from gpuledger.models.text.durations import HOUR
 
 Task = Iterator[int]
 UNTIL_IDLE = -1

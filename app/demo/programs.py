@@ -5,7 +5,7 @@ from gpuledger.app.demo.fleet import Attempt, Blame, Host
 from gpuledger.app.demo.kernel import Kernel
 from gpuledger.app.demo.scheduler import Scheduler
 from gpuledger.app.demo.world import World
-from gpuledger.models.durations import HOUR
+from gpuledger.models.text.durations import HOUR
 
 WATCHDOG_SECONDS = 600
 _WATCHDOG = (

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from gpuledger.models.durations import DAY
 from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_SIMULATED_HOST_DAYS
+from gpuledger.models.text.durations import DAY
 
 CLUSTER = "demo"
 MIN_HOSTS = 8

@@ -18,7 +18,7 @@ from gpuledger.app.demo.scheduler import Scheduler
 from gpuledger.app.demo.truth import truth
 from gpuledger.app.demo.workload import Workload
 from gpuledger.app.demo.world import World
-from gpuledger.models.durations import DAY
+from gpuledger.models.text.durations import DAY
 
 # Every file that the simulator wrote into a folder, with the kind to read it as.
 MANIFEST = "manifest.json"

@@ -7,8 +7,8 @@ from gpuledger.app.demo.fleet import GPUS_PER_HOST, Attempt
 from gpuledger.app.demo.scenario import CLUSTER
 from gpuledger.app.demo.workload import FIRST_UID
 from gpuledger.app.demo.world import World
-from gpuledger.models.durations import DAY, HOUR
-from gpuledger.models.hostlist import compress
+from gpuledger.models.fleet.hostlist import compress
+from gpuledger.models.text.durations import DAY, HOUR
 
 _STATE_NUMBERS = {"DOWN": 1, "DRAIN": 514, "DOWN*": 2049, "DOWN$": 32801, "BOOT^": 1049089}
 _CPUS_PER_GPU = 12

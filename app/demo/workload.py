@@ -6,7 +6,7 @@ from statistics import fmean
 from gpuledger.app.demo.fleet import GPUS_PER_HOST, Job, Pool
 from gpuledger.app.demo.scheduler import Scheduler
 from gpuledger.app.demo.world import World
-from gpuledger.models.durations import HOUR
+from gpuledger.models.text.durations import HOUR
 
 FIRST_UID = 5001
 USERS = 40

@@ -6,10 +6,10 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from gpuledger.app.spark.session import Spark, task_database
+from gpuledger.models.ledger.storage import attach, sql_text
 from gpuledger.models.settings import Settings
-from gpuledger.models.storage import attach, sql_text
-from gpuledger.queries import shards
-from gpuledger.queries.edition import RULE_SETTINGS
+from gpuledger.queries.build import shards
+from gpuledger.queries.build.edition import RULE_SETTINGS
 
 
 def derive_in_tasks(spark: Spark, connection: DuckDBPyConnection, settings: Settings) -> None:

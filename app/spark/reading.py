@@ -12,19 +12,19 @@ from typing import Any
 import polars as pl
 import pyarrow.parquet
 
-from gpuledger.app.auto import Outcome, land_any, land_folder
-from gpuledger.app.pipeline import files_to_land, land_file
+from gpuledger.app.pipeline.auto import Outcome, land_any, land_folder
+from gpuledger.app.pipeline.update import files_to_land, land_file
 from gpuledger.app.spark.session import Spark, task_database
-from gpuledger.ingest.files import InputFile
-from gpuledger.ingest.kernel.resume import bookmark_name
+from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import AUTO, BUFFERED_ROWS, Batch, Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import recognise
-from gpuledger.models import schema
+from gpuledger.ingest.sources.kernel.resume import bookmark_name
 from gpuledger.models.errors import Refusal
-from gpuledger.models.frames import conform
-from gpuledger.models.storage import sql_text
-from gpuledger.models.tables import landed_tables
+from gpuledger.models.ledger import schema
+from gpuledger.models.ledger.frames import conform
+from gpuledger.models.ledger.storage import sql_text
+from gpuledger.models.ledger.tables import landed_tables
 
 # Several for each core, so that one slow task holds up little.
 TASKS_PER_CORE = 2

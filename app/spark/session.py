@@ -16,8 +16,8 @@ import duckdb
 from tzlocal import get_localzone_name
 
 from gpuledger.models.errors import Refusal
-from gpuledger.models.storage import LedgerFolder, connect, sql_text
-from gpuledger.queries.edition import code_edition, engine_edition
+from gpuledger.models.ledger.storage import LedgerFolder, connect, sql_text
+from gpuledger.queries.build.edition import code_edition, engine_edition
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -8,9 +8,9 @@ from zlib import crc32
 import streamlit as st
 from markupsafe import Markup
 
-from gpuledger.dashboards.blocks import Block, Chart, Code, Columns, Control, Download, Toolbar
-from gpuledger.dashboards.table import Table
-from gpuledger.dashboards.view import View
+from gpuledger.dashboards.kit.blocks import Block, Chart, Code, Columns, Control, Download, Toolbar
+from gpuledger.dashboards.kit.table import Table
+from gpuledger.dashboards.kit.view import View
 
 _MEDIA_TYPES = {"csv": "text/csv", "json": "application/json", "html": "text/html"}
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import streamlit as st
 
 from gpuledger.app.web.drawing import show_markup
-from gpuledger.dashboards.markup import answer
+from gpuledger.dashboards.kit.markup import answer
 from gpuledger.models.settings.web import Web
 
 

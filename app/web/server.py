@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gpuledger.dashboards.palette import ACCENT
+from gpuledger.dashboards.charts.palette import ACCENT
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
 from gpuledger.models.settings.web import Web

@@ -9,14 +9,14 @@ import streamlit as st
 
 from gpuledger.app.web.drawing import show, show_control, show_markup
 from gpuledger.app.web.login import admit
-from gpuledger.dashboards.frame import filters, menu, period_line, welcome
-from gpuledger.dashboards.markup import answer
+from gpuledger.dashboards.kit.frame import filters, menu, period_line, welcome
+from gpuledger.dashboards.kit.markup import answer
+from gpuledger.dashboards.kit.view import Snapshot, View, href
 from gpuledger.dashboards.pages import PAGES, Page
 from gpuledger.dashboards.report import STYLE
-from gpuledger.dashboards.view import Snapshot, View, href
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.settings import Settings
-from gpuledger.models.storage import LedgerFolder
 from gpuledger.queries.ledger import Ledger
 
 REFRESH_SECONDS = 10

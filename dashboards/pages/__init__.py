@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuledger.dashboards.blocks import Blocks
+from gpuledger.dashboards.kit.blocks import Blocks
+from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.pages import data, drains, exclusions, hosts, incidents, jobs, overview
-from gpuledger.dashboards.view import View
 
 
 @dataclass(frozen=True)

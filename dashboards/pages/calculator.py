@@ -3,14 +3,14 @@
 from dataclasses import replace
 from math import ceil
 
-from gpuledger.dashboards.blocks import Blocks, Control, Toolbar
-from gpuledger.dashboards.markup import Card, cards, heading, note, notice
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, percent
-from gpuledger.models.durations import HOUR, format_duration
-from gpuledger.models.interruptions import TrainingJob, outlook
-from gpuledger.models.tabular import counted
-from gpuledger.queries.failure_rates import failure_rate, gpus_per_host
+from gpuledger.dashboards.kit.blocks import Blocks, Control, Toolbar
+from gpuledger.dashboards.kit.markup import Card, cards, heading, note, notice
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import amount, percent
+from gpuledger.models.stats.interruptions import TrainingJob, outlook
+from gpuledger.models.text.durations import HOUR, format_duration
+from gpuledger.models.text.tabular import counted
+from gpuledger.queries.reliability.failure_rates import failure_rate, gpus_per_host
 
 # Parameter: label, and the least, the most and the step.
 _INPUTS: dict[str, tuple[str, tuple[float, float, float]]] = {

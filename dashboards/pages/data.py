@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpuledger.dashboards.blocks import Blocks
-from gpuledger.dashboards.markup import Card, Tone, answer, badge, cards, heading, prose
-from gpuledger.dashboards.parts import as_rows, view_tabs
-from gpuledger.dashboards.table import Column, Table
-from gpuledger.dashboards.view import View
-from gpuledger.models.tabular import Row, counted
+from gpuledger.dashboards.kit.blocks import Blocks
+from gpuledger.dashboards.kit.markup import Card, Tone, answer, badge, cards, heading, prose
+from gpuledger.dashboards.kit.parts import as_rows, view_tabs
+from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.models.text.tabular import Row, counted
 from gpuledger.queries.doctor import Checkup, checkup
 
 TABS = {"answers": "What can be answered", "sources": "Sources", "problems": "Problems"}

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from gpuledger.dashboards.blocks import Blocks, Chart, Columns, Control, Toolbar
-from gpuledger.dashboards.figures import survival
-from gpuledger.dashboards.markup import Card, answer, cards, facts, heading, link, note, notice
-from gpuledger.dashboards.parts import around, as_rows, filter_note, timeline, view_tabs
-from gpuledger.dashboards.table import Column, Table
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount
-from gpuledger.models.durations import format_duration, parse_duration
+from gpuledger.dashboards.charts.figures import survival
+from gpuledger.dashboards.kit.blocks import Blocks, Chart, Columns, Control, Toolbar
+from gpuledger.dashboards.kit.markup import Card, answer, cards, facts, heading, link, note, notice
+from gpuledger.dashboards.kit.parts import around, as_rows, filter_note, timeline, view_tabs
+from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import amount
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import Row, counted, format_time
+from gpuledger.models.text.durations import format_duration, parse_duration
+from gpuledger.models.text.tabular import Row, counted, format_time
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.browse.fleet import is_kubernetes_only
 from gpuledger.queries.browse.lists import drain_holders, find_drain

@@ -6,18 +6,18 @@ from datetime import datetime, timedelta
 
 from markupsafe import escape
 
-from gpuledger.dashboards.blocks import Blocks, Code, Control, Download, Toolbar
-from gpuledger.dashboards.markup import Card, answer, cards, heading, joined, link, note, notice
-from gpuledger.dashboards.parts import as_rows
-from gpuledger.dashboards.table import Column, Table
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, minute, percent
-from gpuledger.models.durations import DAY
+from gpuledger.dashboards.kit.blocks import Blocks, Code, Control, Download, Toolbar
+from gpuledger.dashboards.kit.markup import Card, answer, cards, heading, joined, link, note, notice
+from gpuledger.dashboards.kit.parts import as_rows
+from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import amount, minute, percent
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.listing import ExclusionList
 from gpuledger.models.exports import FORMATS, export, unwritable
 from gpuledger.models.settings.exclusion import ExclusionSettings
-from gpuledger.models.tabular import counted
+from gpuledger.models.text.durations import DAY
+from gpuledger.models.text.tabular import counted
 from gpuledger.queries.browse.fleet import is_kubernetes_only
 from gpuledger.queries.exclusions import exclusion_list, narrowed_to
 from gpuledger.queries.exclusions.audit import diff, last_export

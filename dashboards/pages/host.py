@@ -3,21 +3,21 @@
 from collections import Counter
 from dataclasses import replace
 
-from gpuledger.dashboards.blocks import Blocks, Chart, Download, Toolbar
-from gpuledger.dashboards.figures import lines_by_gpu
-from gpuledger.dashboards.markup import Card, answer, cards, facts, heading, notice, tabs
-from gpuledger.dashboards.parts import NO_SIGNALS, evidence_table, outages_table, timeline
-from gpuledger.dashboards.table import Column, Table
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import family_name, minute, percent
-from gpuledger.models.durations import format_duration
+from gpuledger.dashboards.charts.figures import lines_by_gpu
+from gpuledger.dashboards.kit.blocks import Blocks, Chart, Download, Toolbar
+from gpuledger.dashboards.kit.markup import Card, answer, cards, facts, heading, notice, tabs
+from gpuledger.dashboards.kit.parts import NO_SIGNALS, evidence_table, outages_table, timeline
+from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import family_name, minute, percent
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import counted, format_share, to_json
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import counted, format_share, to_json
+from gpuledger.queries.advice.remediation import next_steps
+from gpuledger.queries.advice.rma import gpus_of_host, rma_pack
 from gpuledger.queries.browse.host import HostSpan, host_history, host_telemetry
 from gpuledger.queries.browse.lists import incident_rows, outage_rows
-from gpuledger.queries.remediation import next_steps
 from gpuledger.queries.risk import rank_hosts
-from gpuledger.queries.rma import gpus_of_host, rma_pack
 from gpuledger.queries.scope import Row, Scope, by_group
 
 TABS = {

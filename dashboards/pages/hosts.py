@@ -3,19 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuledger.dashboards.blocks import Blocks
-from gpuledger.dashboards.fleet_map import fleet_map
-from gpuledger.dashboards.markup import Card, answer, badge, bar, cards, heading, joined, link, note, notice
+from gpuledger.dashboards.charts.fleet_map import fleet_map
+from gpuledger.dashboards.charts.palette import ACCENT, FAINT
+from gpuledger.dashboards.kit.blocks import Blocks
+from gpuledger.dashboards.kit.markup import (
+    Card,
+    answer,
+    badge,
+    bar,
+    cards,
+    heading,
+    joined,
+    link,
+    note,
+    notice,
+)
+from gpuledger.dashboards.kit.parts import as_rows, view_tabs
+from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import amount, minute, percent
 from gpuledger.dashboards.pages import host
-from gpuledger.dashboards.palette import ACCENT, FAINT
-from gpuledger.dashboards.parts import as_rows, view_tabs
-from gpuledger.dashboards.table import Column, Table
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, minute, percent
-from gpuledger.models.tabular import Row, counted
-from gpuledger.queries.backtest import MODEL, backtest
+from gpuledger.models.text.tabular import Row, counted
+from gpuledger.queries.advice.remediation import next_steps
 from gpuledger.queries.browse.fleet import observed_subjects, racks_of_hosts
-from gpuledger.queries.remediation import next_steps
+from gpuledger.queries.reliability.backtest import MODEL, backtest
 from gpuledger.queries.risk import Ranking, rank_hosts
 
 TABS = {"ranking": "Ranking", "map": "Fleet map", "repairs": "Repairs", "backtest": "Backtest"}

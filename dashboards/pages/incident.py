@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from gpuledger.dashboards.blocks import Blocks
-from gpuledger.dashboards.markup import Card, answer, cards, cause_label, facts, heading, link, note
-from gpuledger.dashboards.parts import (
+from gpuledger.dashboards.kit.blocks import Blocks
+from gpuledger.dashboards.kit.markup import Card, answer, cards, cause_label, facts, heading, link, note
+from gpuledger.dashboards.kit.parts import (
     NO_SIGNALS,
     around,
     attempts_table,
@@ -14,12 +14,12 @@ from gpuledger.dashboards.parts import (
     place,
     timeline,
 )
-from gpuledger.dashboards.table import Column
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, family_name, minute, some_hosts
-from gpuledger.models.durations import format_duration
+from gpuledger.dashboards.kit.table import Column
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import amount, family_name, minute, some_hosts
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tabular import counted
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import counted
 from gpuledger.queries.browse.failure import failure_story
 from gpuledger.queries.browse.fleet import observed_subjects
 from gpuledger.queries.scope import Row, Scope

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from gpuledger.dashboards.blocks import Blocks, Control, Toolbar
-from gpuledger.dashboards.markup import Card, answer, badge, cards, heading, notice
-from gpuledger.dashboards.pages import calculator, incident, warning_time
-from gpuledger.dashboards.parts import (
+from gpuledger.dashboards.kit.blocks import Blocks, Control, Toolbar
+from gpuledger.dashboards.kit.markup import Card, answer, badge, cards, heading, notice
+from gpuledger.dashboards.kit.parts import (
     NO_SIGNALS,
     NO_STATES,
     as_rows,
@@ -16,12 +15,14 @@ from gpuledger.dashboards.parts import (
     outages_table,
     view_tabs,
 )
-from gpuledger.dashboards.table import Column, Table
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount, family_name, percent
-from gpuledger.models.catalog import CAUSES
-from gpuledger.models.durations import format_duration
-from gpuledger.models.tabular import Row, counted
+from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import amount, family_name, percent
+from gpuledger.dashboards.pages import calculator, incident, warning_time
+from gpuledger.models.rules.catalog import CAUSES
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import Row, counted
+from gpuledger.queries.advice.remediation import reboot_loops, recurrence
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.browse.lists import (
     FAILURE_FILTERS,
@@ -30,9 +31,8 @@ from gpuledger.queries.browse.lists import (
     outage_rows,
     signal_counts,
 )
-from gpuledger.queries.drivers import compare_drivers
-from gpuledger.queries.failure_rates import failure_rate, failure_rates_by, shared_events
-from gpuledger.queries.remediation import reboot_loops, recurrence
+from gpuledger.queries.reliability.drivers import compare_drivers
+from gpuledger.queries.reliability.failure_rates import failure_rate, failure_rates_by, shared_events
 
 TABS = {
     "costliest": "Costliest",

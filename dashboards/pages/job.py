@@ -3,17 +3,17 @@
 import shlex
 from dataclasses import replace
 
-from gpuledger.dashboards.blocks import Blocks, Chart, Code
-from gpuledger.dashboards.markup import answer, cause_label, facts, heading, joined, link, notice
-from gpuledger.dashboards.parts import NO_SIGNALS, as_rows, evidence_table, quoted
-from gpuledger.dashboards.table import Column, Table
-from gpuledger.dashboards.timelines import attempt_timeline
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import some_hosts
-from gpuledger.models.durations import format_duration
+from gpuledger.dashboards.charts.timelines import attempt_timeline
+from gpuledger.dashboards.kit.blocks import Blocks, Chart, Code
+from gpuledger.dashboards.kit.markup import answer, cause_label, facts, heading, joined, link, notice
+from gpuledger.dashboards.kit.parts import NO_SIGNALS, as_rows, evidence_table, quoted
+from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import some_hosts
 from gpuledger.models.errors import Refusal
-from gpuledger.models.hostlist import compress
-from gpuledger.models.tabular import format_time
+from gpuledger.models.fleet.hostlist import compress
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import format_time
 from gpuledger.queries.postmortem import AttemptStory, Moment, Postmortem, postmortem
 
 _BECAUSE = {

@@ -1,15 +1,15 @@
 """Why do jobs fail?"""
 
-from gpuledger.dashboards.blocks import Blocks, Chart, Control, Toolbar
-from gpuledger.dashboards.figures import causes_over_time
-from gpuledger.dashboards.markup import Card, answer, cards, cause_label, heading, note, notice
+from gpuledger.dashboards.charts.figures import causes_over_time
+from gpuledger.dashboards.kit.blocks import Blocks, Chart, Control, Toolbar
+from gpuledger.dashboards.kit.markup import Card, answer, cards, cause_label, heading, note, notice
+from gpuledger.dashboards.kit.parts import NO_JOBS, NO_SIGNALS, attempts_table, view_tabs
+from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import amount
 from gpuledger.dashboards.pages import job
-from gpuledger.dashboards.parts import NO_JOBS, NO_SIGNALS, attempts_table, view_tabs
-from gpuledger.dashboards.table import Column, Table
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import amount
-from gpuledger.models.catalog import CAUSES, PLATFORM_CAUSES
-from gpuledger.models.tabular import counted, format_share
+from gpuledger.models.rules.catalog import CAUSES, PLATFORM_CAUSES
+from gpuledger.models.text.tabular import counted, format_share
 from gpuledger.queries.browse.lists import NOT_USER, failed_attempt_rows
 from gpuledger.queries.browse.series import failed_attempts_by_step
 from gpuledger.queries.job_success import SIZES, JobSuccess, job_success, job_success_by_size

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from gpuledger.dashboards.blocks import Blocks, Chart, Columns, Download, Toolbar
-from gpuledger.dashboards.figures import burn_down
-from gpuledger.dashboards.markup import (
+from gpuledger.dashboards.charts.figures import burn_down
+from gpuledger.dashboards.charts.palette import CAUSE_COLOURS
+from gpuledger.dashboards.kit.blocks import Blocks, Chart, Columns, Download, Toolbar
+from gpuledger.dashboards.kit.markup import (
     Card,
     Tone,
     answer,
@@ -16,15 +17,14 @@ from gpuledger.dashboards.markup import (
     link,
     notice,
 )
-from gpuledger.dashboards.palette import CAUSE_COLOURS
-from gpuledger.dashboards.parts import NO_JOBS, NO_STATES, as_rows, costliest
+from gpuledger.dashboards.kit.parts import NO_JOBS, NO_STATES, as_rows, costliest
+from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.view import View, href
+from gpuledger.dashboards.kit.words import amount, minute, percent
 from gpuledger.dashboards.report import as_document
-from gpuledger.dashboards.table import Column, Table
-from gpuledger.dashboards.view import View, href
-from gpuledger.dashboards.words import amount, minute, percent
-from gpuledger.models.catalog import CAUSES
-from gpuledger.models.durations import HOUR, format_duration
-from gpuledger.models.tabular import Row, counted, format_share
+from gpuledger.models.rules.catalog import CAUSES
+from gpuledger.models.text.durations import HOUR, format_duration
+from gpuledger.models.text.tabular import Row, counted, format_share
 from gpuledger.queries.availability import availability, availability_by, clusters_without_inventory
 from gpuledger.queries.browse.lists import NOT_USER
 from gpuledger.queries.browse.series import (
@@ -33,8 +33,8 @@ from gpuledger.queries.browse.series import (
     failed_attempts_by_step,
 )
 from gpuledger.queries.job_success import job_success, job_success_by
+from gpuledger.queries.reliability.slo import LEAST_COVERAGE, SloStatus, slo_status
 from gpuledger.queries.scope import cluster_spans
-from gpuledger.queries.slo import LEAST_COVERAGE, SloStatus, slo_status
 
 NAMES = {"availability": "Availability", "job_success": "Job success"}
 _TONES: dict[str, Tone] = {"met": "good", "missed": "bad"}

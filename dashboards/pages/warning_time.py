@@ -1,15 +1,15 @@
 """How much warning do failures give, and what should be done about each open one?"""
 
-from gpuledger.dashboards.blocks import Blocks
-from gpuledger.dashboards.markup import badge, heading, notice
-from gpuledger.dashboards.parts import NO_SIGNALS, as_rows
-from gpuledger.dashboards.table import Column, Table
-from gpuledger.dashboards.view import View
-from gpuledger.dashboards.words import family_name, minute, percent
-from gpuledger.models.durations import format_duration
-from gpuledger.models.tabular import counted
+from gpuledger.dashboards.kit.blocks import Blocks
+from gpuledger.dashboards.kit.markup import badge, heading, notice
+from gpuledger.dashboards.kit.parts import NO_SIGNALS, as_rows
+from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import family_name, minute, percent
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import counted
 from gpuledger.queries.advice import advise
-from gpuledger.queries.warning_time import warning_times
+from gpuledger.queries.reliability.warning_time import warning_times
 
 
 def section(view: View) -> Blocks:

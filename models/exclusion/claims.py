@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Literal
 
-from gpuledger.models.durations import format_duration
 from gpuledger.models.exclusion.history import NEVER, HostHistory, Sign
 from gpuledger.models.settings.exclusion import Policy
-from gpuledger.models.tabular import format_share
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import format_share
 
 Rule = Literal["pin", "repeat_offender", "reboot_loop", "unresolved_fault", "high_risk"]
 EVIDENCE_KEPT = 10

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpuledger.models.durations import format_duration
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.selection import Entry, LeftOut
-from gpuledger.models.tabular import format_time
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import format_time
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Literal, get_args
 from gpuledger.models.exclusion.claims import Claim, Rule, claims_on
 from gpuledger.models.exclusion.history import NEVER, HostHistory
 from gpuledger.models.settings.exclusion import ExclusionSettings, Pin, Policy
-from gpuledger.models.tabular import format_share, format_time
+from gpuledger.models.text.tabular import format_share, format_time
 
 Why = Literal["cap", "pin", "not_current"]
 _RULES: tuple[Rule, ...] = get_args(Rule)

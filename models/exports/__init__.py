@@ -8,7 +8,7 @@ from gpuledger.models.exclusion.listing import ExclusionList
 from gpuledger.models.exclusion.selection import Entry
 from gpuledger.models.exports import kubernetes, slurm
 from gpuledger.models.exports.names import Scheduler, accepted
-from gpuledger.models.tabular import to_csv, to_json
+from gpuledger.models.text.tabular import to_csv, to_json
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from gpuledger.models.exclusion.listing import ExclusionList
 from gpuledger.models.exclusion.selection import Entry
-from gpuledger.models.tabular import format_time
+from gpuledger.models.text.tabular import format_time
 
 Scheduler = Literal["slurm", "k8s", "any"]
 # None of these needs quoting. To Slurm, ALL is every node.

@@ -1,11 +1,11 @@
 """Slurm's formats. One command for each node, since a list with an unknown node is partly applied."""
 
-from gpuledger.models import hostlist
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.listing import ExclusionList
 from gpuledger.models.exclusion.selection import Entry
 from gpuledger.models.exports.names import accepted, comment, script, unless_listed
-from gpuledger.models.tabular import plain
+from gpuledger.models.fleet import hostlist
+from gpuledger.models.text.tabular import plain
 
 REASON_PREFIX = "gpuledger:"
 RESERVATION = "gpuledger"

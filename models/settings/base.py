@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
-from gpuledger.models.durations import parse_duration
 from gpuledger.models.errors import Refusal
-from gpuledger.models.times import zone_named
+from gpuledger.models.text.durations import parse_duration
+from gpuledger.models.text.times import zone_named
 
 
 def _duration(value: object) -> timedelta:

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AwareDatetime, Field, field_validator, model_validator
 
-from gpuledger.models import hostlist
 from gpuledger.models.errors import Refusal
+from gpuledger.models.fleet import hostlist
 from gpuledger.models.settings.base import Duration, Section
 
 Length = Annotated[Duration, Field(gt=timedelta(0), le=timedelta(days=3650))]

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from gpuledger.models.durations import parse_duration
 from gpuledger.models.settings.base import Section
+from gpuledger.models.text.durations import parse_duration
 
 
 def _period(value: object) -> timedelta | None:

@@ -9,8 +9,8 @@ from gpuledger.queries.advice.moves import Move, job_moves
 from gpuledger.queries.advice.scatter import Scatter, scattered_gpus
 from gpuledger.queries.browse.fleet import observed_subjects
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.warning_time import HORIZON
 from gpuledger.queries.scope import Scope, data_span
-from gpuledger.queries.warning_time import HORIZON
 
 __all__ = ["Advice", "Flag", "Move", "Scatter", "advise", "open_flags"]
 

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
-from gpuledger.models.durations import format_duration
 from gpuledger.models.settings.advice import AdviceSettings, ProtectedRun
-from gpuledger.models.survival import percentile, survival_curve
-from gpuledger.models.tabular import format_share, format_time
+from gpuledger.models.stats.survival import percentile, survival_curve
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import format_share, format_time
 from gpuledger.queries.advice.present import HOSTS, RUNNING, lasts
-from gpuledger.queries.failure_rates import FEWEST_FAILURES
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.failure_rates import FEWEST_FAILURES
+from gpuledger.queries.reliability.warning_time import HORIZON, WarningTime, warning_times
 from gpuledger.queries.scope import Row, Scope
-from gpuledger.queries.warning_time import HORIZON, WarningTime, warning_times
 
 Action = Literal["drain now", "ticket", "already draining"]
 ACTIONS: tuple[Action, ...] = ("drain now", "ticket", "already draining")

@@ -7,15 +7,15 @@ from datetime import datetime, timedelta
 from math import expm1
 from typing import Literal
 
-from gpuledger.models.durations import format_duration
 from gpuledger.models.settings.advice import AdviceSettings
-from gpuledger.models.tabular import format_share, format_time
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import format_share, format_time
 from gpuledger.queries.advice.flags import Flag
 from gpuledger.queries.advice.present import HOSTS, RUNNING
-from gpuledger.queries.failure_rates import FEWEST_FAILURES
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.failure_rates import FEWEST_FAILURES
+from gpuledger.queries.reliability.warning_time import HORIZON
 from gpuledger.queries.scope import Row, Scope
-from gpuledger.queries.warning_time import HORIZON
 
 Trigger = Literal["failure trend", "throttling", "maintenance", "preemption"]
 # Warnings are kept once an hour, so an older one means that the throttling has stopped.

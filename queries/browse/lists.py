@@ -4,9 +4,9 @@ from datetime import datetime
 
 from gpuledger.models.errors import Refusal
 from gpuledger.queries.browse import MOST_ROWS
-from gpuledger.queries.failure_rates import FAILURES
 from gpuledger.queries.job_success import ATTEMPTS, SIZE
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.failure_rates import FAILURES
 from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope, group_of, in_period
 
 # Every cause that counts against the job success objective.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuledger.models.durations import DAY
+from gpuledger.models.text.durations import DAY
 from gpuledger.queries.ledger import Ledger
 
 Answer = Literal["yes", "partly", "no"]

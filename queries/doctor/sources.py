@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from gpuledger.models.durations import HOUR
+from gpuledger.models.text.durations import HOUR
 from gpuledger.queries.ledger import Ledger
 
 # Sources that `sync` visits every round, so that silence means it has stopped.

@@ -12,12 +12,12 @@ from gpuledger.models.exclusion.listing import Capacity, ExclusionList
 from gpuledger.models.exclusion.selection import Entry, decide, groups_of
 from gpuledger.models.exports.names import Scheduler
 from gpuledger.models.settings.exclusion import ExclusionSettings, Pin
-from gpuledger.models.statistics import share
+from gpuledger.models.stats.statistics import share
 from gpuledger.queries.exclusions.freshness import freshness, lags
 from gpuledger.queries.exclusions.history import recent_histories
 from gpuledger.queries.exclusions.scores import add_scores, explain_scores
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.risk_history import clusters_in
+from gpuledger.queries.reliability.risk_history import clusters_in
 from gpuledger.queries.scope import Scope, data_span
 
 Host = TypeVar("Host")

@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gpuledger.models.durations import DAY, HOUR
 from gpuledger.models.exclusion.claims import RISK_HOLD
 from gpuledger.models.exclusion.history import HostHistory
 from gpuledger.models.exclusion.replay import Span, stays_on_list
 from gpuledger.models.exclusion.selection import groups_of
 from gpuledger.models.settings.exclusion import ExclusionSettings
-from gpuledger.models.statistics import share, share_interval
-from gpuledger.queries.backtest import FEWEST_FAILURES
+from gpuledger.models.stats.statistics import share, share_interval
+from gpuledger.models.text.durations import DAY, HOUR
 from gpuledger.queries.exclusions.history import host_histories
 from gpuledger.queries.exclusions.scores import add_scores
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.risk_history import clusters_in
+from gpuledger.queries.reliability.backtest import FEWEST_FAILURES
+from gpuledger.queries.reliability.risk_history import clusters_in
 from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope, data_span, in_period
 
 # From a fault to the list that has it: one round of `sync`, and one of `exclude`.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gpuledger.models.durations import DAY, format_duration
 from gpuledger.models.exclusion.listing import Freshness
+from gpuledger.models.text.durations import DAY, format_duration
 from gpuledger.queries.ledger import Ledger
 
 USUAL_MAX_AGE_SECONDS = DAY

@@ -6,11 +6,11 @@ import numpy as np
 
 from gpuledger.models.exclusion.history import Score
 from gpuledger.models.exclusion.selection import Group
-from gpuledger.models.risk.hazard import assess
-from gpuledger.models.risk.history import TERMS
+from gpuledger.models.stats.risk.hazard import assess
+from gpuledger.models.stats.risk.history import TERMS
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.risk_history import in_days, load_histories
 from gpuledger.queries.risk import rank_hosts
-from gpuledger.queries.risk_history import in_days, load_histories
 from gpuledger.queries.scope import Scope
 
 _IS_REPAIR = np.array([term.sign == "repair" for term in TERMS])

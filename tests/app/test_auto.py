@@ -3,14 +3,14 @@ from pathlib import Path
 
 import pytest
 
-from gpuledger.app.auto import land_folder
-from gpuledger.app.pipeline import updating
-from gpuledger.app.sync import sync_round
+from gpuledger.app.pipeline.auto import land_folder
+from gpuledger.app.pipeline.sync import sync_round
+from gpuledger.app.pipeline.update import updating
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from gpuledger.queries.doctor import checkup
 from tests.support import at
-from tests.troubles import lost_line
+from tests.support.troubles import lost_line
 
 
 def test_auto_reads_what_it_can_and_names_what_it_skipped_or_refused(site):

@@ -2,12 +2,12 @@ import duckdb
 import polars as pl
 import pytest
 
-from gpuledger.app.backup import back_up, export, restore
-from gpuledger.app.pipeline import updating
-from gpuledger.models import schema
+from gpuledger.app.pipeline.backup import back_up, export, restore
+from gpuledger.app.pipeline.update import updating
 from gpuledger.models.errors import Refusal
-from tests.faults import damage_column, hosts_of, outage
+from gpuledger.models.ledger import schema
 from tests.support import Site
+from tests.support.faults import damage_column, hosts_of, outage
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 
 from gpuledger.app.demo import Scenario, load, replace_with_simulation, simulate
 from gpuledger.models.errors import Refusal
-from gpuledger.models.hostlist import expand
+from gpuledger.models.fleet.hostlist import expand
 from tests.support import T0, Site
 
 SMALL = Scenario(seed=3, hosts=16, days=10, until=T0, failures_per_1000_host_days=60)

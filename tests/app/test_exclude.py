@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from gpuledger.app.cli import cli
 from gpuledger.models.errors import Refusal
 from tests.support import Site
-from tests.troubles import ago, log_of_lost_gpus
+from tests.support.troubles import ago, log_of_lost_gpus
 
 # Slurm as a JSON file of nodes, with the states and reasons that scontrol shows.
 FAKE_SLURM = """

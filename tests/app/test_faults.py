@@ -9,16 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import duckdb
 import pytest
 
-from gpuledger.app.backup import back_up, restore
-from gpuledger.app.pipeline import updating
-from gpuledger.ingest import snapshots
+from gpuledger.app.pipeline.backup import back_up, restore
+from gpuledger.app.pipeline.update import updating
+from gpuledger.ingest.store import snapshots
 from gpuledger.models.errors import Refusal
-from gpuledger.models.storage import LedgerFolder
-from gpuledger.models.tables.common import EVENTS
-from gpuledger.queries.user_sql import run_query
-from tests.faults import assert_one_message, damage_column, hosts_of, outage
-from tests.kills import kill_at_random
+from gpuledger.models.ledger.storage import LedgerFolder
+from gpuledger.models.ledger.tables.common import EVENTS
+from gpuledger.queries.browse.user_sql import run_query
 from tests.support import Site, at
+from tests.support.faults import assert_one_message, damage_column, hosts_of, outage
+from tests.tools.kills import kill_at_random
 
 # Long enough for a block of its own, which only a query for it reads.
 MARK = random.Random(0).randbytes(900_000).hex()

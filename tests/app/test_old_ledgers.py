@@ -1,4 +1,4 @@
-"""A ledger that format 1 wrote, saved by tests/save_ledger.py. Every later version must pass these."""
+"""A ledger that format 1 wrote, saved by tests/tools/save_ledger.py. Every later version must pass these."""
 
 import tarfile
 

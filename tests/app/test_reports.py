@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 from gpuledger.app.cli import cli
 from gpuledger.app.demo import Scenario
 from gpuledger.models.errors import Refusal
-from tests.accuracy import judge, simulated_site
 from tests.queries import history
 from tests.support import FIXTURES, T0, Site
+from tests.tools.accuracy import judge, simulated_site
 
 SPLITS = ("cluster", "pool", "model", "driver", "rack")
 REPORTS = {

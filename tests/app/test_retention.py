@@ -3,13 +3,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gpuledger.app.compaction import compact
 from gpuledger.app.demo import Scenario, replace_with_simulation
-from gpuledger.app.sync import sync_round
+from gpuledger.app.pipeline.compaction import compact
+from gpuledger.app.pipeline.sync import sync_round
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.tables import common, landed_tables, metric
 from gpuledger.models.settings import Settings, load_settings
-from gpuledger.models.tables import common, landed_tables, metric
-from gpuledger.queries.retention.pruning import EXPIRIES, KEPT_TABLES
+from gpuledger.queries.build.retention.pruning import EXPIRIES, KEPT_TABLES
 from tests.ingest.k8s.objects import deleted, exited, job, node, pod, stream
 from tests.support import Site, at
 

@@ -5,14 +5,14 @@ from functools import partial
 
 import pytest
 
-from gpuledger.app.auto import land_folder
-from gpuledger.app.pipeline import updating
+from gpuledger.app.pipeline.auto import land_folder
+from gpuledger.app.pipeline.update import updating
 from gpuledger.app.spark import connected, derive_in_tasks, land_in_tasks
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
-from tests.faults import assert_one_message
-from tests.fleet import InProcess, differences, write_fleet
 from tests.support import Site
+from tests.support.faults import assert_one_message
+from tests.support.fleet import InProcess, differences, write_fleet
 
 
 def test_tasks_give_the_same_ledger_as_one_process(tmp_path):

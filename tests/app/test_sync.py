@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 from filelock import FileLock
 
-from gpuledger.app import sync
+from gpuledger.app.pipeline import sync
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.tables.common import HOST_FACTS
 from gpuledger.models.settings import Settings, load_settings
-from gpuledger.models.tables.common import HOST_FACTS
 
 OUTAGES = "host,start,end\ngpu01,2026-03-02 10:00,\n"
 

@@ -1,9 +1,16 @@
 """The ledgers that the pages are tried on, with and without a browser."""
 
 from gpuledger.app.demo import Scenario, replace_with_simulation
-from gpuledger.app.pipeline import land_files, updating
+from gpuledger.app.pipeline.update import land_files, updating
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.models.tables.common import ATTEMPTS, COVERAGE, EVENTS, HOST_FACTS, NODE_CHANGES, NODE_RECORDS
+from gpuledger.models.ledger.tables.common import (
+    ATTEMPTS,
+    COVERAGE,
+    EVENTS,
+    HOST_FACTS,
+    NODE_CHANGES,
+    NODE_RECORDS,
+)
 from tests.support import FIXTURES, T0, at, public_data
 
 TRAP = "![x](http://trap.invalid/x) <img src=//trap.invalid/y> <a href='//trap.invalid'>**z**</a> `q` $a$"

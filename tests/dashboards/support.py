@@ -5,10 +5,10 @@ from html import unescape
 from html.parser import HTMLParser
 from urllib.parse import parse_qsl, urlsplit
 
-from gpuledger.dashboards.blocks import Chart, Code, Columns, Download, Toolbar
+from gpuledger.dashboards.kit.blocks import Chart, Code, Columns, Download, Toolbar
+from gpuledger.dashboards.kit.table import Table
+from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.pages import PAGES
-from gpuledger.dashboards.table import Table
-from gpuledger.dashboards.view import View
 from gpuledger.models.settings import Settings
 
 

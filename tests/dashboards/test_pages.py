@@ -9,9 +9,9 @@ from urllib.parse import urlencode
 
 import pytest
 
+from gpuledger.dashboards.charts.palette import CAUSE_COLOURS
+from gpuledger.dashboards.kit.view import Snapshot
 from gpuledger.dashboards.pages import PAGES
-from gpuledger.dashboards.palette import CAUSE_COLOURS
-from gpuledger.dashboards.view import Snapshot
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exports import FORMATS
 from gpuledger.models.settings import Settings

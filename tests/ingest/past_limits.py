@@ -7,12 +7,12 @@ from pathlib import Path
 
 import zstandard
 
-from gpuledger.app.pipeline import land_files
+from gpuledger.app.pipeline.update import land_files
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import FILE_KINDS
 from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_LINE_BYTES, MAX_REPLY_BYTES, RATIO_APPLIES_FROM_BYTES
-from tests.metric_samples import scratch_batch
+from tests.support.metric_samples import scratch_batch
 
 MEMORY_CAP_BYTES = 2 * 1024**3
 MIB = 1024**2

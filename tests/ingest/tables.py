@@ -3,8 +3,8 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gpuledger.app.pipeline import land_file
-from gpuledger.ingest.files import InputFile
+from gpuledger.app.pipeline.update import land_file
+from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Batch
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import reader_for

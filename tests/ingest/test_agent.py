@@ -12,11 +12,11 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpuledger.ingest.agent.host_metrics import XID_COUNTER, XID_GAUGE, HostMetrics
-from gpuledger.ingest.agent.messages import GpuReading, Reading, Xid
-from gpuledger.ingest.agent.poller import Poller
+from gpuledger.ingest.node.host_metrics import XID_COUNTER, XID_GAUGE, HostMetrics
+from gpuledger.ingest.node.messages import GpuReading, Reading, Xid
+from gpuledger.ingest.node.poller import Poller
 from tests.support import FIXTURES
-from tests.waiting import wait_for
+from tests.support.waiting import wait_for
 
 DRIVER_OK, GPU_OK = "gpuledger_agent_driver_ok", "gpuledger_agent_gpu_ok"
 UUID_1 = "GPU-00000000-1111-2222-3333-444444444441"

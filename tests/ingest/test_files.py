@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 import zstandard
 
-from gpuledger.ingest import files
-from gpuledger.ingest.files import InputFile, find_files
+from gpuledger.ingest.io import files
+from gpuledger.ingest.io.files import InputFile, find_files
 from gpuledger.models.errors import Refusal
 
 PACKERS = [gzip.compress, lzma.compress, bz2.compress, zstandard.compress]

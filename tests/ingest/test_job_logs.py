@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpuledger.ingest.job_logs import LINES_KEPT_PER_KIND
+from gpuledger.ingest.sources.job_logs import LINES_KEPT_PER_KIND
 from gpuledger.models.errors import Refusal
 from tests.support import FIXTURES, at
 

@@ -6,14 +6,15 @@ from itertools import pairwise
 
 import pytest
 
-from gpuledger.app.pipeline import land_file
-from gpuledger.ingest import files
-from gpuledger.ingest.files import InputFile
-from gpuledger.ingest.metrics import compactor, recognises, replies
-from gpuledger.ingest.metrics.series import Labelling, targets_of
+from gpuledger.app.pipeline.update import land_file
+from gpuledger.ingest.io import files
+from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.sources.metrics import compactor, recognises, replies
+from gpuledger.ingest.sources.metrics.series import Labelling, targets_of
 from gpuledger.models.errors import Refusal
-from tests.metric_samples import (
+from tests.support import FIXTURES, Site
+from tests.support.metric_samples import (
     START,
     dcgm,
     derived,
@@ -24,7 +25,6 @@ from tests.metric_samples import (
     series,
     small_fleet,
 )
-from tests.support import FIXTURES, Site
 
 XIDS = dcgm("XID_ERRORS", "gpu01", [0, 0, 0, 79, 79], err_msg='fell "off", the {bus} # \\ [1]')
 TEXT = openmetrics(XIDS)

@@ -9,13 +9,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from gpuledger.app.prometheus import land_servers
+from gpuledger.app.pipeline.prometheus import land_servers
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.ingest.prometheus import server as server_module
+from gpuledger.ingest.sources.prometheus import server as server_module
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings, load_settings
-from tests.metric_samples import START, dcgm, landed, reply, scratch_batch
 from tests.support import FIXTURES, at
+from tests.support.metric_samples import START, dcgm, landed, reply, scratch_batch
 
 SAMPLES = dcgm("XID_ERRORS", "gpu01", [0] * 90 + [79] * 30) + dcgm("GPU_TEMP", "gpu01", range(120))
 RUNS = "select value, samples from landed.metric_runs where metric = 'xid' order by all"

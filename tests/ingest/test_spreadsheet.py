@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuledger.ingest.spreadsheet import cells
+from gpuledger.ingest.sources.spreadsheet import cells
 from gpuledger.models.errors import Refusal
 from tests.ingest.tables import is_recognised, parse, reasons, values
 from tests.support import at

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from gpuledger.app.pipeline import land_files, updating
+from gpuledger.app.pipeline.update import land_files, updating
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from tests.ingest.tables import is_recognised, parse

@@ -2,12 +2,12 @@ import shutil
 
 import pytest
 
-from gpuledger.app.pipeline import updating
-from gpuledger.ingest import writer
+from gpuledger.app.pipeline.update import updating
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.models import schema
+from gpuledger.ingest.store import writer
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tables.common import NODE_RECORDS
+from gpuledger.models.ledger import schema
+from gpuledger.models.ledger.tables.common import NODE_RECORDS
 from tests.support import Site, at
 
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.waiting import free_port
+from tests.support.waiting import free_port
 
 PATIENCE_SECONDS = 90
 QUIET_FLAGS = (

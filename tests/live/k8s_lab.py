@@ -13,7 +13,7 @@ from pathlib import Path
 import requests
 import yaml
 
-from tests.waiting import free_ports, wait_for
+from tests.support.waiting import free_ports, wait_for
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "kubernetes" / "bin"
 CONTROLLERS = ("job", "node-lifecycle", "taint-eviction", "pod-garbage-collector", "garbage-collector")

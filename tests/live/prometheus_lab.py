@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import requests
 
-from tests.waiting import free_port
+from tests.support.waiting import free_port
 
 # The bcrypt hash of PASSWORD, which guards nothing but this server.
 PASSWORD = "lab-password"

@@ -16,7 +16,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.waiting import wait_for
+from tests.support.waiting import wait_for
 
 USERS = {"alice": 5001, "bob": 5002}
 PATIENCE_SECONDS = 180

@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import requests
 
-from tests.troubles import ago, boot_line, change, fleet, job, lost_line, watched
-from tests.waiting import free_port, wait_for
+from tests.support.troubles import ago, boot_line, change, fleet, job, lost_line, watched
+from tests.support.waiting import free_port, wait_for
 
 pytestmark = pytest.mark.live
 ROUTING = """

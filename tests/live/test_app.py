@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from gpuledger.dashboards.pages import PAGES
-from gpuledger.models.hostlist import expand
+from gpuledger.models.fleet.hostlist import expand
 from tests.dashboards import ledgers
 from tests.dashboards.ledgers import FORMULA, TRAP, TRAP_HOST
 from tests.live.browser import chromium, follow, serving, settle, tab, visit

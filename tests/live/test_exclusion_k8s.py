@@ -9,8 +9,8 @@ import yaml
 
 from tests.live.k8s_lab import PODS, TOOLS, kubernetes_lab
 from tests.support import Site
-from tests.troubles import ago, log_of_lost_gpus
-from tests.waiting import wait_for
+from tests.support.troubles import ago, log_of_lost_gpus
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.live
 DEPLOY = Path(__file__).parents[2] / "deploy"

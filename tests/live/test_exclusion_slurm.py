@@ -6,8 +6,8 @@ import pytest
 
 from tests.live.slurm_lab import slurm_lab
 from tests.support import Site
-from tests.troubles import ago, log_of_lost_gpus
-from tests.waiting import wait_for
+from tests.support.troubles import ago, log_of_lost_gpus
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.live
 SETTINGS = 'timezone = "UTC"\n[[slurm]]\nhistory = "1d"\n'

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.faults import assert_one_message, outage
+from tests.support.faults import assert_one_message, outage
 
 pytestmark = pytest.mark.live
 HOSTS = ("sql", "select string_agg(host, ',' order by host) as hosts from outages", "--format", "csv")

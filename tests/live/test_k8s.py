@@ -10,14 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuledger.app.pipeline import updating
-from gpuledger.ingest.k8s import client
-from gpuledger.ingest.k8s.collect import collect, stop_watching
+from gpuledger.app.pipeline.update import updating
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.sources.k8s import client
+from gpuledger.ingest.sources.k8s.collect import collect, stop_watching
 from gpuledger.models.settings.kubernetes import KubernetesSource
 from tests.live.k8s_lab import JOBS, PODS, kubernetes_lab
 from tests.support import Site
-from tests.waiting import wait_for
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.live
 MANIFEST = Path(__file__).parents[2] / "deploy" / "kubernetes.yaml"

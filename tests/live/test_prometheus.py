@@ -8,9 +8,9 @@ import pytest
 import requests
 
 from tests.live.prometheus_lab import PASSWORD, backfill, prometheus, require_login_and_tls
-from tests.metric_samples import START, derived, openmetrics, small_fleet
 from tests.support import Site, public_data
-from tests.waiting import free_port
+from tests.support.metric_samples import START, derived, openmetrics, small_fleet
+from tests.support.waiting import free_port
 
 pytestmark = pytest.mark.live
 

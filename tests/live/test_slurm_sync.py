@@ -8,7 +8,7 @@ import pytest
 
 from tests.live.slurm_lab import slurm_lab
 from tests.support import Site
-from tests.waiting import wait_for
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.live
 ODD_NAME = "a|b\n训练"

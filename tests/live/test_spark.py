@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults import assert_one_message
-from tests.fleet import differences, write_fleet
 from tests.support import Site
+from tests.support.faults import assert_one_message
+from tests.support.fleet import differences, write_fleet
 
 pytestmark = pytest.mark.live
 ISOLATED = [

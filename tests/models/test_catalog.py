@@ -1,6 +1,6 @@
 import pytest
 
-from gpuledger.models.catalog import Catalog
+from gpuledger.models.rules.catalog import Catalog
 from gpuledger.models.settings import Settings
 
 CATALOG = Catalog(Settings())

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuledger.models.durations import format_duration, parse_duration
+from gpuledger.models.text.durations import format_duration, parse_duration
 
 
 @pytest.mark.parametrize(

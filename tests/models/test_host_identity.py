@@ -1,6 +1,6 @@
 from itertools import permutations
 
-from gpuledger.models.host_identity import Authority, Spelling, resolve
+from gpuledger.models.fleet.host_identity import Authority, Spelling, resolve
 
 
 def scheduled(name, cluster="lab"):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuledger.models.hostlist import compress, expand
+from gpuledger.models.fleet.hostlist import compress, expand
 
 
 @pytest.mark.parametrize(

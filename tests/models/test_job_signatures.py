@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from gpuledger.models.job_signatures import candidate_pattern, match_line
+from gpuledger.models.rules.job_signatures import candidate_pattern, match_line
 
 CAUSES = {
     "RuntimeError: CUDA error: uncorrectable ECC error encountered": "hardware",

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuledger.models.node_conditions import judge_condition
+from gpuledger.models.rules.node_conditions import judge_condition
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,11 @@ from lifelines.utils import qth_survival_time
 from scipy.stats import binomtest
 
 from gpuledger.models.errors import Refusal
-from gpuledger.models.interruptions import TrainingJob, outlook
-from gpuledger.models.statistics import count_interval, share_interval
-from gpuledger.models.survival import percentile, survival_curve
-from gpuledger.models.tabular import format_share, format_value, plain, to_csv
-from gpuledger.models.windows import window_named
+from gpuledger.models.stats.interruptions import TrainingJob, outlook
+from gpuledger.models.stats.statistics import count_interval, share_interval
+from gpuledger.models.stats.survival import percentile, survival_curve
+from gpuledger.models.text.tabular import format_share, format_value, plain, to_csv
+from gpuledger.models.text.windows import window_named
 from tests.support import at
 
 BERLIN = ZoneInfo("Europe/Berlin")

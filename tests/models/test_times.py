@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gpuledger.models.errors import Refusal
-from gpuledger.models.times import AmbiguousDate, date_order_of, parse_time, zone_named
+from gpuledger.models.text.times import AmbiguousDate, date_order_of, parse_time, zone_named
 
 
 def berlin():

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from gpuledger.models.hostlist import expand
-from gpuledger.models.tables import common
+from gpuledger.models.fleet.hostlist import expand
+from gpuledger.models.ledger.tables import common
 from gpuledger.queries.scope import Scope
 from tests.support import T0, at
 

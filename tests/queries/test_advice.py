@@ -6,7 +6,7 @@ from gpuledger.models.settings.advice import AdviceSettings
 from gpuledger.queries.advice import advise
 from gpuledger.queries.scope import Scope
 from tests.support import Site, at
-from tests.troubles import change, event, fleet, job, lost_gpu, numbered, outage, watched
+from tests.support.troubles import change, event, fleet, job, lost_gpu, numbered, outage, watched
 
 NOW = at(40)
 HOUR = timedelta(hours=1)

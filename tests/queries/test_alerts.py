@@ -3,11 +3,11 @@ from datetime import timedelta
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpuledger.app.own_metrics import metrics_text
+from gpuledger.app.monitoring.own_metrics import metrics_text
 from gpuledger.models.settings import Settings
-from gpuledger.queries.alerts import current_alerts
+from gpuledger.queries.reliability.alerts import current_alerts
 from tests.support import Site, at
-from tests.troubles import boot, change, event, fleet, job, numbered, outage, watched
+from tests.support.troubles import boot, change, event, fleet, job, numbered, outage, watched
 
 NOW = at(40)
 

@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gpuledger.app.pipeline import land_files, updating
+from gpuledger.app.pipeline.update import land_files, updating
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tables.common import ATTEMPTS, COVERAGE, EVENTS, HOST_FACTS, NODE_RECORDS
+from gpuledger.models.ledger.tables.common import ATTEMPTS, COVERAGE, EVENTS, HOST_FACTS, NODE_RECORDS
 from gpuledger.queries.doctor import checkup
 from tests.support import Site, at
 

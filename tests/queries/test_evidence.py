@@ -3,10 +3,10 @@
 import pytest
 
 from gpuledger.models.errors import Refusal
-from gpuledger.models.tables.common import OVERRIDES
+from gpuledger.models.ledger.tables.common import OVERRIDES
+from gpuledger.queries.advice.remediation import next_steps, reboot_loops, recurrence, whole_host_cost
+from gpuledger.queries.advice.rma import rma_pack
 from gpuledger.queries.postmortem import postmortem
-from gpuledger.queries.remediation import next_steps, reboot_loops, recurrence, whole_host_cost
-from gpuledger.queries.rma import rma_pack
 from tests.queries.history import (
     DAYS,
     HOURS,

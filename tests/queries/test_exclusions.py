@@ -9,7 +9,7 @@ from gpuledger.queries.exclusions.backtest import policy_backtest
 from gpuledger.queries.exclusions.history import host_histories
 from gpuledger.queries.scope import Scope
 from tests.support import Site, at
-from tests.troubles import boot, event, fleet, job, lost_gpu, numbered, outage, watched
+from tests.support.troubles import boot, event, fleet, job, lost_gpu, numbered, outage, watched
 
 RACK = numbered(6, "rack")
 DAYS = (at(1), at(3), at(5))

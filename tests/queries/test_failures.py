@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from gpuledger.models.statistics import TOO_FEW
-from gpuledger.queries.drivers import compare_drivers
-from gpuledger.queries.failure_rates import failure_rate, failure_rates_by, shared_events
-from gpuledger.queries.warning_time import warning_times
+from gpuledger.models.stats.statistics import TOO_FEW
+from gpuledger.queries.reliability.drivers import compare_drivers
+from gpuledger.queries.reliability.failure_rates import failure_rate, failure_rates_by, shared_events
+from gpuledger.queries.reliability.warning_time import warning_times
 from tests.queries.history import DAYS, HOURS, boot, covered, down, driver, every, fleet, given, hosts, xid
 
 

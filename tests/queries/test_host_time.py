@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gpuledger.queries.availability import STATES, availability, availability_by, clusters_without_inventory
-from gpuledger.queries.downtime import monthly_downtime, monthly_downtime_by
+from gpuledger.queries.reliability.downtime import monthly_downtime, monthly_downtime_by
 from gpuledger.queries.scope import hosts_without_gpus
 from tests.queries.history import (
     DAYS,

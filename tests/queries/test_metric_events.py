@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.metric_samples import START, condition, dcgm, gpu_pod, openmetrics, series
 from tests.support import T0, Site, at, public_data
+from tests.support.metric_samples import START, condition, dcgm, gpu_pod, openmetrics, series
 
 GAP = [None] * 20
 WARM = [60] * 40

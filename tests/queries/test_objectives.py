@@ -6,11 +6,11 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gpuledger.models.settings.slo import Objectives
-from gpuledger.models.statistics import TOO_FEW
-from gpuledger.models.windows import calendar, rolling
-from gpuledger.queries.costs import costliest_incidents
+from gpuledger.models.stats.statistics import TOO_FEW
+from gpuledger.models.text.windows import calendar, rolling
 from gpuledger.queries.job_success import job_success, job_success_by, job_success_by_size
-from gpuledger.queries.slo import slo_status
+from gpuledger.queries.reliability.costs import costliest_incidents
+from gpuledger.queries.reliability.slo import slo_status
 from tests.queries.history import (
     DAYS,
     HOURS,

@@ -7,20 +7,19 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from gpuledger.app.auto import land_folder
-from gpuledger.app.compaction import compact
-from gpuledger.app.pipeline import land_file, updating
-from gpuledger.ingest.files import InputFile
+from gpuledger.app.pipeline.auto import land_folder
+from gpuledger.app.pipeline.compaction import compact
+from gpuledger.app.pipeline.update import land_file, updating
+from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.models.ledger.tables import landed_tables
+from gpuledger.models.ledger.tables.common import OVERRIDES
+from gpuledger.models.ledger.tables.slurm import PROVISIONAL_ATTEMPTS
 from gpuledger.models.settings import Settings
-from gpuledger.models.tables import landed_tables
-from gpuledger.models.tables.common import OVERRIDES
-from gpuledger.models.tables.slurm import PROVISIONAL_ATTEMPTS
-from gpuledger.queries import refresh
-from gpuledger.queries.derive import derive
-from gpuledger.queries.rule_tables import RULE_TABLES
-from gpuledger.queries.steps import DUE, PUBLISHED, all_steps, in_order
-from tests.fleet import differences, write_fleet
+from gpuledger.queries.build import refresh
+from gpuledger.queries.build.derive import derive
+from gpuledger.queries.build.rule_tables import RULE_TABLES
+from gpuledger.queries.build.steps import DUE, PUBLISHED, all_steps, in_order
 from tests.queries.history import (
     DAYS,
     covered,
@@ -36,9 +35,10 @@ from tests.queries.history import (
     xid,
 )
 from tests.queries.test_attribution import CASES, storm
-from tests.save_ledger import fill
 from tests.support import Site, at
-from tests.troubles import lost_line
+from tests.support.fleet import differences, write_fleet
+from tests.support.troubles import lost_line
+from tests.tools.save_ledger import fill
 
 VERDICT = {"job_id": "1", "submitted_at": minute(10), "cause": "driver", "note": "known", "author": "ana"}
 NEWS = {

@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from gpuledger.models.risk.capture import caught
-from gpuledger.models.tables.common import ATTEMPTS, COVERAGE, EVENTS, HOST_FACTS, NODE_RECORDS
-from gpuledger.queries.backtest import backtest
+from gpuledger.models.ledger.tables.common import ATTEMPTS, COVERAGE, EVENTS, HOST_FACTS, NODE_RECORDS
+from gpuledger.models.stats.risk.capture import caught
+from gpuledger.queries.reliability.backtest import backtest
 from gpuledger.queries.risk import host_risks
 from gpuledger.queries.scope import Scope
 from tests.support import Site, at, public_data

@@ -7,15 +7,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from gpuledger.ingest.k8s import client
-from gpuledger.ingest.k8s.collect import collect, stop_watching
-from gpuledger.ingest.k8s.observations import KINDS
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.sources.k8s import client
+from gpuledger.ingest.sources.k8s.collect import collect, stop_watching
+from gpuledger.ingest.sources.k8s.observations import KINDS
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings.kubernetes import KubernetesSource
 from tests.ingest.k8s.objects import node
 from tests.ingest.k8s.test_client import kubeconfig
-from tests.metric_samples import landed, scratch_batch
+from tests.support.metric_samples import landed, scratch_batch
 
 PAGE = json.dumps({"metadata": {"resourceVersion": "7"}, "items": [node("h1", 0)]})
 # What it answers as (status, body, headers), and what the user is told.

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from gpuledger.ingest.k8s.client import Resource, api_client
+from gpuledger.ingest.sources.k8s.client import Resource, api_client
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings.kubernetes import KubernetesSource
 

@@ -9,10 +9,10 @@ import random
 import duckdb
 import pytest
 
-from gpuledger.ingest import k8s
-from gpuledger.ingest.files import InputFile
+from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Batch
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.sources import k8s
 from gpuledger.models.errors import Refusal
 from tests.ingest.k8s.objects import node, pod, stream
 from tests.support import FIXTURES, Site

@@ -1,6 +1,6 @@
 """Many kernel logs in one ledger, each group under a cluster of its own."""
 
-from gpuledger.app.pipeline import land_files, updating
+from gpuledger.app.pipeline.update import land_files, updating
 from gpuledger.ingest.options import ReadOptions
 
 XID = "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpuledger.ingest import kernel
-from gpuledger.ingest.files import InputFile
+from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.sources import kernel
 from gpuledger.models.errors import Refusal
 from tests.ingest.kernel.support import events, load
 from tests.support import FIXTURES, Site, public_data

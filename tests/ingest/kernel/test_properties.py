@@ -7,12 +7,12 @@ from itertools import pairwise
 
 import duckdb
 
-from gpuledger.ingest import job_logs, kernel
-from gpuledger.ingest.files import InputFile
+from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Batch
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.models import schema
+from gpuledger.ingest.sources import job_logs, kernel
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger import schema
 from tests.ingest.kernel.support import UUID, events, load
 from tests.support import FIXTURES, at
 

@@ -2,10 +2,10 @@ import gzip
 import os
 from datetime import UTC, datetime
 
-from gpuledger.app.pipeline import land_files, updating
-from gpuledger.ingest import files
-from gpuledger.ingest.kernel import scan
+from gpuledger.app.pipeline.update import land_files, updating
+from gpuledger.ingest.io import files
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.sources.kernel import scan
 from tests.ingest.kernel.support import UUID, XID
 from tests.support import at
 

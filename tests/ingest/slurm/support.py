@@ -2,12 +2,12 @@
 
 from contextlib import contextmanager
 
-from gpuledger.app.pipeline import land_file
-from gpuledger.ingest.files import InputFile
+from gpuledger.app.pipeline.update import land_file
+from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Batch
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.models import schema
-from gpuledger.models.storage import connect
+from gpuledger.models.ledger import schema
+from gpuledger.models.ledger.storage import connect
 from tests.support import FIXTURES
 
 SLURM = FIXTURES / "slurm"

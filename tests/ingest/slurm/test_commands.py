@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from gpuledger.ingest.slurm.commands import output_of
+from gpuledger.ingest.sources.slurm.commands import output_of
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings.slurm import SlurmSource
 

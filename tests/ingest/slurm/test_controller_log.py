@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.ingest.slurm import controller_log, log_follower
+from gpuledger.ingest.sources.slurm import controller_log, log_follower
 from gpuledger.models.errors import Refusal
 from tests.ingest.slurm.support import LOG, SACCT, hms
 

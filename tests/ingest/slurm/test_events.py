@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpuledger.ingest.slurm import events
+from gpuledger.ingest.sources.slurm import events
 from gpuledger.models.errors import Refusal
 from tests.ingest.slurm.support import EVENTS, LOG, SACCT, SLURM, hms
 

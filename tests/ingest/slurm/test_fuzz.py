@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from gpuledger.app.pipeline import land_file
+from gpuledger.app.pipeline.update import land_file
 from gpuledger.ingest.landing import Batch
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import reader_for

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
-from gpuledger.ingest import files
-from gpuledger.ingest.slurm import sacct
-from gpuledger.ingest.slurm.fields import gpu_counts
+from gpuledger.ingest.io import files
+from gpuledger.ingest.sources.slurm import sacct
+from gpuledger.ingest.sources.slurm.fields import gpu_counts
 from gpuledger.models.errors import Refusal
 from tests.ingest.slurm.support import EVENTS, LOG, SACCT, SLURM, hms
 from tests.support import public_data

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpuledger.app.pipeline import land_files, updating
+from gpuledger.app.pipeline.update import land_files, updating
 from gpuledger.ingest.options import ReadOptions
 from tests.ingest.slurm.support import EVENTS, LOG, SACCT, SLURM, hms
 from tests.support import Site

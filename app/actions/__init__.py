@@ -1,0 +1,1 @@
+"""Acting on schedulers, and the record of it."""

@@ -1,0 +1,1 @@
+"""Alerts and metrics for the site's own monitoring."""

@@ -1,0 +1,129 @@
+"""Our own figures as Prometheus metrics. A figure that is unknown has no sample."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from gpuledger.models.errors import Refusal
+from gpuledger.models.exclusion.listing import Freshness
+from gpuledger.models.settings import Settings
+from gpuledger.queries.advice.flags import ACTIONS, open_flags
+from gpuledger.queries.doctor.sources import LIVE_KINDS, sources
+from gpuledger.queries.drains import drain_times
+from gpuledger.queries.exclusions import exclusion_list
+from gpuledger.queries.exclusions.freshness import freshness
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.alerts import objectives
+from gpuledger.queries.scope import Scope, simulated_clusters
+
+MEANINGS = {
+    "computed_timestamp_seconds": "When these figures were computed.",
+    "source_ok": "Whether the source's last reading succeeded and is recent.",
+    "data_newest_timestamp_seconds": "The time of the cluster's newest data.",
+    "data_stale": "Whether the data is too old for an exclusion list. The figures below are then absent.",
+    "data_simulated": "Whether the data is simulated.",
+    "slo_ratio": "Availability or job success over the objective's window.",
+    "slo_target_ratio": "The objective's target.",
+    "slo_coverage_ratio": "How much of the window was observed.",
+    "slo_budget_left_ratio": "The share of the error budget that is left; negative when overspent.",
+    "slo_burn_rate_24h": "The budget's burn in the last 24 hours; 1 spends exactly the budget.",
+    "drain_seconds": "A percentile of the time that busy hosts took to drain, over the window.",
+    "drains_open": "Drains that still wait for work to end.",
+    "flags_open": "Open warnings and faults, by the action advised.",
+    "excluded_hosts": "Hosts on the exclusion list.",
+    "excluded_ratio": "Their share of the cluster's hosts.",
+    "excluded_over_cap_hosts": "Hosts that the cap keeps off the list.",
+    "exclusion_expiry_timestamp_seconds": "When a listed host's entry expires.",
+}
+Sample = tuple[str, float | None, dict[str, str]]
+
+
+def metrics_text(ledger: Ledger, settings: Settings, now: datetime) -> str:
+    registry = CollectorRegistry()
+    gauges: dict[str, Gauge] = {}
+    for name, value, labels in _samples(ledger, settings, now):
+        if value is not None:
+            if name not in gauges:
+                gauges[name] = Gauge(f"gpuledger_{name}", MEANINGS[name], list(labels), registry=registry)
+            (gauges[name].labels(**labels) if labels else gauges[name]).set(value)
+    return generate_latest(registry).decode()
+
+
+def serve(compute: Callable[[], str], address: str, port: int, notify: Callable[[str], None]) -> None:
+    """Each scrape reads the newest snapshot. One that cannot fails, so that `up` shows it."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 30
+
+        def do_GET(self) -> None:
+            try:
+                status, text = (200, compute()) if self.path.partition("?")[0] == "/metrics" else (404, "")
+            except Refusal as refusal:
+                status, text = 503, f"{refusal}\n"
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+        def log_message(self, *_: object, **__: object) -> None:
+            pass
+
+    try:
+        server = ThreadingHTTPServer((address, port), Handler)
+    except OSError as error:
+        raise Refusal(
+            f"Cannot listen on {address}:{port}: {error.strerror}. Choose another --port."
+        ) from None
+    notify(f"Serving http://{address}:{port}/metrics")
+    with server:
+        server.serve_forever()
+
+
+def _samples(ledger: Ledger, settings: Settings, now: datetime) -> Iterator[Sample]:
+    yield "computed_timestamp_seconds", now.timestamp(), {}
+    # Files loaded once by hand would make a series each, for ever.
+    for source in (each for each in sources(ledger, now, None) if each.kind in LIVE_KINDS):
+        labels = {"cluster": source.cluster, "kind": source.kind, "name": source.source}
+        yield "source_ok", source.status not in ("failed", "stale"), labels
+    for age in freshness(ledger, now, settings.exclusion.max_age):
+        cluster = {"cluster": age.cluster}
+        yield "data_newest_timestamp_seconds", age.newest_at.timestamp() if age.newest_at else None, cluster
+        yield "data_stale", age.is_stale, cluster
+        yield "data_simulated", age.cluster in simulated_clusters(ledger), cluster
+        if not age.is_stale:
+            for name, value, labels in _figures(ledger, settings, age, now):
+                yield name, value, cluster | labels
+
+
+def _figures(ledger: Ledger, settings: Settings, age: Freshness, now: datetime) -> Iterator[Sample]:
+    for slo in objectives(ledger, settings, age):
+        objective = {"objective": str(slo.objective)}
+        yield "slo_ratio", slo.value, objective
+        yield "slo_target_ratio", slo.target, objective
+        yield "slo_coverage_ratio", slo.coverage, objective
+        yield "slo_budget_left_ratio", None if slo.status == "unknown" else slo.budget_left_share, objective
+        yield "slo_burn_rate_24h", slo.burn_rate_24h, objective
+    drains = drain_times(ledger, Scope(age.cluster, since=now - settings.slo.window))
+    for mark in (50, 90, 99):
+        yield "drain_seconds", getattr(drains, f"p{mark}_seconds"), {"percentile": str(mark)}
+    are_drains_seen = ledger.rows(
+        "from coverage where cluster = $name and subject = 'drains'", name=age.cluster
+    )
+    yield "drains_open", drains.open if drains.open or are_drains_seen else None, {}
+    scope = Scope(age.cluster, until=now)
+    actions = Counter(flag.action for flag in open_flags(ledger, scope, settings.advice, now))
+    is_watched = ledger.rows(
+        "from coverage where cluster = $name and subject in ('kernel', 'metrics') limit 1", name=age.cluster
+    )
+    for action in ACTIONS if actions or is_watched else ():
+        yield "flags_open", actions[action], {"action": action}
+    listing = exclusion_list(ledger, scope, settings.exclusion)
+    yield "excluded_hosts", listing.capacity.hosts, {}
+    yield "excluded_ratio", listing.capacity.host_share, {}
+    yield "excluded_over_cap_hosts", sum(each.why == "cap" for each in listing.left_out), {}
+    for entry in listing.hosts:
+        labels = {"host": entry.host, "rule": entry.rule}
+        yield "exclusion_expiry_timestamp_seconds", entry.expires_at.timestamp(), labels

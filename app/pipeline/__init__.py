@@ -1,0 +1,1 @@
+"""Changing a ledger: parse, land, derive, publish."""

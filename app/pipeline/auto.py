@@ -1,0 +1,84 @@
+"""Reads many files of any kind, where one bad file must not stop the others."""
+
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from polars.exceptions import PanicException
+
+from gpuledger.app.pipeline.update import land_file
+from gpuledger.ingest.io.files import InputFile, find_files
+from gpuledger.ingest.landing import AUTO, Batch, Landing
+from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.sources import recognise
+from gpuledger.models.errors import Refusal
+
+REASONS_IN_REFUSAL = 5
+
+
+@dataclass
+class Outcome:
+    landings: list[Landing] = field(default_factory=list)
+    # By the source's name, why it was passed over, or the message that it failed with.
+    skipped: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def surviving(self, source: str) -> Iterator[None]:
+        """An error inside becomes this source's failure."""
+        try:
+            yield
+        except Refusal as refusal:
+            self.failures[source] = str(refusal).removeprefix(f"{source}: ")
+        except (Exception, PanicException) as error:
+            # Not its message, which may quote a password or a token.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            self.failures[source] = (
+                f"Unexpected {type(error).__name__} at {Path(place.filename).name}:{place.lineno}. "
+                "Please report this as a bug in gpuledger."
+            )
+
+
+def _land_each(batch: Batch, files: list[InputFile], options: ReadOptions) -> Outcome:
+    outcome = Outcome()
+    for file in files:
+        land_any(batch, AUTO, file, options, outcome)
+    return outcome
+
+
+def land_folder(
+    batch: Batch,
+    sources: Iterable[str],
+    options: ReadOptions,
+    land: Callable[[Batch, list[InputFile], ReadOptions], Outcome] = _land_each,
+) -> Outcome:
+    """`ingest auto`. Refuses only when nothing at all could be read."""
+    if options.columns:
+        raise Refusal("--map is for one kind of table. Name the kind: outages, hosts or checks.")
+    with ExitStack() as cleanup:
+        outcome = land(batch, find_files(sources, cleanup), options)
+    if not outcome.landings:
+        reasons = [f"\n  {name}: {why}" for name, why in (outcome.failures | outcome.skipped).items()]
+        more = len(reasons) - REASONS_IN_REFUSAL
+        raise Refusal(
+            "No file there could be read. Check the path, or name the kind in place of `auto`."
+            + "".join(reasons[:REASONS_IN_REFUSAL])
+            + (f"\n  and {more:,} more" if more > 0 else "")
+        )
+    batch.forget_refusals([*outcome.skipped, *outcome.failures])
+    for name, error in outcome.failures.items():
+        batch.record_failure(AUTO, name, options, error)
+    return outcome
+
+
+def land_any(batch: Batch, kind: str, file: InputFile, options: ReadOptions, outcome: Outcome) -> None:
+    with outcome.surviving(file.name):
+        options.progress(f"Looking at {file.name}")
+        if not file.head().strip():
+            outcome.skipped[file.name] = "it is empty"
+        elif found := recognise(file) if kind == AUTO else kind:
+            outcome.landings.append(land_file(batch, found, file, options))
+        else:
+            outcome.skipped[file.name] = "its start looks like no kind that gpuledger reads"

@@ -1,0 +1,26 @@
+"""Opening a ledger that another version, or other settings, may have derived."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from gpuledger.models.settings import Settings
+from gpuledger.queries.build.edition import code_edition, rules_edition
+from gpuledger.queries.ledger import Ledger
+
+
+def open_ledger(folder: Path, settings: Settings, notify: Callable[[str], None]) -> Ledger:
+    ledger = Ledger(folder)
+    has_same_rules = ledger.meta("rules_edition") == rules_edition(settings)
+    if ledger.meta("code_edition") != code_edition():
+        from gpuledger.app.pipeline.update import updating
+
+        ledger.close()
+        notify(
+            "Another version of gpuledger derived this ledger. Deriving it again with the present settings."
+        )
+        with updating(folder, settings, notify):
+            pass
+        return Ledger(folder)
+    if not has_same_rules:
+        notify("This ledger was derived with other aliases or rules. `gpuledger rebuild` applies yours.")
+    return ledger

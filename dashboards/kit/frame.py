@@ -1,0 +1,81 @@
+"""What stands above every page, and in its place while the ledger is empty."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from markupsafe import Markup
+
+from gpuledger.dashboards.kit.blocks import Control
+from gpuledger.dashboards.kit.markup import answer, facts, heading, joined, note, prose, tabs
+from gpuledger.dashboards.kit.view import SCOPE_PARAMETERS, View, href
+from gpuledger.dashboards.kit.words import minute
+from gpuledger.dashboards.pages import PAGES, Page
+from gpuledger.dashboards.report import simulation_notice
+from gpuledger.queries.browse.fleet import pool_names
+
+_PERIODS = {
+    "24h": "Last 24 hours",
+    "7d": "Last 7 days",
+    "30d": "Last 30 days",
+    "90d": "Last 90 days",
+    "365d": "Last 365 days",
+    "month": "Month so far",
+    "last-month": "Last full month",
+    "all": "All data",
+    "custom": "From … to …",
+}
+_SEARCHES = {
+    "jobs": Control("text", "job", "Post-mortem of a job", "", hint="Paste a job id"),
+    "hosts": Control("text", "host", "Open a host", "", hint="Type its name"),
+}
+_FIRST_STEPS = {
+    "A simulated fleet": "`gpuledger demo`",
+    "Slurm, Kubernetes or Prometheus": "`gpuledger init`, edit gpuledger.toml, then `gpuledger sync`",
+    "Saved files of any kind": "`gpuledger ingest auto FILE_OR_FOLDER`",
+    "A list of outages": "`gpuledger ingest outages FILE`",
+}
+
+
+def menu(current: Page, parameters: Mapping[str, str]) -> Markup:
+    scope = {name: parameters.get(name) for name in SCOPE_PARAMETERS}
+    links = tabs({page.title: href(page.path, scope) for page in PAGES}, current.title, "pages")
+    return Markup('<div class="masthead"><b>gpuledger</b>{}</div>').format(links)
+
+
+def filters(view: View) -> Iterator[Control]:
+    """A value that the ledger lacks stays on show, so that the message about it makes sense."""
+    periods = _PERIODS | {
+        name: _PERIODS.get(name, f"Last {name}") for name in (view.default_period, view.period)
+    }
+    yield Control("select", "period", "Period", view.period, periods, clears=("from", "to"))
+    if view.period == "custom":
+        yield Control("text", "from", "From", view.get("from") or "", hint="2026-03-01")
+        yield Control("text", "to", "To (excluded)", view.get("to") or "", hint="2026-04-01 12:00")
+    for kind, names, clears in (
+        ("cluster", view.clusters, ("pool", "in")),
+        ("pool", view.snapshot.ask(pool_names, view.get("cluster")), ()),
+    ):
+        chosen = view.get(kind) or ""
+        if len(names) > 1 or chosen:
+            options = {"": f"All {kind}s"} | {name: name for name in (*names, chosen) if name}
+            yield Control("select", kind, kind.capitalize(), chosen, options, clears=clears)
+    if search := _SEARCHES.get(view.page):
+        yield replace(search, value=view.get(search.parameter) or "", clears=("in", "view", "attempt", "gpu"))
+
+
+def period_line(view: View) -> Markup:
+    period = note(f"{minute(view.window.since, view.zone)} to {minute(view.window.until, view.zone)}")
+    return joined([simulation_notice(view), period])
+
+
+def welcome(page: Page) -> Markup:
+    return joined(
+        [
+            answer("The ledger is empty.", f"Once it has data, this page shows {page.question}."),
+            heading(
+                "Load something", "Give each command the same `--ledger`. This page will update by itself."
+            ),
+            Markup("<br>"),
+            facts({name: prose(command) for name, command in _FIRST_STEPS.items()}),
+        ]
+    )

@@ -1,0 +1,149 @@
+"""Tables and sentences that several pages share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from pathlib import PurePath
+from typing import Any
+
+from markupsafe import Markup
+
+from gpuledger.dashboards.charts.timelines import MOST_MARKS, host_timeline
+from gpuledger.dashboards.kit.blocks import Blocks, Chart
+from gpuledger.dashboards.kit.markup import heading, joined, link, note, raw, tabs
+from gpuledger.dashboards.kit.table import LONGEST_CELL, Column, Table
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import family_name
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import Row
+from gpuledger.queries.browse.host import HostSpan, host_history
+from gpuledger.queries.browse.lists import FAILURE_FILTERS, failure_rows
+from gpuledger.queries.job_success import job_success
+from gpuledger.queries.reliability.costs import costliest_incidents
+
+NO_STATES = (
+    "Nothing says when hosts were in or out of service in this period. "
+    "Load that with `gpuledger ingest slurm-events FILE`, `gpuledger ingest k8s` or `gpuledger "
+    "ingest outages FILE`."
+)
+NO_JOBS = (
+    "No job ended in this period. Load jobs with `gpuledger ingest sacct FILE` or `gpuledger ingest k8s`."
+)
+NO_SIGNALS = (
+    "Xids and other signals come from `gpuledger ingest kernel LOG_FOLDER` "
+    "or `gpuledger ingest prometheus URL`."
+)
+
+
+def as_rows(records: Iterable[Any]) -> list[Row]:
+    return [vars(record) for record in records]
+
+
+def view_tabs(view: View, names: Mapping[str, str], current: str) -> Markup:
+    first = next(iter(names))
+    targets = {name: view.link(view.page, view=None if key == first else key) for key, name in names.items()}
+    return tabs(targets, names[current])
+
+
+def filter_note(view: View, filters: Mapping[str, str | None]) -> Blocks:
+    if chosen := [f"{name} {value}" for name, value in filters.items() if value]:
+        everything = link("Show all", view.here(**dict.fromkeys(filters)), keeps_scroll=True)
+        yield note(joined([f"Only {', '.join(chosen)}. ", everything]))
+
+
+def place(row: Row) -> str:
+    return ":".join(
+        str(part) for part in (row["source"] and PurePath(row["source"]).name, row["line"]) if part
+    )
+
+
+def quoted(line: str | None, row: Row) -> Markup:
+    text = raw(line[:LONGEST_CELL] + "…" * (len(line) > LONGEST_CELL)) if line else ""
+    return Markup('{}<span class="place">{}</span>').format(text, place(row))
+
+
+def evidence_table(key: str, rows: Sequence[Row], columns: Sequence[Column | str], empty: str) -> Table:
+    """Each row ends in its raw line, with the file and line that it came from."""
+    shown = [{**row, "raw_line": quoted(row["message"], row)} for row in rows]
+    return Table(key, shown, [*columns, "raw_line"], empty, 15, plain_rows=rows)
+
+
+def costliest(view: View, title: str, limit: int) -> Blocks:
+    incidents = view.ask(costliest_incidents, limit)
+    if not incidents and (failures := view.ask(failure_rows, dict.fromkeys(FAILURE_FILTERS))):
+        yield heading("The latest failures", "No outage or failed job is on record to say what they cost.")
+        yield failures_table(view, failures[:limit])
+        return
+    rows = [
+        {**vars(each), "what": each.reason or f"No reason given ({family_name(each.family)})"}
+        for each in incidents
+    ]  # fmt: skip
+    columns: list[Column | str] = [
+        Column("what", "Incident", view.failure_link),
+        Column("hosts", target=lambda row: view.host_link({**row, "host": row["hosts"][0]})
+               if len(row["hosts"]) == 1 else view.failure_link(row)),
+        Column("started_at", "Began"),
+        "cause",
+        Column("down_seconds", "Host time down"),
+    ]  # fmt: skip
+    if view.ask(job_success).attempts:
+        columns.append(Column("failed_attempts", "Jobs ended", blank="unknown"))
+    if any(each.lost_gpu_hours for each in incidents):
+        columns.append(Column("lost_gpu_hours", target=view.failure_link))
+    yield heading(title, "Hosts down, and the jobs that they ended, within this period.")
+    yield Table("costliest", rows, columns, "No failure is on record for this period.", 15)
+
+
+def failures_table(view: View, rows: Sequence[Row]) -> Table:
+    columns: list[Column | str] = [
+        Column("started_at", "Began", view.failure_link),
+        Column("host", target=view.host_link),
+        "cause",
+        "family",
+        "reason",
+        Column("shared_hosts", "Hosts hit together"),
+    ]
+    return Table("failures", rows, columns, "No failure is on record for this period.")
+
+
+def attempts_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:
+    columns: list[Column | str] = [
+        Column("job_id", "Job", view.job_link),
+        "name",
+        "user",
+        "gpus",
+        "ended_at",
+        "cause",
+        Column("culprit_host", "Culprit", lambda row: view.host_link(row, "culprit_host")),
+        "lost_gpu_hours",
+    ]
+    return Table("attempts", rows, columns, "No failed attempt is on record.", shown)
+
+
+def outages_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:
+    columns: list[Column | str] = [
+        Column("host", target=view.host_link),
+        "started_at",
+        Column("ended_at", blank="still down"),
+        Column("down_seconds", "Down for", show=format_duration),
+        "cause",
+        "reason",
+    ]
+    return Table("outages", rows, columns, "No unplanned outage is on record.", shown)
+
+
+def around(view: View, host: Row, since: datetime, until: datetime) -> HostSpan:
+    """The span with some room on either side, but not beyond the data."""
+    margin = max((until - since) / 4, timedelta(seconds=30))
+    return HostSpan(
+        host["cluster"], host["host"], since - margin, max(until, min(until + margin, view.data_span[1]))
+    )
+
+
+def timeline(view: View, span: HostSpan, blocker: str | None = None) -> Blocks:
+    history = view.snapshot.ask(host_history, span)
+    yield Chart("timeline", host_timeline(view, span, history, blocker))
+    if max(len(history.stays), len(history.marks)) > MOST_MARKS:
+        yield note(
+            f"Only {MOST_MARKS} jobs and {MOST_MARKS} events are drawn, failures first. Choose a "
+            "shorter period."
+        )

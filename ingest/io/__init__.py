@@ -1,0 +1,1 @@
+"""Getting bytes from files and servers."""

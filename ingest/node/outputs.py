@@ -1,0 +1,74 @@
+"""Where the agent's samples go: to Prometheus, or to a file for `ingest metrics`."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest, start_http_server
+from prometheus_client.registry import Collector
+
+from gpuledger.ingest.node.host_metrics import XID_COUNTER, XID_GAUGE, HostMetrics, Sample
+from gpuledger.models.errors import Refusal
+
+
+@dataclass(eq=False)
+class _Samples(Collector):
+    read: Callable[[], Iterable[Sample]]
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for name, labels, value, timestamp in self.read():
+            if name not in families:
+                # The library would add `_total` to the names of dcgm-exporter's counters.
+                kind = "counter" if name == XID_COUNTER else "gauge"
+                families[name] = Metric(name.removesuffix("_total"), "Read through NVML.", kind)
+            families[name].add_sample(name, labels, value, timestamp)
+        return families.values()
+
+
+def serve(metrics: HostMetrics, address: str, port: int) -> int:
+    """Answer scrapes in the background. Returns the port."""
+    registry = CollectorRegistry()
+    registry.register(_Samples(metrics.samples))
+    try:
+        server, _ = start_http_server(port, address, registry)
+    except (OSError, UnicodeError) as error:
+        raise Refusal(
+            f"Cannot listen on {address} port {port}: {error}. Change --address or --port."
+        ) from None
+    return server.server_port
+
+
+class SampleFile:
+    """Appends each poll. The file is opened anew each time, so it can be rotated."""
+
+    def __init__(self, path: Path, *, has_xids: bool) -> None:
+        self._path = path
+        self._has_xids = has_xids
+        self._written_until = 0.0
+        self._append([])
+
+    def write_poll(self, metrics: HostMetrics) -> None:
+        now = self._written_until = max(time.time(), self._written_until + 0.002)
+        samples = [each for each in metrics.samples() if self._has_xids or each.name != XID_GAUGE]
+        self._append([sample._replace(timestamp=now) for sample in samples])
+
+    def write_xids(self, metrics: HostMetrics) -> None:
+        samples = metrics.take_xids(self._written_until)
+        self._written_until = max([self._written_until, *(sample.timestamp or 0 for sample in samples)])
+        self._append(samples)
+
+    def _append(self, samples: list[Sample]) -> None:
+        lines = generate_latest(_Samples(lambda: samples)).splitlines(keepends=True)
+        text = b"".join(line for line in lines if not line.startswith(b"#"))
+        if str(self._path) == "-":
+            sys.stdout.buffer.write(text)
+            sys.stdout.buffer.flush()
+            return
+        try:
+            with self._path.open("ab") as file:
+                file.write(text)
+        except OSError as error:
+            raise Refusal(f"Cannot write {self._path}: {error.strerror}. Change --output.") from None

@@ -1,0 +1,40 @@
+"""The kinds of file that can be read. A module is imported only when its kind is asked for."""
+
+from importlib import import_module
+from typing import Protocol, cast
+
+from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.landing import Landing
+from gpuledger.models.errors import Refusal
+
+# `auto` asks them in this order, so the kinds with the loosest shape come last.
+FILE_KINDS = {
+    "k8s": "k8s",
+    "metrics": "metrics",
+    "sacct": "slurm.sacct",
+    "slurm-events": "slurm.events",
+    "slurmctld": "slurm.controller_log",
+    "checks": "checks",
+    "outages": "outages",
+    "hosts": "inventory",
+    "kernel": "kernel",
+    "job-logs": "job_logs",
+}
+
+
+class FileReader(Protocol):
+    def recognises(self, file: InputFile) -> bool:
+        """Whether the file's start looks like this kind, even in a form that `read` would refuse."""
+
+    def read(self, file: InputFile, landing: Landing) -> None:
+        """Land the file, or raise a Refusal. The caller puts the file's name in front of its message."""
+
+
+def reader_for(kind: str) -> FileReader:
+    if kind not in FILE_KINDS:
+        raise Refusal(f"{kind!r} is not a kind of file. Use auto or one of: {', '.join(sorted(FILE_KINDS))}.")
+    return cast(FileReader, import_module(f"{__name__}.{FILE_KINDS[kind]}"))
+
+
+def recognise(file: InputFile) -> str | None:
+    return next((kind for kind in FILE_KINDS if reader_for(kind).recognises(file)), None)

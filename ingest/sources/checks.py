@@ -1,0 +1,100 @@
+"""Results of active checks (burn-in, GEMM, NCCL, inference probes) as CSV or JSON Lines."""
+
+import json
+from itertools import islice
+from typing import Any
+
+from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.landing import Landing
+from gpuledger.ingest.sources.spreadsheet.cells import Times, facts_by_host, flag_of, text_of
+from gpuledger.ingest.sources.spreadsheet.layout import CLUSTER_NAMES, HOST_NAMES, Layout, fold
+from gpuledger.ingest.sources.spreadsheet.objects import first_keys, is_json, read_objects
+from gpuledger.ingest.sources.spreadsheet.rows import Row, find_header, loose_cells, read_rows
+from gpuledger.ingest.sources.spreadsheet.text import head_lines, read_lines
+from gpuledger.models.fleet.pci import normalise_pci
+from gpuledger.models.ledger.tables.common import EVENTS
+
+_COLUMNS = {
+    "host": HOST_NAMES,
+    "time": "timestamp, ts, datetime, checked at, run at, ran at, finished at, ended at, end time, "
+    "started at, start time",
+    "date": "day",
+    "check": "check name, test, test name, probe, benchmark, name",
+    "result": "outcome, verdict, status",
+    "passed": "pass, ok, success, healthy",
+    "exit_code": "return code, rc",
+    "gpu": "gpu uuid, uuid, gpu id, gpu index",
+    "pci": "pci bus id, bus id, pci address",
+    "message": "details, detail, error, reason, output, comment, notes",
+    "cluster": CLUSTER_NAMES,
+}
+_REQUIRED = [["time", "date"], ["result", "passed", "exit_code"]]
+_LOOKALIKES: dict[tuple[str, ...], str] = {("jobid", "state"): "sacct"}
+LAYOUT = Layout("a table of check results", _COLUMNS, [["host"], *_REQUIRED], _LOOKALIKES)
+_ONE_HOST_LAYOUT = Layout(LAYOUT.what, _COLUMNS, _REQUIRED, _LOOKALIKES)
+_PASSED = {"pass", "passed", "ok", "success", "successful", "succeeded", "healthy", "good", "true", "yes"}
+_FAILED = {"fail", "failed", "failure", "error", "timeout", "timedout", "unhealthy", "bad", "false", "no"}
+
+
+def recognises(file: InputFile) -> bool:
+    """`time,host,status` could be any log, so a check must be named, or a verdict seen."""
+    lines = head_lines(file)
+    if is_json(lines):
+        found = LAYOUT.match(first_keys(lines), {})
+        return not LAYOUT.missing(found) and bool(found.keys() & {"check", "result", "passed"})
+    header = find_header(lines, LAYOUT, {})
+    if LAYOUT.missing(header.places) or LAYOUT.lookalike(header.headings):
+        return False
+    below = islice(lines, header.index + 1, header.index + 20)
+    words = {fold(cell) for line in below for cell in loose_cells(line, header.separator)}
+    return bool(header.places.keys() & {"check", "passed"} or words & (_PASSED | _FAILED) - {"yes", "no"})
+
+
+def read(file: InputFile, landing: Landing) -> None:
+    lines = read_lines(file, landing)
+    layout = _ONE_HOST_LAYOUT if landing.options.host else LAYOUT
+    rows = (read_objects if is_json(lines) else read_rows)(lines, layout, landing)
+    times = Times(rows, ("time", "date"), landing)
+    landing.add(EVENTS, list(facts_by_host(rows, landing, lambda row: _event(row, times))))
+
+
+def _event(row: Row, times: Times) -> dict[str, Any]:
+    occurred_at = times.read(row, "time", "date")
+    if occurred_at is None:
+        raise ValueError("the time is empty")
+    verdict = "passed" if _has_passed(row) else "failed"
+    name, gpu, said = text_of(row, "check") or "check", text_of(row, "gpu"), text_of(row, "message")
+    uuid = gpu if gpu and gpu.startswith("GPU-") else None
+    where = f" on GPU {gpu.removesuffix('.0')}" if gpu and not uuid else ""
+    return {
+        "origin": "check",
+        "kind": "check",
+        "occurred_at": occurred_at,
+        "severity": verdict,
+        "gpu_uuid": uuid,
+        "pci": normalise_pci(text_of(row, "pci") or ""),
+        "message": f"{name} {verdict}{where}" + (f": {said}" if said else ""),
+        "details": json.dumps({"check": name}),
+    }
+
+
+def _has_passed(row: Row) -> bool:
+    # Beside a verdict, a status of `ok` may say only that the check ran.
+    if fold(row.cells.get("passed", "")) in (*_FAILED, "0") and fold(row.cells.get("result", "")) in _PASSED:
+        return False
+    if result := text_of(row, "result"):
+        if fold(result) in _PASSED | _FAILED:
+            return fold(result) in _PASSED
+        if result in ("0", "1") and not row.cells.keys() & {"passed", "exit_code"}:
+            raise ValueError(
+                f"a result of {result} could mean either; pass --map passed=COLUMN or --map exit_code=COLUMN"
+            )
+    if fold(row.cells.get("passed", "")) in _PASSED | _FAILED:
+        return fold(row.cells["passed"]) in _PASSED
+    if (passed := flag_of(row, "passed")) is not None:
+        return passed
+    code = text_of(row, "exit_code") or ""
+    # A skipped check exits 0 too, so the code counts only where no word says otherwise.
+    if code.removeprefix("-").isdecimal() and not any(map(str.isalpha, result or "")):
+        return not code.strip("-0")
+    raise ValueError(f"the result {(result or code)[:40]!r} is neither pass nor fail")

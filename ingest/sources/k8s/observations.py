@@ -1,0 +1,123 @@
+"""One object, from a file or a server, as rows to land."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from gpuledger.ingest.landing import Landing
+from gpuledger.ingest.sources.k8s.nodes import node_row
+from gpuledger.ingest.sources.k8s.objects import MESSAGE_KEPT, Event, Job, Node, Pod, real
+from gpuledger.ingest.sources.k8s.pods import pod_row, pod_signs
+from gpuledger.ingest.sources.k8s.workloads import is_system, job_row
+from gpuledger.models.ledger.tables import k8s
+from gpuledger.models.ledger.tables.common import JOB_ERRORS
+from gpuledger.models.ledger.tables.table import Table
+from gpuledger.models.rules.job_signatures import match_line
+
+KINDS = ("Node", "Pod", "Job", "Event")
+Fact = tuple[Table, dict[str, Any]]
+# An exit's message can be the tail of the job's own output; with these reasons it is the runtime's.
+RUNTIME_EXITS = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
+POD_EVENTS = ("Scheduled", "Preempted", "Evicted", "Evict", "TaintManagerEviction", "NodeNotReady")
+
+
+@dataclass(frozen=True)
+class Observation:
+    facts: list[Fact] = field(default_factory=list)
+    # Why the object could not be read, and which it was.
+    problem: tuple[str, str] | None = None
+    line: int | None = None
+
+
+def observe(
+    kind: str, content: object, circumstances: dict[str, Any], placement_taints: Sequence[str] = ()
+) -> Observation:
+    """`circumstances` are the columns that the object itself cannot tell, such as `via`."""
+    try:
+        return Observation(list(_facts(kind, msgspec.json.encode(content), circumstances, placement_taints)))
+    except (ValueError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
+        # Never the whole object: a pod's environment can hold secrets.
+        metadata = content.get("metadata") if isinstance(content, dict) else None
+        name = metadata.get("name") if isinstance(metadata, dict) else None
+        label = f"{kind} {name!a}" if isinstance(name, str) else kind
+        return Observation(problem=(f"not a readable {kind}: {error}", label))
+
+
+def land(observations: Iterable[Observation], landing: Landing) -> None:
+    rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    tables = {k8s.TICKS.name: k8s.TICKS}
+    for observation in observations:
+        landing.records_read += 1
+        if observation.problem:
+            landing.reject(observation.line, *observation.problem)
+        for table, row in observation.facts:
+            tables[table.name] = table
+            rows[table.name].append({**row, "line": observation.line})
+            if "stamped_at" in row and not row.get("seen_at"):
+                rows[k8s.TICKS.name].append({"stamped_at": row["stamped_at"], "version": row["version"]})
+    for name, table in tables.items():
+        landing.add(table, rows[name], counted=table in (k8s.NODES, k8s.PODS, k8s.JOBS, k8s.EVENTS))
+
+
+def _facts(kind: str, text: bytes, circumstances: dict[str, Any], taints: Sequence[str]) -> Iterator[Fact]:
+    if kind == "Node":
+        yield k8s.NODES, node_row(msgspec.json.decode(text, type=Node), taints) | circumstances
+    elif kind == "Pod":
+        pod = msgspec.json.decode(text, type=Pod)
+        if not is_system(pod.metadata):
+            yield from _pod_facts(pod, circumstances)
+    elif kind == "Job":
+        job = msgspec.json.decode(text, type=Job)
+        if not is_system(job.metadata):
+            yield k8s.JOBS, job_row(job) | circumstances
+    elif row := _event_row(msgspec.json.decode(text, type=Event)):
+        yield k8s.EVENTS, row
+
+
+def _pod_facts(pod: Pod, circumstances: dict[str, Any]) -> Iterator[Fact]:
+    row = pod_row(pod)
+    yield k8s.PODS, row | circumstances
+    if row["role"] != "job":
+        return
+    for sign in pod_signs(pod, row):
+        message = sign["message"] or ""
+        is_output = sign["origin"] == "exit" and sign["reason"] not in RUNTIME_EXITS
+        yield k8s.POD_SIGNS, sign | {"message": None if is_output else message[:MESSAGE_KEPT] or None}
+        if sign["origin"] in ("status", "exit", "waiting"):
+            # The kubelet keeps 4 KiB of a container's last words.
+            lines = message[-4096:].splitlines() if is_output else [f"{sign['reason']}: {message}"]
+            for line in lines:
+                if error := _job_error(line[:MESSAGE_KEPT]):
+                    where = {"job_id": row["job_id"], "host": row["host"], "occurred_at": sign["occurred_at"]}
+                    yield JOB_ERRORS, error | where
+
+
+def _job_error(line: str) -> dict[str, Any] | None:
+    if not (match := match_line(line)):
+        return None
+    details = json.dumps(match.details) if match.details else None
+    return {"kind": match.kind, "cause": match.cause, "rank": match.rank, "message": line, "details": details}
+
+
+def _event_row(event: Event) -> dict[str, Any] | None:
+    about, message = event.involved_object or event.regarding, (event.message or event.note)[:MESSAGE_KEPT]
+    first = event.first_timestamp or event.deprecated_first_timestamp or event.event_time
+    occurred_at = real(first) or real(event.metadata.creation_timestamp)
+    row = {"reason": event.reason, "object_uid": about.uid or None, "occurred_at": occurred_at}
+    last_word = message.rpartition(" ")[2]
+    if occurred_at is None:
+        raise ValueError("it has no time")
+    if (about.kind, event.reason) == ("Node", "RemovingNode"):
+        return row | {"host": about.name}
+    if (about.kind, event.reason) == ("Job", "SuccessfulCreate") and message.startswith("Created pod: "):
+        return row | {"pod": f"{about.namespace}/{last_word}"}
+    if about.kind == "Pod" and event.reason in POD_EVENTS and not message.startswith("Cancelling"):
+        host = (
+            last_word if event.reason == "Scheduled" and message.startswith("Successfully assigned") else None
+        )
+        return row | {"pod": f"{about.namespace}/{about.name}", "host": host, "message": message}
+    return None

@@ -1,0 +1,188 @@
+"""Kernel logs: syslog, the journal and dmesg, in the envelopes that collectors add."""
+
+import re
+from collections import deque
+from datetime import UTC, datetime, tzinfo
+from pathlib import PurePath
+
+import polars as pl
+
+from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.landing import Landing
+from gpuledger.ingest.sources.kernel import wrappers
+from gpuledger.ingest.sources.kernel.dating import dated, dated_from_boot, day_in
+from gpuledger.ingest.sources.kernel.records import records_in
+from gpuledger.ingest.sources.kernel.resume import Bookmark, Log
+from gpuledger.ingest.sources.kernel.scan import Scan
+from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.tables.kernel import KERNEL_EDGES, KERNEL_LINES
+from gpuledger.models.text.times import zone_named
+
+# A message of several lines may have been cut off where reading stopped.
+LINES_LANDED_AGAIN = 5
+_SYSTEM_LOG_NAME = re.compile(r"syslog|messages|kern")
+_SAYS_EMPTY = re.compile(
+    r'\s*(?:-- .* --\s*)*|\s*\{\s*"dmesg": *\[\s*\]\s*\}\s*|(?s:.*"streams",\s*"result": *\[\s*\].*)'
+)
+_HOW_TO_SAVE = "Save one with `journalctl _TRANSPORT=kernel -o json` or `dmesg --time-format iso`."
+_kind = pl.col("kind")
+_HAS_APPLICATION_STAMP = pl.col("stamp").str.contains(",").fill_null(False)
+_IS_LOG_LINE = (
+    pl.any_horizontal("is_kernel", "is_fabric_manager")
+    | (pl.col("is_program") & ~pl.col("is_broken") & pl.col("host").is_not_null() & ~_HAS_APPLICATION_STAMP)
+    | (_kind.is_not_null() & ~pl.col("is_broken"))
+    | pl.col("body").str.contains("^NVRM: |^ssh: ")
+)
+
+
+def recognises(file: InputFile) -> bool:
+    head = file.head()
+    if "nvidia-bug-report" in head[:4096]:
+        return True
+    if wrappers.is_document(head):
+        return bool(re.search(r'"dmesg"|"resultType": *"streams"|"__REALTIME_TIMESTAMP"|NVRM: ', head))
+    lines = [line for line in head.split("\n") if line.strip(" -\t")][:200]
+    texts = pl.DataFrame({"text": lines}, {"text": pl.String})
+    records = records_in([texts.with_columns(line=pl.int_range(pl.len()), heading=pl.lit(None, pl.String))])
+    # Job output can quote a few kernel lines.
+    return records is not None and records.filter(_IS_LOG_LINE).height * 4 > len(lines)
+
+
+def read(file: InputFile, landing: Landing) -> None:
+    head = file.head()
+    if _SAYS_EMPTY.fullmatch(head[:4096]) and len(head) < 4096:
+        landing.notice("It holds no log lines, so it shows nothing about any host.")
+        return
+    text = head.replace("\0", "")
+    if head.startswith("LPKSHHRH") or len(re.findall("[\x01-\x08\ufffd]", text)) > len(text) / 10 + 8:
+        raise Refusal(f"It is binary, not a kernel log. {_HOW_TO_SAVE}")
+    bookmark = Bookmark(file, head, landing)
+    if bookmark.is_done:
+        landing.notice("Nothing new since it was last read.")
+        return
+    blocks = bookmark.measured(file.blocks())
+    if wrappers.is_document(head):
+        deque(blocks, maxlen=0)
+        blocks = wrappers.document_as_lines(file)
+    scan = Scan(blocks, bookmark.start_line)
+    records = records_in(scan.batches())
+    if records is None or not (bookmark.start_line or records.select(_IS_LOG_LINE.any()).item()):
+        raise Refusal(
+            f"It is not a kernel log: no line looks like syslog, the journal or dmesg. {_HOW_TO_SAVE}"
+        )
+
+    if re.search(r" slurmctld(?:\[\d+\])?: ", head):
+        landing.notice("It also holds slurmctld's lines. Load those with `gpuledger ingest slurmctld`.")
+    log = bookmark.log
+    log.has_kernel_lines |= bool(
+        records["is_kernel"].any() or _SYSTEM_LOG_NAME.search(PurePath(file.name).name)
+    )
+    bookmark.save(scan.lines)
+    landing.records_read = scan.lines - bookmark.start_line
+    records = _placed(records, file, head, log, landing).with_columns(
+        log_id=pl.lit(log.log_id),
+        revision=log.revision,
+        is_unfinished=(pl.col("line") == scan.lines) & scan.ends_unfinished,
+    )
+    _land_lines(records, bookmark.start_line, landing)
+    _land_coverage(records, log, landing)
+
+
+def _placed(records: pl.DataFrame, file: InputFile, head: str, log: Log, landing: Landing) -> pl.DataFrame:
+    """Gives each record its host and time, from the line, a bug report's header, the options or the file."""
+    told, written_by = log.told, file.modified_at
+    # Words such as "EDAC MC1:" look like a host and a program, until the body is known to be the kernel's.
+    host: pl.Expr = pl.when(
+        ~(pl.col("is_program") & _kind.is_in(["edac", "hang", "segfault"]).fill_null(False))
+    ).then("host")
+    if "nvidia-bug-report" in head[:4096]:
+        if uname := re.search(r"^uname: \S+ (\S+)", head, re.MULTILINE):
+            host = pl.lit(uname[1])
+        written_by = _report_date(head) or written_by
+    records = records.with_columns(named_host=host, host=pl.coalesce(host, pl.lit(told.host, pl.String)))
+
+    def zone() -> tzinfo:
+        return zone_named(told.timezone) if told.timezone else landing.zone()
+
+    records = dated(records, zone, told.year, written_by)
+    if not told.year and written_by and records["is_yearless"].any():
+        landing.notice(
+            "The stamps have no year, so it was taken from the file's date. Pass --year if that is wrong."
+        )
+    if not told.boot_time:
+        return records
+    waiting = records.filter(pl.col("occurred_at").is_null(), pl.col("uptime_s").is_not_null())
+    if waiting["host"].n_unique() > 1:
+        raise Refusal(
+            "It holds the uptimes of several hosts, and --boot-time fits only one. Split it by host."
+        )
+    return dated_from_boot(records, told.boot_time)
+
+
+def _report_date(head: str) -> datetime | None:
+    line = re.search(r"^Date: (.{1,100})", head, re.MULTILINE)
+    year, month, day, _ = day_in(re.sub(r"\d+:\d\d:\d\d", "@", line[1])) if line else (None,) * 4
+    if not year or not 1970 < year < 2200:
+        return None
+    try:
+        return datetime(year, month or 0, day or 0, tzinfo=UTC)
+    except ValueError:
+        return datetime(year, 12, 30, tzinfo=UTC)
+
+
+def _land_lines(records: pl.DataFrame, start_line: int, landing: Landing) -> None:
+    is_new = pl.col("line") > start_line
+    unfinished = pl.col("is_unfinished")
+    for number, text in records.filter(is_new, _kind == "unreadable", ~unfinished)[
+        "line", "body"
+    ].iter_rows():
+        landing.reject(number, "The record is cut off or garbled.", text)
+    # Only a line end shows that a serial number or a version is whole.
+    may_be_cut = pl.col("message").str.contains(r"Serial Number|Module.{0,20}[0-9]$")
+    lines = records.filter(
+        pl.col("line") > start_line - LINES_LANDED_AGAIN, _kind != "unreadable", ~(unfinished & may_be_cut)
+    ).with_columns(
+        unread_time=pl.when(pl.col("occurred_at").is_null()).then("stamp"),
+        pci=pl.when(_kind == "gpu_serial")
+        .then(pl.coalesce("pci", pl.when(_kind == "gpu_uuid").then("pci").forward_fill().over("host")))
+        .otherwise("pci"),
+    )
+    is_counted = (is_new & ~_kind.is_in(["gpu_uuid", "gpu_serial"])).fill_null(False)
+    lines = lines.select(*KERNEL_LINES.fields, "line")
+    events = lines.filter(is_counted)
+    landing.add(KERNEL_LINES, events)
+    landing.add(KERNEL_LINES, lines.filter(~is_counted), counted=False)
+
+    events = events.filter(pl.col("echo") == 0) if (events["echo"] == 0).any() else events
+    if undated := events["occurred_at"].null_count():
+        landing.notice(
+            f"Events kept with no date: {undated:,}. Pass --boot-time for uptime stamps, "
+            "or --year for stamps with no year."
+        )
+    if hostless := events["host"].null_count():
+        landing.notice(f"Events kept with no host: {hostless:,}. Pass --host to count them against one.")
+    quotes = records.filter(is_new, _kind.is_null(), pl.col("body").str.contains(r"NVRM: Xid \(|SXid \(PCI"))
+    if quotes.height:
+        landing.notice(
+            f"Left out, as they only quote an Xid: {quotes.height:,} lines from line {quotes['line'][0]} on."
+        )
+    if unreached := records.filter(pl.col("body").str.starts_with("ssh: "))["host"].drop_nulls().n_unique():
+        landing.notice(f"Hosts that ssh could not reach, and that this log does not cover: {unreached:,}.")
+
+
+def _land_coverage(records: pl.DataFrame, log: Log, landing: Landing) -> None:
+    if not log.has_kernel_lines:
+        landing.notice(
+            "No line is stamped as the kernel's, so this log does not show that a host was free of faults."
+        )
+        return
+    moment = pl.col("occurred_at")
+    is_witness = pl.col("is_kernel") | (pl.col("is_program") & ~pl.col("is_dmesg"))
+    hosts = records.filter(is_witness, pl.col("host").is_not_null(), moment.is_not_null()).group_by(
+        "log_id", "revision", "host", "named_host"
+    )
+    edges = pl.concat(
+        [hosts.agg(seen_at=moment.min(), is_last=False), hosts.agg(seen_at=moment.max(), is_last=True)]
+    )
+    # A healthy host's log with one garbled line was still read.
+    landing.add(KERNEL_EDGES, edges, counted=bool(landing.rejects) and not landing.rows_kept)

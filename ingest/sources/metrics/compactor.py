@@ -1,0 +1,193 @@
+"""Takes samples in any order and lands them as runs and rollups, holding a bounded number at a time."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import polars as pl
+
+from gpuledger.ingest.landing import Landing
+from gpuledger.ingest.sources.metrics import runs
+from gpuledger.ingest.sources.metrics.series import SIGHTING, BadSeries, Labelling, Labels, Series, targets_of
+from gpuledger.models.ledger.frames import UTC_TIME
+from gpuledger.models.ledger.tables.metric import ROLLUPS, RUNS
+from gpuledger.models.ledger.tables.table import Table
+from gpuledger.models.rules.metric_names import known_metrics
+
+SAMPLES_HELD = 1_000_000
+RUNS_HELD = 1_000_000
+LABEL_SETS_HELD = 1_000_000
+BUSY_PERCENT = 50
+# hw_slowdown, sw_thermal, hw_thermal and hw_power_brake. The power cap is normal at full load.
+FAULT_THROTTLE_BITS = 0x8 | 0x20 | 0x40 | 0x80
+# What DCGM writes for "no value". Real counters pass 2^31, so the narrower ones are matched exactly.
+BLANKS = [float(base + offset) for base in (0x7FFFFFF0, 0x7FFFFFFFFFF0, 2**47) for offset in range(4)]
+WIDE_BLANK = 9.2e18
+
+_VALUE = pl.col("value")
+_GAUGES = {metric.metric for metric in known_metrics() if metric.shape == "gauge"}
+_OF_NODES = {metric.metric for metric in known_metrics() if metric.exporter == "kube"}
+# Keeping only what matters of these makes their runs long.
+_REDUCED = {
+    SIGHTING: pl.lit(1.0),
+    "gpu_busy": (_VALUE >= BUSY_PERCENT).cast(pl.Float64),
+    "throttle_reasons": (_VALUE.cast(pl.Int64, strict=False) & FAULT_THROTTLE_BITS).cast(pl.Float64),
+}
+_ROUTE_TYPES: dict[str, Any] = {
+    "series": pl.UInt32,
+    "id": pl.UInt32,
+    "metric": pl.Enum([*(metric.metric for metric in known_metrics()), SIGHTING, "node_ready"]),
+    "is_recoded": pl.Boolean,
+    "one": pl.Float64,
+    "zero": pl.Float64,
+}
+_SERIES_TYPES = dict.fromkeys(Series._fields, pl.String)
+_TIMES = ("bucket_at", "first_at", "last_at")
+
+
+class Compactor:
+    def __init__(
+        self, landing: Landing, labelling: Labelling, bucket: timedelta = timedelta(hours=1)
+    ) -> None:
+        self.landing = landing
+        self.knows_any_series = False
+        self._labelling = labelling
+        self._bucket_ms = bucket // timedelta(milliseconds=1)
+        self._ids: dict[Series, int] = {}
+        self._keys: dict[str | bytes, int] = {}
+        self._problems: dict[int | None, tuple[str, str]] = {}
+        # From the key of a label set as it was spelt, to the series of ours that its samples go to.
+        self._routes = pl.DataFrame(schema=_ROUTE_TYPES)
+        self._new_routes: list[tuple[Any, ...]] = []
+        self._samples: list[pl.DataFrame] = []
+        self._samples_held = 0
+        self._runs = pl.DataFrame(schema=runs.RUN_TYPES)
+        self._open_pieces = pl.DataFrame(schema=runs.ROLLUP_TYPES)
+        self._landed_until: pl.DataFrame | None = None
+
+    def resume(self, cursor: datetime) -> None:
+        """Extend what this source landed last, so that a sync every few minutes adds no rows."""
+        self._runs = self._latest(RUNS, cursor).select(*runs.RUN_TYPES)
+        self._open_pieces = self._latest(ROLLUPS, cursor).select(*runs.ROLLUP_TYPES)
+        self._landed_until = pl.concat(
+            frame.select("id", landed_until="last_at") for frame in (self._runs, self._open_pieces)
+        )
+
+    def add(self, spellings: Sequence[Any], parse: Callable[[Any], Labels], samples: pl.DataFrame) -> None:
+        """`samples` has `at`, `value`, `line`, and `series`, which is a position in `spellings`."""
+        keys = [self._keys.get(spelling) for spelling in spellings]
+        for position in [position for position, key in enumerate(keys) if key is None]:
+            keys[position] = self._learn(spellings[position], parse)
+        samples = samples.with_columns(series=pl.Series(keys, dtype=pl.UInt32).gather(samples["series"]))
+        if bad := [key for key in keys if key in self._problems]:
+            for key, line in samples.filter(pl.col("series").is_in(bad))["series", "line"].iter_rows():
+                self.landing.reject(line, *self._problems[key])
+        self._samples.append(samples.drop("line"))
+        self._samples_held += len(samples)
+        # Compacting passes over every series, so a large fleet needs several samples of each to be worth it.
+        if self._samples_held > SAMPLES_HELD + len(self._ids):
+            self._compact()
+
+    def finish(self) -> None:
+        self._compact()
+        self._land(RUNS, self._runs)
+        self._land(ROLLUPS, self._open_pieces)
+
+    def _learn(self, spelling: str | bytes, parse: Callable[[Any], Labels]) -> int:
+        """Labels are parsed once, however many blocks repeat them."""
+        key = self._keys.setdefault(spelling, len(self._keys))
+        try:
+            for series, recode in targets_of(parse(spelling), self._labelling):
+                self.knows_any_series = True
+                route = (
+                    key,
+                    self._id_of(series),
+                    series.metric,
+                    recode is not None,
+                    *(recode or (None, None)),
+                )
+                self._new_routes.append(route)
+        except BadSeries as problem:
+            text = spelling if isinstance(spelling, str) else spelling.decode(errors="replace")
+            self._problems[key] = (str(problem), text)
+        return key
+
+    def _take_samples(self) -> pl.DataFrame:
+        self._routes = pl.concat([self._routes, pl.DataFrame(self._new_routes, _ROUTE_TYPES, orient="row")])
+        samples = _stored_values(pl.concat(self._samples).lazy().join(self._routes.lazy(), on="series"))
+        self._samples, self._samples_held, self._new_routes = [], 0, []
+        if len(self._keys) > LABEL_SETS_HELD:
+            self._keys, self._problems, self._routes = {}, {}, self._routes.clear()
+        return samples.collect()
+
+    def _id_of(self, series: Series) -> int:
+        return self._ids.setdefault(series, len(self._ids))
+
+    def _compact(self) -> None:
+        if not self._samples:
+            return
+        # MIG instances repeat their board's values. The largest of each moment comes last.
+        samples = self._take_samples().sort("id", "at", "value")
+        is_last = pl.col("id").ne_missing(pl.col("id").shift(-1)) | (pl.col("at") != pl.col("at").shift(-1))
+        samples = samples.filter(is_last)
+        if self._landed_until is not None:
+            samples = samples.join(self._landed_until, on="id", how="left", maintain_order="left")
+            samples = samples.filter(pl.col("at") > pl.col("landed_until").fill_null(0))
+        self._roll_up(runs.pieces_of(samples.filter("is_gauge"), self._bucket_ms))
+        self._runs = runs.join_runs(
+            pl.concat([self._runs, runs.runs_of(samples.filter(~pl.col("is_gauge")))])
+        )
+        if len(self._runs) > RUNS_HELD + len(self._ids):
+            is_open = pl.col("id").is_last_distinct()
+            self._land(RUNS, self._runs.filter(~is_open))
+            self._runs = self._runs.filter(is_open)
+
+    def _roll_up(self, pieces: pl.DataFrame) -> None:
+        """A series' first and last buckets may overlap other input in part, so they keep their samples."""
+        bucket = pl.col("bucket_at")
+        pieces = pl.concat([self._open_pieces, pieces]).unique(["id", "first_at"])
+        is_last = bucket == bucket.max().over("id")
+        if self._landed_until is None:
+            is_edge = is_last | (bucket == bucket.min().over("id"))
+            self._open_pieces, closed = pieces.filter(is_edge), runs.roll_up(pieces.filter(~is_edge))
+        else:
+            # The next sync takes up from the last bucket exactly.
+            pieces = runs.roll_up(pieces)
+            self._open_pieces, closed = pieces.filter(is_last), pieces.filter(~is_last)
+        self._land(ROLLUPS, closed)
+
+    def _land(self, table: Table, rows: pl.DataFrame) -> None:
+        if rows.is_empty():
+            return
+        ids, known = rows["id"].unique(), list(self._ids)
+        series = pl.DataFrame([known[each] for each in ids], _SERIES_TYPES, orient="row").with_columns(ids)
+        times = [(pl.col(name) * 1000).cast(UTC_TIME) for name in _TIMES if name in rows.columns]
+        rows = rows.join(series, on="id").drop("id")
+        if table is RUNS:
+            origin = (
+                pl.when(pl.col("metric").is_in(_OF_NODES)).then(pl.lit("k8s")).otherwise(pl.lit("metric"))
+            )
+            rows = rows.with_columns(step_seconds=(runs.STEP / 1000).round(), origin=origin)
+        self.landing.add(table, rows.with_columns(times))
+
+    def _latest(self, table: Table, cursor: datetime) -> pl.DataFrame:
+        rows = self.landing.landed_before(
+            table, "last_at between ? and ?", [cursor - timedelta(days=1), cursor]
+        )
+        rows = rows.sort("last_at", "samples").unique(Series._fields, keep="last")
+        ids = [self._id_of(Series(*row)) for row in rows.select(Series._fields).iter_rows()]
+        times = [pl.col(name).dt.epoch("ms") for name in _TIMES if name in rows.columns]
+        return rows.with_columns(*times, id=pl.Series(ids, dtype=pl.UInt32))
+
+
+def _stored_values(samples: pl.LazyFrame) -> pl.LazyFrame:
+    metric = pl.col("metric")
+    is_real = _VALUE.is_finite() & _VALUE.is_between(0, WIDE_BLANK) & ~_VALUE.is_in(BLANKS)
+    stored = pl.when("is_recoded").then(pl.when(_VALUE > 0).then("one").otherwise("zero")).otherwise(_VALUE)
+    for name, reduced in _REDUCED.items():
+        stored = pl.when(metric == name).then(reduced).otherwise(stored)
+    return (
+        samples.filter(is_real)
+        .select("id", "at", value=stored, is_gauge=metric.is_in(_GAUGES))
+        .drop_nulls("value")
+    )

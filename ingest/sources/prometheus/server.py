@@ -1,0 +1,199 @@
+"""Requests to one server. A reply is either whole or an error."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import requests
+import urllib3
+from prometheus_api_client import PrometheusConnect
+
+from gpuledger.ingest.sources.metrics.replies import UNDECODABLE, Envelope, Samples, decode_samples
+from gpuledger.ingest.sources.prometheus.login import login_for
+from gpuledger.models.errors import Refusal
+from gpuledger.models.limits import MAX_REPLY_BYTES
+from gpuledger.models.settings.prometheus import PrometheusSource
+
+FIRST_PAUSE_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 60
+_READ_BYTES = 1024**2
+# Thanos otherwise answers without a store that is down, or from downsampled data. Others ignore these.
+_WHOLE_AND_RAW = {"partial_response": "false", "max_source_resolution": "0s", "deny_partial_response": "1"}
+# As Prometheus, Mimir, Thanos and VictoriaMetrics word it.
+_TOO_MUCH = re.compile(
+    r"too many samples|err-mimir-max-|exceed\w* .{0,40}limit|limit .{0,40}exceeded"
+    r"|-search\.max|ResourceExhausted",
+    re.IGNORECASE,
+)
+
+
+class TooMuch(Refusal):
+    """A shorter span may succeed."""
+
+
+class TooSlow(TooMuch):
+    """The same, but each further try costs a whole timeout."""
+
+
+class NoSuchEndpoint(Refusal):
+    pass
+
+
+class _Passing(Refusal):
+    """Worth another try."""
+
+    def __init__(self, message: str, pause_seconds: int = 0) -> None:
+        super().__init__(message)
+        self.pause_seconds = pause_seconds
+
+
+class Server:
+    def __init__(self, source: PrometheusSource) -> None:
+        self._source = source
+        self._login = login_for(source)
+        self._timeout = source.timeout.total_seconds()
+        self._data = msgspec.Raw()
+        session = requests.Session()
+        session.stream = True
+        session.hooks["response"].append(self._take_reply)
+        if source.ca_file:
+            if not source.ca_file.exists():
+                raise Refusal(f"{source.ca_file} does not exist. Check ca_file.")
+            session.verify = str(source.ca_file)
+        self._client = PrometheusConnect(
+            url=source.address,
+            headers=source.all_headers,
+            auth=self._login,
+            session=session,
+            retry=urllib3.Retry(0, read=False),
+            timeout=self._timeout,
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def names(self, start_ms: int, end_ms: int) -> set[str]:
+        """Metric names. Servers answer by whole blocks, so some may have no sample in the span."""
+        span = {"start": _seconds(start_ms), "end": _seconds(end_ms), **_WHOLE_AND_RAW}
+        data = self._ask(lambda: self._client.get_label_values("__name__", params=span))
+        try:
+            return msgspec.json.decode(data, type=set[str] | None) or set()
+        except UNDECODABLE:
+            raise NoSuchEndpoint(
+                "It does not list its metric names as Prometheus does. Check the URL."
+            ) from None
+
+    def samples(self, selector: str, start_ms: int, end_ms: int) -> Samples:
+        """Raw samples after the start, up to and at the end."""
+        query = f"{selector}[{-((start_ms - end_ms) // 1000)}s]"
+        moment = {"time": _seconds(end_ms), **_WHOLE_AND_RAW}
+        data = self._ask(lambda: self._client.custom_query(query, params=moment))
+        try:
+            samples = decode_samples(data)
+        except UNDECODABLE as error:
+            raise Refusal(f"Its reply is not a list of samples ({error}). Check the URL.") from None
+        # Prometheus 2 includes the left edge, and 3 does not.
+        at = samples.frame["at"]
+        return Samples(samples.spellings, samples.frame.filter((at > start_ms) & (at <= end_ms)))
+
+    def _ask(self, request: Callable[[], object]) -> msgspec.Raw:
+        for attempt in range(self._source.retries):
+            try:
+                return self._ask_once(request)
+            except _Passing as trouble:
+                pause = max(trouble.pause_seconds, FIRST_PAUSE_SECONDS * 2**attempt)
+                time.sleep(min(pause, LONGEST_PAUSE_SECONDS))
+        return self._ask_once(request)
+
+    def _ask_once(self, request: Callable[[], object]) -> msgspec.Raw:
+        try:
+            request()
+        except requests.exceptions.SSLError:
+            raise Refusal(
+                "No trusted TLS connection could be made. For a private certificate authority set ca_file "
+                "in its [[prometheus]] entry; for a server without TLS use http://."
+            ) from None
+        except (requests.Timeout, urllib3.exceptions.TimeoutError):
+            raise self._timed_out() from None
+        except urllib3.exceptions.HTTPError:
+            raise _Passing(
+                "Its reply was cut short. Check the server and any proxy, then run again."
+            ) from None
+        except (OSError, UnicodeError):
+            raise _Passing("Cannot connect. Check the URL, and that the server is running.") from None
+        return self._data
+
+    def _take_reply(self, response: requests.Response, **_: Any) -> None:
+        """The client would drop warnings and build an object for each sample, so it gets an empty reply."""
+        try:
+            self._data = self._checked(response, self._body(response))
+        finally:
+            response.close()
+        response._content = b'{"data": {"result": []}}'
+
+    def _body(self, response: requests.Response) -> bytearray:
+        body, deadline = bytearray(), time.monotonic() + self._timeout
+        while piece := response.raw.read1(_READ_BYTES, decode_content=True):
+            body += piece
+            if len(body) > MAX_REPLY_BYTES:
+                raise TooMuch(f"Its reply is over {MAX_REPLY_BYTES // 1024**2:,} MiB.")
+            if time.monotonic() > deadline:
+                raise self._timed_out()
+        return body
+
+    def _checked(self, response: requests.Response, body: bytearray) -> msgspec.Raw:
+        try:
+            reply = msgspec.json.decode(body, type=Envelope)
+        except UNDECODABLE:
+            reply = None
+        if response.status_code != 200 or (reply and reply.status != "success"):
+            raise self._failure(response, reply, body)
+        if reply is None and body.lstrip().startswith(b"<"):
+            raise Refusal(
+                "It answered with a web page. Check the URL's path, and any login proxy in front of it."
+            )
+        if reply is None:
+            raise _Passing("Its reply is cut short, or not Prometheus' JSON. Check the URL and any proxy.")
+        if why := reply.why_partial():
+            raise _Passing(
+                f"It marked its reply as partial ({self._quoted(why)}). Run again when it is healthy."
+            )
+        return reply.data
+
+    def _failure(self, response: requests.Response, reply: Envelope | None, body: bytearray) -> Refusal:
+        code = response.status_code
+        text = reply.error if reply else "" if b"<" in body[:100] else body[:10_000].decode(errors="replace")
+        said = f"HTTP {code}: {self._quoted(text)}" if text.strip() else f"HTTP {code}"
+        if code in (401, 403):
+            return Refusal(
+                f"It refused the login (HTTP {code}). In its [[prometheus]] entry of gpuledger.toml, "
+                "set token_file, or username and password_file, and tenant if it needs one."
+            )
+        if 300 <= code < 400:
+            return Refusal(f"It redirects (HTTP {code}), and a login is not sent on. Give the API's own URL.")
+        if code in (404, 405):
+            return NoSuchEndpoint(
+                f"There is no query API here (HTTP {code}). Check the path, such as /prometheus."
+            )
+        if code == 413 or (code != 429 and _TOO_MUCH.search(text[:10_000])):
+            return TooMuch(f"It refused a query as too large ({said}).")
+        if code == 504 or (reply and reply.error_type == "timeout"):
+            return TooSlow(f"A query took it too long ({said}).")
+        if code == 429 or code >= 500:
+            pause = re.fullmatch(r"[0-9]{1,9}", response.headers.get("Retry-After", ""))
+            return _Passing(
+                f"It failed ({said}). Run again when it is healthy.", int(pause[0]) if pause else 0
+            )
+        return Refusal(f"It refused a query ({said}). Check its [[prometheus]] entry.")
+
+    def _timed_out(self) -> Refusal:
+        return _Passing(f"No whole reply within {self._timeout:g} s. Check the server, or raise `timeout`.")
+
+    def _quoted(self, text: str) -> str:
+        return " ".join(self._login.redact(text).split())[:300]
+
+
+def _seconds(milliseconds: int) -> str:
+    return f"{milliseconds / 1000:.3f}"

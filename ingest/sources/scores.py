@@ -1,0 +1,59 @@
+"""Someone else's risk scores, to backtest beside ours. They are not stored."""
+
+import math
+from collections import defaultdict
+from datetime import datetime
+
+from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.landing import Batch, Landing
+from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.sources.spreadsheet.cells import Times, text_of
+from gpuledger.ingest.sources.spreadsheet.layout import HOST_NAMES, Layout
+from gpuledger.ingest.sources.spreadsheet.rows import read_rows
+from gpuledger.ingest.sources.spreadsheet.text import read_lines
+from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.storage import connect
+
+LAYOUT = Layout(
+    "a table of scores",
+    {"cutoff": "as of, date, time", "host": HOST_NAMES, "score": "risk, risk score, probability"},
+    [["cutoff"], ["host"], ["score"]],
+)
+
+
+def read_scores(file: InputFile, options: ReadOptions) -> tuple[dict[datetime, dict[str, float]], list[str]]:
+    """Scores by cut-off and host, and notices. One bad row refuses the file: it would shift every rank."""
+    scores: dict[datetime, dict[str, float]] = defaultdict(dict)
+    with connect() as scratch:
+        landing = Landing(Batch(scratch), "scores", file.name, options)
+        rows = read_rows(read_lines(file, landing), LAYOUT, landing)
+        times = Times(rows, ["cutoff"], landing)
+        for row in rows:
+            try:
+                cutoff, host = times.read(row, "cutoff"), text_of(row, "host")
+                if cutoff is None or host is None:
+                    raise ValueError("the cut-off or the host is empty")
+                if text := text_of(row, "score"):
+                    score = _number(text)
+                    if scores[cutoff].setdefault(host, score) != score:
+                        raise ValueError(f"{host} already has another score at this cut-off")
+            except ValueError as error:
+                landing.reject(row.line, str(error), row.text)
+    if landing.rejects:
+        raise Refusal(f"Line {landing.rejects[0]['line']}: {landing.rejects[0]['reason']}. Correct it.")
+    if not scores:
+        raise Refusal("It holds no score. Give it rows of cutoff, host and score.")
+    return dict(scores), landing.notices
+
+
+def _number(text: str) -> float:
+    """A comma is a decimal mark, unless it could as well separate thousands."""
+    whole, _, fraction = text.partition(",")
+    is_decimal_comma = len(fraction) != 3 or whole.lstrip("-") == "0"
+    try:
+        number = float(text.replace(",", ".") if is_decimal_comma else text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"the score {text[:40]!r} is not a plain number like 0.25")
+    return number

@@ -1,0 +1,150 @@
+"""`sacctmgr show event`: when nodes were out of service, and which nodes the cluster had."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Any
+
+import polars as pl
+
+from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.landing import Landing
+from gpuledger.ingest.sources.slurm import fields
+from gpuledger.ingest.sources.slurm.advice import SAVE_EVENTS
+from gpuledger.ingest.sources.slurm.layout import Layout
+from gpuledger.ingest.sources.slurm.tabular import records
+from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.tables.common import COVERAGE
+from gpuledger.models.ledger.tables.slurm import NODE_EVENTS, NODE_SIZES, ROSTERS
+
+_COLUMNS = {
+    *("cluster", "nodename", "start", "end", "duration"),
+    *("state", "stateraw", "reason", "tres", "clusternodes"),
+}
+# From slurm.h: the low four bits are the base state, the rest are flags.
+_BASE, _DOWN, _FUTURE = 0xF, 1, 6
+_DRAIN, _POWERED_DOWN, _MAINT = 0x200, 0x1000, 0x8000
+_REBOOT_REQUESTED, _POWERING_DOWN, _REBOOT_ISSUED = 0x10000, 0x40000, 0x100000
+_PLANNED_TEXT = re.compile(r"[$~%]|MAINT|FUTR|FUTURE|POW(?:ER|ERED|ERING)?_D")
+_STATE = pl.Struct({"state": pl.String, "is_planned": pl.Boolean, "has_drain_flag": pl.Boolean})
+
+
+def read(file: InputFile, layout: Layout, landing: Landing) -> None:
+    rows = parse(file, layout, landing)
+    options = landing.options
+    for (cluster,), own in rows.group_by("cluster"):
+        last = _window_end(own, options.until)
+        first = options.since or fields.safe_start(own["started_at"], own["ended_at"], last)
+        land(own, landing, cluster, first, last)
+        if not (options.since and options.until):
+            landing.notice(
+                f"Node states are taken as known from {first:%Y-%m-%d %H:%M:%S} to {last:%Y-%m-%d %H:%M:%S} "
+                "UTC. If you asked sacctmgr for another span, pass it as --from and --to."
+            )
+        if not own["hosts"].count():
+            landing.notice(f"It does not list the cluster's nodes, so some may be left out. {SAVE_EVENTS}")
+
+
+def parse(file: InputFile, layout: Layout, landing: Landing) -> pl.DataFrame:
+    titles = {"NodeName": "nodename", "Start": "start", "End": "end"}
+    if missing := [title for title, name in titles.items() if not layout.has(name)]:
+        raise Refusal(f"It has no {' or '.join(missing)} column. {SAVE_EVENTS}")
+    if not (layout.has("state") or layout.has("stateraw")):
+        raise Refusal(f"It has no State column. {SAVE_EVENTS}")
+    empty = pl.DataFrame(schema={**dict.fromkeys(_COLUMNS, pl.String), "line": pl.Int64})
+    frame = pl.concat([empty, *records(file, layout, _COLUMNS, landing)], how="diagonal")
+    frame = fields.Clock(landing, SAVE_EVENTS).with_span(frame, fields.duration_seconds("duration"))
+    states = [_decoded(*pair) for pair in frame.select("state", fields.whole_number("stateraw")).iter_rows()]
+    frame = frame.with_columns(
+        verdict="state",
+        nodes=fields.host_lists(frame["nodename"], SAVE_EVENTS),
+        hosts=fields.host_lists(frame["clusternodes"], SAVE_EVENTS),
+        gpus=fields.gpu_counts(frame["tres"]),
+        seen_open_at=pl.when(pl.col("ended_at").is_null()).then(
+            pl.col("started_at") + pl.duration(seconds="seconds")
+        ),
+    ).with_columns(pl.Series(states, dtype=_STATE).struct.unnest())
+    is_node = pl.col("nodename").is_not_null()
+    is_about_a_node = ~pl.col("reason").str.contains("(?i)slurmctld|cluster")
+    faults = {
+        "its Start is not a time": pl.col("started_at").is_null(),
+        "its End is not a time": fields.is_unreadable("end", "ended_at"),
+        "it ends before it starts": pl.col("ended_at") < pl.col("started_at"),
+        "its NodeName is not a host name": is_node & pl.col("nodes").is_null(),
+        "it has a State but no NodeName": ~is_node & pl.col("verdict").is_not_null() & is_about_a_node,
+        "it has no State": is_node & pl.col("state").is_null(),
+        "its Cluster Nodes is not a host list": pl.col("clusternodes").is_not_null()
+        & pl.col("hosts").is_null(),
+    }
+    return fields.without_faulty(frame, faults, landing)
+
+
+def land(rows: pl.DataFrame, landing: Landing, cluster: str | None, first: datetime, last: datetime) -> None:
+    """One cluster's rows, from a query that covered `first` to `last`."""
+    nodes = rows.filter(pl.col("nodename").is_not_null()).explode("nodes").rename({"nodes": "host"})
+    landing.add(NODE_EVENTS, nodes.select("cluster", "line", *NODE_EVENTS.fields))
+    wholes = rows.filter(pl.col("nodename").is_null())
+    rosters = wholes.filter(pl.col("hosts").is_not_null()).with_columns(
+        listed_at=pl.coalesce("ended_at", "seen_open_at", pl.max_horizontal("started_at", pl.lit(last))),
+        is_closed=pl.col("ended_at").is_not_null(),
+        covered_from=pl.lit(first),
+    )
+    landing.add(ROSTERS, rosters.select("cluster", "line", *ROSTERS.fields))
+    # Where GPUs are not a tracked resource, a TRES without them does not mean none.
+    sized = nodes.filter(pl.col("gpus").is_not_null() & pl.lit(bool(rows["gpus"].sum())))
+    sizes = sized.with_columns(
+        model=pl.Series([fields.gpu_model_in(text) for text in sized["tres"]], dtype=pl.String),
+        observed_at="started_at",
+    )
+    landing.add(NODE_SIZES, sizes.select("cluster", "line", *NODE_SIZES.fields), counted=False)
+    # Nothing is known from before the cluster was registered.
+    first = max(first, fields.earliest(wholes["started_at"]) or first)
+    _land_coverage(wholes.filter(pl.col("state") == "down"), landing, cluster, first, last)
+
+
+def _land_coverage(
+    silences: pl.DataFrame, landing: Landing, cluster: str | None, first: datetime, last: datetime
+) -> None:
+    """A cluster row that is down means that the controller was away, and saw no node fail."""
+    spans = []
+    for start, end in silences.sort("started_at").select("started_at", "ended_at").iter_rows():
+        spans.append((first, min(start, last)))
+        first = max(first, end or last)
+        landing.notice("Time in which slurmctld was not running counts as unknown; sreport calls it down.")
+    rows = [
+        {"cluster": cluster, "subject": "state", "started_at": start, "ended_at": end}
+        for start, end in [*spans, (first, last)]
+        if start < end
+    ]
+    landing.add(COVERAGE, rows, counted=False)
+
+
+def _window_end(rows: pl.DataFrame, until: datetime | None) -> datetime:
+    if taken_at := fields.latest(rows["seen_open_at"]):
+        return min(taken_at, until or taken_at)
+    if until:
+        return until
+    # Rows are not clipped at the end either: only the last start is surely inside the window.
+    starts, ends = rows["started_at"], rows["ended_at"]
+    first, last = fields.earliest(starts), fields.latest(starts)
+    assert first and last
+    slack = max(timedelta(days=1), (last - first) / len(rows))
+    return fields.latest(starts, ends.filter(ends <= last + slack)) or last
+
+
+def _decoded(text: str | None, raw: int | None) -> dict[str, Any]:
+    """The short name hides a base state of down behind DRAIN, so the number decides where there is one."""
+    word = (text or "").upper()
+    if raw is not None:
+        is_down = raw & _BASE == _DOWN
+        is_reboot = bool(raw & _REBOOT_ISSUED or (is_down and raw & _REBOOT_REQUESTED))
+        is_planned = bool(raw & (_MAINT | _POWERED_DOWN | _POWERING_DOWN)) or raw & _BASE == _FUTURE
+    elif word:
+        is_down, is_reboot = word.startswith("DOWN"), "BOOT" in word or "^" in word
+        is_planned = bool(_PLANNED_TEXT.search(word))
+    else:
+        return {}
+    return {
+        "state": "reboot" if is_reboot else "down" if is_down else "drained",
+        "is_planned": is_planned or None,
+        "has_drain_flag": None if raw is None else bool(raw & _DRAIN),
+    }

@@ -1,0 +1,163 @@
+"""Nodes as they are now: `scontrol show node`, `sinfo -R`, `sinfo -o` and their JSON."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.landing import Landing
+from gpuledger.ingest.sources.slurm import fields
+from gpuledger.ingest.sources.slurm.advice import SAVE_NODES
+from gpuledger.ingest.sources.slurm.json_values import decoded, document_items, list_at, text_at
+from gpuledger.ingest.sources.slurm.layout import Layout
+from gpuledger.ingest.sources.slurm.tabular import records
+from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.tables.slurm import NODE_REPORTS, NODE_SIZES
+
+REASONS_HEADER = re.compile(r"^REASON +USER +TIMESTAMP +(STATE +)?NODELIST *$", re.MULTILINE | re.IGNORECASE)
+_REASONS_ROW = re.compile(
+    r"(?P<reason>.*?) \S+ +(?P<since>\d{4}-\d\S+|\d{10}|Unknown) +(?:(?P<state>\S+) +)?(?P<names>\S+)"
+)
+_REASON = re.compile(r"(.*) \[[^\s@]*@([^\]\n]{1,40})\]", re.DOTALL)
+_PARAGRAPH_LINES = 1_000
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One entry of a listing, still as text."""
+
+    line: int | None
+    names: str | None
+    state: str | None
+    reason: str | None
+    since: str | None
+    resources: str | None = None
+    last_busy: str | None = None
+
+
+def paragraphs(file: InputFile, opening: str) -> Iterator[tuple[int, str]]:
+    """scontrol's entries, whether on one line or many, each with its first line's number."""
+    first, lines = 0, list[str]()
+    for number, line in enumerate(file.lines(), 1):
+        if line.startswith(opening):
+            if lines:
+                yield first, "\n".join(lines)
+            first, lines = number, [line]
+        elif lines and len(lines) < _PARAGRAPH_LINES:
+            lines.append(line)
+    if lines:
+        yield first, "\n".join(lines)
+
+
+def from_scontrol(file: InputFile) -> Iterator[Listed]:
+    for line, text in paragraphs(file, "NodeName="):
+        settings, _, rest = text.partition(" Reason=")
+        values = {
+            key: value for key, _, value in (word.partition("=") for word in reversed(settings.split()))
+        }
+        reason = _REASON.match(rest[:4096])
+        yield Listed(
+            line,
+            values.get("NodeName"),
+            values.get("State"),
+            # A reason of several lines has its stamp on the first.
+            reason[1] if reason else None,
+            reason[2] if reason else None,
+            values.get("Gres"),
+            values.get("LastBusyTime"),
+        )
+
+
+def from_reasons(file: InputFile, landing: Landing) -> Iterator[Listed]:
+    """Without -l, `sinfo -R` does not tell a drain from a node that is down; the event table will."""
+    is_below_header = False
+    for number, line in enumerate(file.lines(), 1):
+        if REASONS_HEADER.match(line):
+            is_below_header = True
+        elif is_below_header and (row := _REASONS_ROW.fullmatch(" ".join(line.split())[:4096])):
+            yield Listed(number, row["names"], row["state"] or "drain", row["reason"], row["since"])
+        elif is_below_header and len(line.split()) > 3 and not re.search(r"\d\d:\d\d:\d\d \d{4}$", line):
+            landing.records_read += 1
+            landing.reject(number, f"it is not a dated line of sinfo -R. {SAVE_NODES}", line)
+
+
+def from_table(file: InputFile, layout: Layout, landing: Landing) -> Iterator[Listed]:
+    if not layout.has("timestamp"):
+        raise Refusal(f"It does not say since when nodes are in their state. {SAVE_NODES}")
+    columns = ["nodelist", "state", "reason", "timestamp", "gres"]
+    for frame in records(file, layout, set(columns), landing):
+        landing.records_read -= len(frame)
+        yield from (Listed(*row) for row in frame.select("line", *columns).iter_rows())
+
+
+def from_json(file: InputFile) -> Iterator[Listed]:
+    """Since Slurm 23.02 sinfo groups its nodes; before that, and in scontrol, each stands alone."""
+    is_grouped = '"sinfo"' in file.head()
+    for item in map(decoded, document_items(file, "sinfo" if is_grouped else "nodes", SAVE_NODES)):
+        if is_grouped:
+            yield Listed(
+                None,
+                _joined(list_at(item, "nodes", "nodes"), ","),
+                _joined(list_at(item, "node", "state"), "+"),
+                text_at(item, "reason", "description"),
+                text_at(item, "reason", "time"),
+                text_at(item, "gres", "total"),
+            )
+        else:
+            yield Listed(
+                None,
+                text_at(item, "name"),
+                _joined(list_at(item, "state") + list_at(item, "state_flags"), "+"),
+                *(text_at(item, key) for key in ("reason", "reason_changed_at", "gres", "last_busy")),
+            )
+
+
+def land(entries: Iterable[Listed], landing: Landing, cluster: str | None = None) -> list[dict[str, Any]]:
+    """Returns the reports of nodes that are draining, drained or down."""
+    clock = fields.Clock(landing, SAVE_NODES)
+    reports, sizes, expander = [], [], fields.Expander()
+    for entry in entries:
+        landing.records_read += 1
+        try:
+            hosts = expander.expand(entry.names or "")
+            if not hosts or not entry.state:
+                raise ValueError("it names no node or no state")
+            report = _report(entry, clock)
+        except ValueError as error:
+            landing.reject(entry.line, str(error), f"{entry.names} {entry.state} {entry.reason}")
+            continue
+        places = [{"cluster": cluster, "host": host, "line": entry.line} for host in hosts]
+        reports += [place | report for place in places if report]
+        if entry.resources:
+            size = {"gpus": fields.gpus_in(entry.resources), "model": fields.gpu_model_in(entry.resources)}
+            observed_at = clock.time(entry.last_busy or "0")
+            sizes += [{**place, **size, "observed_at": observed_at} for place in places]
+    landing.add(NODE_REPORTS, reports)
+    landing.add(NODE_SIZES, sizes)
+    return reports
+
+
+def _report(entry: Listed, clock: fields.Clock) -> dict[str, Any]:
+    state = (entry.state or "").upper()
+    if not re.search("DOWN|DRAIN|DRNG|FAIL", re.sub(r"POW\w*", "", state)):
+        return {}
+    since = clock.time(entry.since or "0")
+    if since is None:
+        if entry.since and entry.since.lower() not in fields.NO_TIME:
+            raise ValueError(f"{entry.since[:60]!r} is not a time")
+        return {}
+    # The stamp dates the request. That the node is idle now does not say it was then.
+    last_busy = clock.time(entry.last_busy or "0")
+    was_idle = state.startswith("IDLE") and "COMPLETING" not in state and last_busy and last_busy < since
+    return {
+        "occurred_at": since,
+        "action": "down" if state.startswith("DOWN") else "drained" if was_idle else "drain",
+        "is_logged": False,
+        "reason": entry.reason,
+        "message": f"Listed as {entry.state}",
+    }
+
+
+def _joined(values: list[Any], separator: str) -> str:
+    return separator.join(map(str, values))

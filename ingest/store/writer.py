@@ -1,0 +1,119 @@
+"""The one writer of a ledger: lock, change a private file in one transaction, publish a snapshot."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+from filelock import FileLock, Timeout
+
+from gpuledger.ingest.store import snapshots
+from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger import schema
+from gpuledger.models.ledger.integrity import is_damage, refuse_newer_file
+from gpuledger.models.ledger.storage import LedgerFolder, attach, connect, sql_text
+
+LOCK_WAIT_SECONDS = 600
+_ABOUT_FILES = (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
+
+
+@contextmanager
+def writing(
+    folder: LedgerFolder, notify: Callable[[str], None], *, shrink: bool = False
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Everything done inside is published together, or not at all."""
+    with holding(folder, notify):
+        snapshots.mend_working_file(folder, notify)
+        if shrink:
+            snapshots.drop_retired(folder)
+        with _transaction(folder) as connection:
+            yield connection
+        if shrink:
+            rewrite(folder.working_file, folder)
+        snapshots.publish(folder)
+        if shrink:
+            snapshots.drop_retired(folder)
+
+
+@contextmanager
+def holding(folder: LedgerFolder, notify: Callable[[str], None]) -> Iterator[None]:
+    """The lock and an empty scratch folder. Trouble with the disk inside becomes a Refusal."""
+    try:
+        folder.snapshots.mkdir(parents=True, exist_ok=True)
+        with _locked(folder, notify):
+            shutil.rmtree(folder.scratch, ignore_errors=True)
+            folder.scratch.mkdir(exist_ok=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(folder.scratch, ignore_errors=True)
+    except (OSError, duckdb.Error) as error:
+        refuse_newer_file(error, folder.working_file)
+        if not (fix := _fix_for(error)):
+            raise
+        cause = str(error).partition("\n")[0].rstrip(".!")
+        raise Refusal(f"Cannot write the ledger in {folder.root}: {cause}. {fix}") from error
+
+
+def rewrite(source: Path, folder: LedgerFolder, then: str = "") -> None:
+    """Make a fresh copy of a database the working file. DuckDB reuses freed space, but keeps it."""
+    fresh = folder.scratch / "fresh.duckdb"
+    with _connected(folder) as connection:
+        attach(connection, source, "old", read_only=True)
+        attach(connection, fresh, "fresh")
+        connection.execute(f"copy from database old to fresh; use fresh; {then}")
+        connection.execute("checkpoint fresh")
+    snapshots.replace_working_file(folder, fresh)
+
+
+def _fix_for(error: Exception) -> str | None:
+    """None for an error that is a bug of ours."""
+    if is_damage(error):
+        return "Run `gpuledger restore --replace FILE` with a backup."
+    if isinstance(error, duckdb.OutOfMemoryException):
+        return "What was published is intact. Free memory and disk space, or load less at once."
+    if "Conflicting lock" in str(error):
+        return "Close the program that has the working file open. Other programs should read `current`."
+    if isinstance(error, _ABOUT_FILES):
+        return "What was published is intact. Check free space and permissions, then run the command again."
+    return None
+
+
+@contextmanager
+def _locked(folder: LedgerFolder, notify: Callable[[str], None]) -> Iterator[None]:
+    lock = FileLock(folder.lock_file)
+    try:
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            notify(f"Waiting for another gpuledger to finish writing to {folder.root}.")
+            lock.acquire(timeout=LOCK_WAIT_SECONDS)
+    except Timeout:
+        raise Refusal(
+            f"Another gpuledger is still writing to {folder.root}. Try again when it ends."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _connected(folder: LedgerFolder) -> duckdb.DuckDBPyConnection:
+    connection = connect()
+    connection.execute(f"set temp_directory = {sql_text(folder.scratch)}")
+    return connection
+
+
+@contextmanager
+def _transaction(folder: LedgerFolder) -> Iterator[duckdb.DuckDBPyConnection]:
+    with _connected(folder) as connection:
+        attach(connection, folder.working_file, "ledger")
+        connection.execute("use ledger")
+        connection.begin()
+        schema.bring_up_to_date(connection)
+        yield connection
+        commits = int(schema.read_meta(connection, snapshots.COMMITS) or 1)
+        schema.write_meta(connection, snapshots.COMMITS, str(commits + 1))
+        connection.commit()
+        connection.execute("checkpoint ledger")

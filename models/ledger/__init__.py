@@ -1,0 +1,1 @@
+"""A ledger's files, format and landed tables."""

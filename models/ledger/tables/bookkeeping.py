@@ -1,0 +1,25 @@
+"""What the ledger remembers about its own reading."""
+
+from gpuledger.models.ledger.tables.table import INTEGER, TEXT, TIME, Table
+
+REJECTS = Table(
+    "rejects", {"kind": TEXT, "reason": TEXT, "text": TEXT}, key=("kind", "source", "line", "text")
+)
+
+# The latest reading of each source.
+READINGS = Table(
+    "readings",
+    {
+        "kind": TEXT,
+        "read_at": TIME,
+        "records_read": INTEGER,
+        "rows_kept": INTEGER,
+        "records_rejected": INTEGER,
+        "notices": TEXT,
+        "error": TEXT,
+    },
+    key=("kind", "source"),
+    newest_first=("read_at desc",),
+)
+
+TABLES = (REJECTS, READINGS)

@@ -1,0 +1,230 @@
+"""The facts that analytics are built on. Every source lands or stages its news in these shapes."""
+
+from gpuledger.models.ledger.tables.table import FLAG, INTEGER, NUMBER, TEXT, TEXTS, TIME, Table
+
+HOST_FACTS = Table(
+    "host_facts",
+    {
+        "host": TEXT,
+        "origin": TEXT,  # inventory, slurm, k8s or metric
+        "gpus": INTEGER,
+        "model": TEXT,
+        "rack": TEXT,
+        "pool": TEXT,
+        "in_service_from": TIME,
+        "in_service_to": TIME,
+        # When a full listing of the cluster last named the host. One that later listings omit is retired.
+        "listed_at": TIME,
+        "observed_at": TIME,
+    },
+    key=("host", "origin"),
+    newest_first=("observed_at desc",),
+)
+
+# What a source could see. Outside these spans, silence means "unknown" and not "healthy".
+COVERAGE = Table(
+    "coverage",
+    {
+        "host": TEXT,  # null: every host of the cluster
+        "subject": TEXT,  # state (in or out of service), drains (requests), jobs, kernel or metrics
+        "started_at": TIME,
+        "ended_at": TIME,
+    },
+    key=("host", "subject", "started_at"),
+    newest_first=("ended_at desc",),
+)
+
+EVENTS = Table(
+    "events",
+    {
+        "host": TEXT,
+        "origin": TEXT,  # kernel, metric, node or check
+        "occurred_at": TIME,  # null when it cannot be dated
+        "not_before": TIME,  # for a sampled change, the sample before it
+        "cleared_at": TIME,  # when a gauge or condition was first seen healthy again
+        "uptime_s": NUMBER,
+        "kind": TEXT,  # see rules/event_kinds.csv
+        "code": INTEGER,
+        "severity": TEXT,
+        "pci": TEXT,
+        "gpu_uuid": TEXT,
+        "serial": TEXT,
+        "repeats": INTEGER,
+        "message": TEXT,
+        "details": TEXT,  # a JSON object; `version` of a driver_load is the driver's
+    },
+    key=("host", "origin", "occurred_at", "kind", "code", "pci", "gpu_uuid", "message"),
+)
+
+ATTEMPTS = Table(
+    "attempts",
+    {
+        "scheduler": TEXT,  # slurm or k8s
+        "job_id": TEXT,  # as the scheduler prints it: 24_2, 34+1, namespace/name
+        "raw_id": TEXT,  # Slurm's JobIDRaw where known; a Kubernetes uid
+        "submitted_at": TIME,
+        "started_at": TIME,  # null when it never got hosts
+        "ended_at": TIME,
+        "observed_at": TIME,
+        "name": TEXT,
+        "user": TEXT,
+        "account": TEXT,
+        "partition": TEXT,
+        "state": TEXT,  # see rules/job_states.csv
+        "cancelled_by": TEXT,  # owner or admin; null when not known
+        "exit_code": INTEGER,
+        "exit_signal": INTEGER,
+        "derived_exit": TEXT,  # the worst step, as code:signal
+        "reason": TEXT,
+        "comment": TEXT,
+        "gpus": INTEGER,  # 0 for none, null when not known
+        "hosts": TEXTS,
+        "failed_host": TEXT,  # where the scheduler names one
+        "time_limit_seconds": INTEGER,
+    },
+    key=("job_id", "submitted_at"),
+    newest_first=(
+        "ended_at is not null desc",
+        "started_at is not null desc",
+        "ended_at desc",
+        "observed_at desc",
+    ),
+)
+
+STEPS = Table(
+    "steps",
+    {
+        "job_id": TEXT,
+        "step_id": TEXT,
+        "started_at": TIME,
+        "ended_at": TIME,
+        "name": TEXT,
+        "state": TEXT,
+        "exit_code": INTEGER,
+        "exit_signal": INTEGER,
+    },
+    key=("job_id", "step_id", "started_at"),
+    newest_first=("ended_at desc",),
+)
+
+# Work that holds a host for another span than its attempt's: pods. Slurm attempts need none.
+PLACEMENTS = Table(
+    "placements",
+    {
+        "host": TEXT,
+        "job_id": TEXT,
+        "pod": TEXT,
+        "user": TEXT,
+        "gpus": INTEGER,
+        "started_at": TIME,
+        "ended_at": TIME,
+    },
+    key=("host", "pod", "started_at"),
+    newest_first=("ended_at desc",),
+)
+
+# Which GPU a job held, where an exporter says so.
+GPU_ASSIGNMENTS = Table(
+    "gpu_assignments",
+    {
+        "host": TEXT,
+        "gpu_uuid": TEXT,
+        "pci": TEXT,
+        "job_id": TEXT,  # a Slurm id, raw or printed
+        "pod": TEXT,  # namespace/name
+        "started_at": TIME,
+        "ended_at": TIME,
+    },
+    key=("host", "gpu_uuid", "job_id", "pod", "started_at"),
+    newest_first=("ended_at desc",),
+)
+
+# What the scheduler said about a job, apart from its accounting record.
+JOB_NOTICES = Table(
+    "job_notices",
+    {
+        "job_id": TEXT,  # raw or printed; null when only the host is named
+        "host": TEXT,
+        "occurred_at": TIME,
+        "kind": TEXT,  # node_failure, prolog_failure, launch_failure, preempted or other
+        "message": TEXT,
+    },
+    key=("job_id", "host", "occurred_at", "kind"),
+)
+
+# Lines of job output, or of a pod's status, that match a known signature.
+JOB_ERRORS = Table(
+    "job_errors",
+    {
+        "job_id": TEXT,
+        "host": TEXT,  # who printed it, which need not be the culprit
+        "occurred_at": TIME,
+        "kind": TEXT,
+        "cause": TEXT,  # hardware, driver, scheduler, user, ambiguous, or none for a consequence
+        "rank": INTEGER,  # of one attempt's lines, the lowest rank decides, then the earliest
+        "message": TEXT,
+        "details": TEXT,
+    },
+    key=("job_id", "occurred_at", "kind", "message"),
+)
+
+# A span in which a host was out of service.
+NODE_RECORDS = Table(
+    "node_records",
+    {
+        "host": TEXT,
+        "origin": TEXT,  # list, slurm, reservation or k8s
+        "started_at": TIME,
+        "ended_at": TIME,  # null while open
+        "state": TEXT,  # down (work is killed), drained (work had left) or reboot
+        "is_planned": FLAG,  # null leaves it to the reason rules
+        "cause": TEXT,  # null leaves it to the reason rules
+        "reason": TEXT,
+    },
+    key=("host", "origin", "started_at", "state", "reason"),
+    newest_first=("ended_at desc",),
+)
+
+# A moment at which the scheduler was seen to change, or to hold, a host's state.
+NODE_CHANGES = Table(
+    "node_changes",
+    {
+        "host": TEXT,
+        "origin": TEXT,  # slurm or k8s
+        "occurred_at": TIME,
+        "state": TEXT,  # drain (take no new work), drained (the same, and known to be idle), down or up
+        "reason": TEXT,
+        "message": TEXT,
+    },
+    key=("host", "origin", "occurred_at", "state"),
+)
+
+# A person's verdict on an attempt. A null cause withdraws it.
+OVERRIDES = Table(
+    "overrides",
+    {
+        "job_id": TEXT,
+        "submitted_at": TIME,
+        "cause": TEXT,
+        "host": TEXT,
+        "note": TEXT,
+        "author": TEXT,
+        "decided_at": TIME,
+    },
+    key=("job_id", "submitted_at", "decided_at"),
+)
+
+TABLES = (
+    HOST_FACTS,
+    COVERAGE,
+    EVENTS,
+    ATTEMPTS,
+    STEPS,
+    PLACEMENTS,
+    GPU_ASSIGNMENTS,
+    JOB_NOTICES,
+    JOB_ERRORS,
+    NODE_RECORDS,
+    NODE_CHANGES,
+    OVERRIDES,
+)

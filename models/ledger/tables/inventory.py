@@ -1,0 +1,17 @@
+"""What inventories say, cell by cell, so that a file of racks does not erase a file of GPU counts."""
+
+from gpuledger.models.ledger.tables.table import TEXT, TIME, Table
+
+INVENTORY_CELLS = Table(
+    "inventory_cells",
+    {
+        "host": TEXT,
+        "field": TEXT,  # a column of host_facts
+        "value": TEXT,  # null for an empty cell, which withdraws an earlier value
+        "observed_at": TIME,
+    },
+    key=("host", "field"),
+    newest_first=("observed_at desc",),
+)
+
+TABLES = (INVENTORY_CELLS,)

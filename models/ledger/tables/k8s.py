@@ -1,0 +1,132 @@
+"""What was observed of Kubernetes objects. `version` is the resourceVersion, which orders observations."""
+
+from gpuledger.models.ledger.tables.table import FLAG, INTEGER, TEXT, TIME, Table
+
+_OBSERVATION = {
+    "uid": TEXT,
+    "version": INTEGER,
+    "is_deleted": FLAG,
+    "via": TEXT,  # server, stream (a change in a saved watch) or snapshot
+    "stamped_at": TIME,  # the latest time written in the object
+    "seen_at": TIME,  # when the server sent it, unless it was replaying the past
+    "not_before": TIME,  # after a pause in watching, when the pause began
+    "created_at": TIME,
+}
+
+NODES = Table(
+    "k8s_nodes",
+    {
+        **_OBSERVATION,
+        "host": TEXT,
+        "gpus": INTEGER,
+        "model": TEXT,
+        "pool": TEXT,
+        "boot_id": TEXT,
+        "driver": TEXT,
+        "is_down": FLAG,  # null without a Ready condition
+        "ready_changed_at": TIME,
+        "ready_reason": TEXT,
+        "holds": TEXT,  # JSON: the cordon and the taints that keep work off
+        "conditions": TEXT,  # JSON: the bad ones, apart from Ready
+    },
+    key=("uid", "version", "is_deleted"),
+    newest_first=("seen_at", "stamped_at desc", "via"),
+)
+
+PODS = Table(
+    "k8s_pods",
+    {
+        **_OBSERVATION,
+        "host": TEXT,
+        "pod": TEXT,  # namespace/name
+        "job_id": TEXT,
+        "workload_uid": TEXT,  # null where only a label ties its pods together
+        "owner_uid": TEXT,
+        "role": TEXT,  # job, or service for one without GPUs, which only holds its host
+        "user": TEXT,
+        "queue": TEXT,
+        "gpus": INTEGER,
+        "time_limit_seconds": INTEGER,
+        "phase": TEXT,
+        "restarts": INTEGER,
+        "has_run": FLAG,
+        "placed_at": TIME,
+        "finished_at": TIME,
+        "listed_at": TIME,  # the time of the listing that it came in
+    },
+    key=("uid",),
+    newest_first=(
+        "is_deleted desc",
+        "version desc",
+        "listed_at desc",
+        "seen_at",
+        "stamped_at desc",
+        "via desc",
+    ),
+)
+
+# Signs that a pod is ending badly. Later versions of the pod often lose them.
+POD_SIGNS = Table(
+    "k8s_pod_signs",
+    {
+        "uid": TEXT,
+        "origin": TEXT,  # status, disruption, deletion, waiting or exit
+        "container": TEXT,
+        "run": INTEGER,  # of an exit: how often the container had been restarted
+        "occurred_at": TIME,
+        "reason": TEXT,
+        "message": TEXT,
+        "exit_code": INTEGER,
+    },
+    key=("uid", "origin", "container", "run", "reason"),
+    newest_first=("occurred_at",),
+)
+
+# A listing of all pods, or of all in one namespace. A pod that it leaves out is gone.
+POD_LISTINGS = Table(
+    "k8s_pod_listings",
+    {"namespace": TEXT, "listed_at": TIME, "proves_gone_before": TIME, "not_before": TIME},
+    key=("namespace", "listed_at", "proves_gone_before"),
+)
+
+JOBS = Table(
+    "k8s_jobs",
+    {
+        **_OBSERVATION,
+        "job_id": TEXT,
+        "workload_uid": TEXT,
+        "user": TEXT,
+        "queue": TEXT,
+        "gpus": INTEGER,  # of each pod
+        "parallelism": INTEGER,
+        "failed_pods": INTEGER,
+        "time_limit_seconds": INTEGER,
+        "started_at": TIME,
+        "outcome": TEXT,  # Complete or Failed
+        "decided_at": TIME,
+        "finished_at": TIME,  # when its last pod had stopped
+        "reason": TEXT,
+        "message": TEXT,
+    },
+    key=("uid",),
+    newest_first=("version desc", "is_deleted desc", "seen_at", "via"),
+)
+
+# The few kinds of Event that outlive the pod or node which they are about.
+EVENTS = Table(
+    "k8s_events",
+    {
+        "reason": TEXT,
+        "object_uid": TEXT,
+        "pod": TEXT,
+        "host": TEXT,
+        "occurred_at": TIME,
+        "message": TEXT,
+    },
+    key=("reason", "object_uid", "pod", "occurred_at"),
+)
+
+# The lowest version that bore each time. It dates changes that were not seen as they happened.
+TICKS = Table("k8s_ticks", {"stamped_at": TIME, "version": INTEGER}, ("stamped_at",), ("version",))
+
+TABLES = (NODES, PODS, POD_SIGNS, POD_LISTINGS, JOBS, EVENTS, TICKS)

@@ -1,0 +1,69 @@
+"""Slurm's news that can be judged only beside other input. queries/staging/slurm does that."""
+
+from gpuledger.models.ledger.tables.common import ATTEMPTS
+from gpuledger.models.ledger.tables.table import FLAG, INTEGER, TEXT, TEXTS, TIME, Table
+
+# Attempts that are not over, or that came without Submit or JobID.
+PROVISIONAL_ATTEMPTS = Table(
+    "slurm_provisional_attempts",
+    ATTEMPTS.fields,
+    key=("job_id", "submitted_at", "started_at"),
+    newest_first=ATTEMPTS.newest_first,
+)
+
+# The node rows of the event table, under Slurm's own key: forms differ in state and reason.
+NODE_EVENTS = Table(
+    "slurm_node_events",
+    {
+        "host": TEXT,
+        "started_at": TIME,
+        "ended_at": TIME,
+        "seen_open_at": TIME,
+        "state": TEXT,
+        "is_planned": FLAG,
+        "has_drain_flag": FLAG,  # null without StateRaw
+        "reason": TEXT,
+    },
+    key=("host", "started_at"),
+    newest_first=("ended_at desc", "has_drain_flag is null", "seen_open_at desc", "length(reason) desc"),
+)
+
+# The cluster rows of the event table: who was a member, and for how long.
+ROSTERS = Table(
+    "slurm_rosters",
+    {
+        "started_at": TIME,
+        "listed_at": TIME,  # its end, or when it was last seen open
+        "is_closed": FLAG,
+        "covered_from": TIME,  # the start of the query that returned it
+        "hosts": TEXTS,
+        "gpus": INTEGER,
+    },
+    key=("started_at",),
+    newest_first=("is_closed desc", "listed_at desc", "covered_from desc"),
+)
+
+NODE_SIZES = Table(
+    "slurm_node_sizes",
+    {"host": TEXT, "gpus": INTEGER, "model": TEXT, "observed_at": TIME},
+    key=("host", "gpus", "model"),
+    newest_first=("observed_at desc",),
+)
+
+# What the controller logged about a node, or a listing showed.
+NODE_REPORTS = Table(
+    "slurm_node_reports",
+    {
+        "host": TEXT,
+        "occurred_at": TIME,
+        # drain, drained, down or up; reason (one was set), reboot (requested) or registered (after down)
+        "action": TEXT,
+        "is_logged": FLAG,
+        "reason": TEXT,
+        "message": TEXT,
+    },
+    key=("host", "occurred_at", "action", "is_logged"),
+    newest_first=("length(reason) desc",),
+)
+
+TABLES = (PROVISIONAL_ATTEMPTS, NODE_EVENTS, ROSTERS, NODE_SIZES, NODE_REPORTS)

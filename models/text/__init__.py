@@ -1,0 +1,1 @@
+"""Times, durations and tables as people write and read them."""

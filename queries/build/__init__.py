@@ -1,0 +1,1 @@
+"""Deriving tables from the landed facts."""

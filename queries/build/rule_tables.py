@@ -1,0 +1,78 @@
+"""The rules as tables that SQL can join. Each distinct code or reason is judged once."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+import polars as pl
+from duckdb import DuckDBPyConnection
+
+from gpuledger.models.rules import rule_rows
+from gpuledger.models.rules.catalog import Catalog
+from gpuledger.models.rules.metric_names import CONDITION_STATUSES, known_metrics
+from gpuledger.models.rules.node_conditions import judge_condition
+
+_TEXTS = ("cause", "family")
+
+
+@dataclass(frozen=True)
+class RuleTable:
+    """`subjects` selects what is to be judged; `judge` adds the verdict's columns to those rows."""
+
+    subjects: str
+    judge: Callable[[Catalog, pl.DataFrame], pl.DataFrame]
+    is_published: bool = False
+
+    def compute(self, connection: DuckDBPyConnection, catalog: Catalog) -> pl.DataFrame:
+        return self.judge(catalog, connection.sql(self.subjects).pl())
+
+
+def _judge_events(catalog: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
+    types = dict.fromkeys(("role", *_TEXTS, "meaning", "action"), pl.String) | {"needs_repair": pl.Boolean}
+    return subjects.hstack(pl.DataFrame([asdict(catalog.event(*row)) for row in subjects.rows()], types))
+
+
+def _judge_reasons(catalog: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
+    types = dict.fromkeys(_TEXTS, pl.String) | {"is_planned": pl.Boolean}
+    return subjects.hstack(pl.DataFrame([asdict(catalog.reason(*row)) for row in subjects.rows()], types))
+
+
+def _describe_states(_: Catalog, __: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame(rule_rows("job_states")).select(pl.all().replace("", None))
+
+
+def _describe_metrics(_: Catalog, __: pl.DataFrame) -> pl.DataFrame:
+    rows = [(each.metric, each.exporter, each.shape, each.event, each.names[0]) for each in known_metrics()]
+    return pl.DataFrame(rows, ["metric", "exporter", "shape", "event", "name"], orient="row")
+
+
+def _judge_conditions(_: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
+    statuses = [(name, CONDITION_STATUSES[int(value)]) for name, value in subjects.rows()]
+    rows = [(status, judge_condition(name, status)) for name, status in statuses]
+    return subjects.hstack(
+        pl.DataFrame(rows, dict.fromkeys(("status", "judgement"), pl.String), orient="row")
+    )
+
+
+RULE_TABLES = {
+    "event_rules": RuleTable(
+        "select distinct kind, code, severity, model from due_events left join hosts using (cluster, host)",
+        _judge_events,
+    ),
+    "reason_rules": RuleTable(
+        """
+        select distinct reason, model
+        from (
+            select cluster, host, reason from all_node_records
+            union select cluster, host, reason from all_node_changes
+            union select cluster, host, message from due_events where kind = 'node_condition'
+        ) left join hosts using (cluster, host)
+        """,
+        _judge_reasons,
+    ),
+    "state_rules": RuleTable("select 1", _describe_states),
+    "metric_rules": RuleTable("select 1", _describe_metrics, is_published=True),
+    "metric_condition_rules": RuleTable(
+        "select distinct detail, value from fact_metric_runs where metric = 'node_condition'",
+        _judge_conditions,
+    ),
+}

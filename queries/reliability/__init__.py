@@ -1,0 +1,1 @@
+"""Reports on failures, downtime and objectives."""

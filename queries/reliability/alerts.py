@@ -1,0 +1,168 @@
+"""What someone should be told about now."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Literal
+
+from gpuledger.models.exclusion.listing import Freshness
+from gpuledger.models.settings import Settings
+from gpuledger.models.text.durations import format_duration
+from gpuledger.models.text.tabular import format_share, format_time
+from gpuledger.models.text.windows import rolling
+from gpuledger.queries.advice import open_flags
+from gpuledger.queries.advice.remediation import reboot_loops
+from gpuledger.queries.doctor.sources import sources
+from gpuledger.queries.exclusions import exclusion_list
+from gpuledger.queries.exclusions.freshness import freshness, lags
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.slo import SloStatus, slo_status
+from gpuledger.queries.scope import Scope
+
+Severity = Literal["critical", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
+# The share of the time to a deadline after which it is near.
+NEARLY_DUE = 0.75
+BUDGET_GONE_SOON = timedelta(days=2)
+LOOP_QUIET_AFTER = timedelta(hours=24)
+# These are about collection itself, so they need no fresh data.
+SOURCE_STALE, DATA_STALE = ABOUT_COLLECTION = ("GpuledgerSourceStale", "GpuledgerDataStale")
+
+
+@dataclass(frozen=True)
+class Alert:
+    name: str
+    severity: Severity
+    cluster: str
+    summary: str
+    host: str | None = None
+    # What else tells it from its like: an objective, a family of faults or a source.
+    subject: str | None = None
+    deadline_at: datetime | None = None
+    pool: str | None = None
+    owner: str = ""
+
+
+@dataclass(frozen=True)
+class Alerts:
+    firing: list[Alert]
+    clusters: list[str]
+    # Their hosts were not judged, so what fired for them before is not known to be over.
+    stale_clusters: list[str]
+
+
+def current_alerts(ledger: Ledger, settings: Settings, now: datetime) -> Alerts:
+    """Gravest first. Old data raises no alert about a host, whenever it was loaded."""
+    ages = freshness(ledger, now, settings.exclusion.max_age)
+    found = list(_collection(ledger, ages, now))
+    for age in ages:
+        if age.newest_at and not age.is_stale:
+            scope = Scope(age.cluster, until=now)
+            found += _budget_burns(objectives(ledger, settings, age), age.cluster, settings, now)
+            for rule in (_overdue_drains, _loops, _flags, _full_list):
+                found += rule(ledger, scope, settings, now)
+    pools = {(row["cluster"], row["host"]): row["pool"] for row in ledger.rows("select * from hosts")}
+    firing = [_owned(replace(each, pool=pools.get((each.cluster, each.host))), settings) for each in found]
+    firing.sort(key=lambda each: (SEVERITIES.index(each.severity), each.name, each.cluster, each.host or ""))
+    return Alerts(firing, [age.cluster for age in ages], [age.cluster for age in ages if age.is_stale])
+
+
+def objectives(ledger: Ledger, settings: Settings, age: Freshness) -> list[SloStatus]:
+    """Over the window that ends with the cluster's newest data."""
+    if age.newest_at is None:
+        return []
+    return slo_status(ledger, Scope(age.cluster), settings.slo, rolling(settings.slo.window, age.newest_at))
+
+
+def _owned(alert: Alert, settings: Settings) -> Alert:
+    owners = settings.alerts.owners
+    keys = (alert.name, alert.pool, alert.cluster)
+    return replace(alert, owner=next((owners[key] for key in keys if key in owners), settings.alerts.owner))
+
+
+def _collection(ledger: Ledger, ages: list[Freshness], now: datetime) -> Iterator[Alert]:
+    for age in ages:
+        if age.is_stale:
+            summary = f"{age.complaint}. Exclusion lists are not being renewed."
+            yield Alert(DATA_STALE, "critical", age.cluster, summary)
+        elif age.newest_at and (age.age_seconds or 0) >= NEARLY_DUE * age.max_age_seconds:
+            summary = f"The data of cluster {age.cluster} ends at {format_time(age.newest_at)}."
+            due = age.newest_at + timedelta(seconds=age.max_age_seconds)
+            yield Alert(DATA_STALE, "warning", age.cluster, summary, deadline_at=due)
+    for lag in lags(ledger, now, ages):
+        yield Alert(SOURCE_STALE, "warning", lag.cluster, lag.note, subject=f"{lag.subject} data")
+    for source in sources(ledger, now, None):
+        if source.status in ("failed", "stale"):
+            why = source.error or f"It was last read {format_duration(source.since_read_seconds)} ago."
+            summary = f"{source.source} is not being collected. {why}"
+            cluster = source.cluster if any(age.cluster == source.cluster for age in ages) else ""
+            yield Alert(SOURCE_STALE, "warning", cluster, summary, subject=source.source)
+
+
+def _budget_burns(
+    statuses: list[SloStatus], cluster: str, settings: Settings, now: datetime
+) -> Iterator[Alert]:
+    for slo in statuses:
+        rate, left = slo.burn_rate_24h, slo.budget_left_share
+        if (
+            slo.status in ("met", "missed")
+            and left is not None
+            and rate
+            and rate >= settings.alerts.burn_rate
+        ):
+            lasts = settings.slo.window * max(left, 0) / rate
+            summary = (
+                f"The {slo.objective.replace('_', ' ')} budget of {cluster} burnt at {rate:,.1f} times "
+                f"its rate in the last 24 hours. {format_share(max(left, 0))} of it is left."
+            )
+            severity: Severity = "critical" if lasts <= BUDGET_GONE_SOON else "warning"
+            yield Alert("GpuledgerBudgetBurn", severity, cluster, summary, None, slo.objective, now + lasts)
+
+
+def _overdue_drains(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> Iterator[Alert]:
+    """Our own drains are in no hurry: they only keep new work off."""
+    deadline = settings.alerts.drain_deadline
+    for drain in scope.rows(
+        ledger,
+        """
+        select drains.* from drains join hosts using (cluster, host)
+        where cluster = $cluster and is_open and family is distinct from 'excluded' and requested_at <= $near
+            and coalesce(in_service_to >= $until, true)
+        """,
+        near=now - NEARLY_DUE * deadline,
+    ):
+        due, job = drain["requested_at"] + deadline, drain["blocking_job_id"]
+        summary = f"{drain['host']} has been draining since {format_time(drain['requested_at'])}"
+        summary += f", held by job {job}." if job else "."
+        severity: Severity = "critical" if now >= due else "warning"
+        yield Alert(
+            "GpuledgerDrainOverdue", severity, drain["cluster"], summary, drain["host"], deadline_at=due
+        )
+
+
+def _loops(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> Iterator[Alert]:
+    loops = reboot_loops(ledger, replace(scope, since=now - LOOP_QUIET_AFTER))
+    for loop in {each.host: each for each in reversed(loops)}.values():
+        summary = f"{loop.host} rebooted {loop.reboots:,} times, last at {format_time(loop.ended_at)}."
+        yield Alert("GpuledgerRebootLoop", "warning", loop.cluster, summary, loop.host)
+
+
+def _flags(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> Iterator[Alert]:
+    most_urgent_last = reversed(open_flags(ledger, scope, settings.advice, now))
+    for flag in {(each.host, each.family): each for each in most_urgent_last}.values():
+        if flag.action != "already draining":
+            severity: Severity = (
+                "critical" if flag.action == "drain now" else "warning" if flag.drain_by else "info"
+            )
+            summary = f"{flag.host}: {flag.action}. {flag.meaning}. {flag.why}"
+            yield Alert(
+                "GpuledgerHostFlagged", severity, flag.cluster, summary, flag.host, flag.family, flag.drain_by
+            )
+
+
+def _full_list(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> Iterator[Alert]:
+    if over := [
+        each for each in exclusion_list(ledger, scope, settings.exclusion).left_out if each.why == "cap"
+    ]:
+        summary = f"The exclusion list is full. Hosts left out: {len(over):,}, first {over[0].host}."
+        yield Alert("GpuledgerExclusionCapReached", "warning", over[0].cluster, summary)

@@ -1,0 +1,125 @@
+"""How much warning failures give, and how often a warning is right."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from statistics import median
+from typing import Literal
+
+from gpuledger.models.stats.statistics import share, share_interval
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.failure_rates import FAILURES, FEWEST_FAILURES
+from gpuledger.queries.scope import EVERYTHING, IN_FLEET, SINCE, UNTIL, Row, Scope, Split, by_group, group_of
+
+HORIZON = timedelta(hours=48)
+
+
+@dataclass(frozen=True)
+class WarningTime:
+    """By family, the failure figures go by the failure's family and the alert figures by the warning's."""
+
+    group: str
+    # Those on hosts that had logs or metrics at the time.
+    failures: int
+    warned: int
+    recall: float | None
+    no_warning_share: float | None
+    median_lead_seconds: float | None
+    shortest_lead_seconds: float | None
+    alerts: int
+    confirmed: int
+    precision: float | None
+    precision_low: float | None
+    precision_high: float | None
+    # From a confirmed alert to its failure.
+    median_alert_lead_seconds: float | None
+    coverage: float | None
+    is_too_few: bool
+
+
+def warning_times(
+    ledger: Ledger, scope: Scope, by: Split | Literal["family"] | None = "family"
+) -> list[WarningTime]:
+    """The whole fleet first, then each group by its number of failures."""
+    group = "family" if by == "family" else group_of(by)
+    failures = scope.rows(
+        ledger,
+        f"""
+        select {group} as "group", is_watched, seconds_between(
+            (select min(occurred_at) from warnings
+             where warnings.cluster = failure.cluster and warnings.host = failure.host
+                and occurred_at < failure.started_at
+                    and occurred_at >= plus_seconds(failure.started_at, -$horizon)
+                    -- An earlier failure has used up the warnings before it.
+                    and occurred_at >= coalesce(previous_at, distant_past())),
+            started_at) as lead_seconds
+        from {FAILURES} as failure
+        join (
+            select failure_id, lag(started_at) over (partition by cluster, host order by started_at)
+                as previous_at
+            from failures
+        ) using (failure_id)
+        """,
+        horizon=HORIZON.total_seconds(),
+    )
+    alerts = _alerts(ledger, scope, group)
+    failures_of, alerts_of = by_group(failures), by_group(alerts)
+    names = sorted(failures_of.keys() | alerts_of.keys(), key=lambda name: (-len(failures_of[name]), name))
+    groups = [_summarise(name, failures_of[name], alerts_of[name]) for name in names] if by else []
+    return [_summarise(EVERYTHING, failures, alerts), *groups]
+
+
+def _alerts(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
+    """A host's first warning, then none for 48 hours. Alerts whose 48 hours are not over are left out."""
+    warnings = replace(scope, since=scope.since and scope.since - HORIZON).rows(
+        ledger,
+        f"""
+        with own as (
+            select warnings.*, {group} as "group", last_at
+            from warnings join hosts using (cluster, host) join clusters using (cluster)
+            where {IN_FLEET} and occurred_at >= {SINCE}
+                and plus_seconds(occurred_at, $horizon) <= least(last_at, {UNTIL})
+        )
+        select own.cluster, own.host, "group", occurred_at,
+            seconds_between(occurred_at, next.started_at) as lead_seconds
+        from own asof left join failures as next
+            on next.cluster = own.cluster and next.host = own.host and own.occurred_at < next.started_at
+        order by occurred_at, "group"
+        """,
+        horizon=HORIZON.total_seconds(),
+    )
+    alerted_at: dict[tuple[str, str], datetime] = {}
+    alerts = []
+    for row in warnings:
+        host = row["cluster"], row["host"]
+        if host not in alerted_at or row["occurred_at"] - alerted_at[host] >= HORIZON:
+            alerted_at[host] = row["occurred_at"]
+            alerts.append(row)
+    return [row for row in alerts if scope.since is None or row["occurred_at"] >= scope.since]
+
+
+def _summarise(group: str, failures: list[Row], alerts: list[Row]) -> WarningTime:
+    watched = [row for row in failures if row["is_watched"] or row["lead_seconds"] is not None]
+    leads = [row["lead_seconds"] for row in watched if row["lead_seconds"] is not None]
+    hits = [
+        lead
+        for row in alerts
+        if (lead := row["lead_seconds"]) is not None and lead <= HORIZON.total_seconds()
+    ]
+    low, high = share_interval(len(hits), len(alerts))
+    return WarningTime(
+        group=group,
+        failures=len(watched),
+        warned=len(leads),
+        recall=share(len(leads), len(watched)),
+        no_warning_share=share(len(watched) - len(leads), len(watched)),
+        median_lead_seconds=median(leads) if leads else None,
+        shortest_lead_seconds=min(leads, default=None),
+        alerts=len(alerts),
+        confirmed=len(hits),
+        precision=share(len(hits), len(alerts)),
+        precision_low=low,
+        precision_high=high,
+        median_alert_lead_seconds=median(hits) if hits else None,
+        coverage=share(len(watched), len(failures)),
+        is_too_few=len(watched) < FEWEST_FAILURES or 0 < len(alerts) < FEWEST_FAILURES,
+    )

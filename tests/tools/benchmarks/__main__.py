@@ -1,0 +1,147 @@
+"""`make bench`: each figure beside its baseline from the same run, as a Markdown table."""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+from tests.tools.benchmarks import inputs, tasks
+from tests.tools.benchmarks.pages import page_seconds
+from tests.tools.benchmarks.tasks import measure
+
+CLUSTERS = 40
+SYSLOG_LINES_PER_GB = 8_400_000
+
+
+def shown(seconds, peak):
+    return f"{seconds:.2f} s" + (f", {peak:,} MB" if peak else "")
+
+
+def report(work, ours, baseline_name, baseline, target):
+    beside = f"{baseline_name}: {shown(*baseline)} | {ours[0] / baseline[0]:.3g}" if baseline else "|"
+    print(f"| {work} | {shown(*ours)} | {beside} | {target} |", flush=True)
+
+
+def best_of_three(ours, baseline):
+    """In turns, so that a slow spell of the machine meets both. `ours` gets the number of its turn."""
+    turns = [(ours(turn), baseline()) for turn in range(3)]
+    return [min(side, key=lambda measured: measured[0]) for side in zip(*turns, strict=True)]
+
+
+def syslog(folder, scale):
+    path = inputs.write_syslog(folder / "syslog", int(SYSLOG_LINES_PER_GB * scale), 0.001)
+    ours, baseline = best_of_three(
+        lambda turn: measure(tasks.ingest, folder / str(turn), "kernel", path),
+        lambda: measure(tasks.grep, path),
+    )
+    report(f"{path.stat().st_size / 1e9:.2f} GB of syslog, 0.1% relevant", ours, "grep", baseline, "3")
+
+
+def sacct(folder, scale):
+    rows = int(500_000 * scale)
+    path = inputs.write_sacct(folder / "sacct.txt", rows)
+    ours, baseline = best_of_three(
+        lambda turn: measure(tasks.ingest, folder / str(turn), "sacct", path),
+        lambda: measure(tasks.csv_pass, path),
+    )
+    report(f"{rows:,} sacct rows", ours, "csv.reader", baseline, "8")
+    report("The same", ours, "slurm2sql", measure(tasks.slurm2sql, path, folder / "slurm.sqlite"), "0.04")
+
+
+def replies(folder, scale):
+    path = folder / "reply.json"
+    path.write_bytes(inputs.prometheus_reply(hosts=int(250 * scale), samples=1_000))
+    ours, baseline = best_of_three(
+        lambda _: measure(tasks.decode_reply, path), lambda: measure(tasks.decode_reply_with_peer, path)
+    )
+    report(
+        f"A reply of {int(1e6 * scale):,} samples to a frame", ours, "MetricRangeDataFrame", baseline, "0.067"
+    )
+
+
+def backtest(folder, _):
+    ledger, size = folder / "ledger", {"hosts": 1024, "days": 1095}
+    measure(tasks.ingest, ledger, "hosts", inputs.write_inventory(folder / "hosts.csv", size["hosts"]))
+    measure(tasks.ingest, ledger, "outages", inputs.write_outages(folder / "outages.csv", 3_500, **size))
+    ours, baseline = (measure(tasks.command, "--ledger", ledger, name) for name in ("backtest", "risk"))
+    report("`backtest` of 1,024 hosts over three years", ours, "`risk`", baseline, "30")
+
+
+def growth(folder, scale):
+    def metrics(path, hosts):
+        path.write_bytes(inputs.prometheus_reply(hosts, 1_000))
+        return path
+
+    sources = {
+        "kernel": (lambda path, lines: inputs.write_syslog(path, lines, 0.001), 800_000),
+        "sacct": (inputs.write_sacct, 50_000),
+        "slurm-events": (inputs.write_node_events, 10_000),
+        "slurmctld": (inputs.write_controller_log, 10_000),
+        "k8s": (inputs.write_pod_watch, 10_000),
+        "metrics as JSON": (metrics, 200),
+        "metrics as text": (inputs.write_exposition, 1_000),
+        "job-logs": (inputs.write_job_log, 500_000),
+        "checks": (inputs.write_checks, 10_000),
+        "outages": (inputs.write_outages, 10_000),
+        "hosts": (inputs.write_inventory, 3_000),
+    }
+    for name, (write, size) in sources.items():
+        kind, measured = name.split()[0], []
+        for times in (1, 10):
+            path = write(folder / "slurm-1.out", int(size * scale) * times)
+            measured.append(measure(tasks.ingest, folder / f"{name}{times}", kind, path))
+        work = f"Ten times the input: {name}, {path.stat().st_size / 1e6:,.0f} MB"
+        report(work, measured[1], "a tenth", measured[0], "11")
+
+
+def fleet(folder, scale):
+    """Each cluster has 750 hosts, 125,000 jobs, 12,500 Xids, 1,000 drains and a day of metrics."""
+    count, ledger, end = max(1, int(CLUSTERS * scale)), folder / "ledger", inputs.START + 365 * inputs.DAY
+    sources = []
+    for name in (f"c{number:02}" for number in range(count)):
+        year, news = folder / "year" / name, folder / "news" / name
+        year.mkdir(parents=True)
+        news.mkdir(parents=True)
+        inputs.write_inventory(year / "hosts.csv")
+        inputs.write_outages(year / "outages.csv", 1_200)
+        inputs.write_controller_log(year / "slurmctld.log", 1_000)
+        inputs.write_sacct(year / "sacct.txt", 125_000)
+        inputs.write_syslog(year / "kern.log", 25_000, 0.5)
+        (year / "metrics.json").write_bytes(inputs.prometheus_reply(750, 144, since=end - inputs.DAY))
+        inputs.write_sacct(news / "sacct.txt", 2, days=300 / inputs.DAY, first_id=200_000, since=end)
+        inputs.write_running_jobs(news / "running.txt", 500, end + 300, first_id=300_000)
+        inputs.write_syslog(news / "kern.log", 1_000, 0.001, days=300 / inputs.DAY, since=end)
+        (news / "metrics.json").write_bytes(inputs.prometheus_reply(750, 1, since=end))
+        sources.append(f'[[files]]\ncluster = "{name}"\ntimezone = "UTC"\npaths = ["news/{name}"]\n')
+    work = f"A year of {count * 750:,} hosts: {count * 125_000:,} jobs, {count * 12_500:,} Xids"
+    report(work, measure(tasks.build_fleet, ledger, folder / "year"), "", None, "4,000 MB")
+    (folder / "gpuledger.toml").write_text("".join(sources))
+    ours = measure(tasks.sync, ledger, folder / "gpuledger.toml")
+    synced = tasks.fingerprints(ledger)
+    report("A five-minute `sync` on that ledger", ours, "`rebuild`", measure(tasks.rebuild, ledger), "0.1")
+    assert tasks.fingerprints(ledger) == synced, "The sync and the rebuild differ."
+    measure(tasks.command, "--ledger", folder / "demo", "demo")
+    small, large = page_seconds(folder / "demo"), page_seconds(ledger)
+    for page, (first, later, peak) in large.items():
+        work = f"Its {page} page, first visit (the next: {later:.2f} s)"
+        report(work, (first, peak), "demo", (small[page][0], small[page][2]), "2")
+
+
+BENCHMARKS = {each.__name__: each for each in (syslog, sacct, replies, backtest, growth, fleet)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; all if none")
+    parser.add_argument("--scale", type=float, default=1.0, help="shrink the inputs, for a quick look")
+    parser.add_argument("--keep", type=Path, help="work in this folder and leave the files there")
+    options = parser.parse_args()
+    print(
+        "| Work, on simulated input | gpuledger | Baseline | Ratio | Target, at most |\n|---|---|---|---|---|"
+    )
+    for name in options.names or BENCHMARKS:
+        scratch = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=options.keep))
+        try:
+            BENCHMARKS[name](scratch, options.scale)
+        finally:
+            if not options.keep:
+                shutil.rmtree(scratch)
