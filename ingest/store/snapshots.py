@@ -45,15 +45,15 @@ def replace_working_file(folder: LedgerFolder, new: Path) -> None:
     flush(folder.root)
 
 
-def mend_working_file(folder: LedgerFolder, notify: Callable[[str], None]) -> None:
-    """Leave a sound working file that has all that was published, so that damage is never passed on."""
+def mend_working_file(folder: LedgerFolder, notify: Callable[[str], None]) -> bool:
+    """Whether `current` equals the working file. Leaves a sound one that has all that was published."""
     working, published = folder.working_file, _published(folder)
     if published and not folder.working_log.exists() and _are_equal(working, published):
-        return
+        return folder.current_link.exists()
     commits = commits_in(working)
     published_commits = commits_in(published) if published else None
     if commits is not None and commits >= (published_commits or 0) and not damage_in(working):
-        return
+        return False
     if published and published_commits is not None and not damage_in(published):
         if working.exists():
             notify(f"{working} is damaged. Going on from the published snapshot, which is sound.")
@@ -70,6 +70,7 @@ def mend_working_file(folder: LedgerFolder, notify: Callable[[str], None]) -> No
         folder.working_log.unlink(missing_ok=True)
         working.replace(aside)
         notify(f"{working} is damaged and was never published. Starting anew; it is kept as {aside.name}.")
+    return False
 
 
 def commits_in(path: Path) -> int | None:

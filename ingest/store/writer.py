@@ -18,17 +18,26 @@ LOCK_WAIT_SECONDS = 600
 _ABOUT_FILES = (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
 
 
+class Unchanged(Exception):
+    """Raise it inside `writing` to leave without committing. `writing` does not pass it on."""
+
+
 @contextmanager
 def writing(
     folder: LedgerFolder, notify: Callable[[str], None], *, shrink: bool = False
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """Everything done inside is published together, or not at all."""
     with holding(folder, notify):
-        snapshots.mend_working_file(folder, notify)
+        is_published = snapshots.mend_working_file(folder, notify)
         if shrink:
             snapshots.drop_retired(folder)
-        with _transaction(folder) as connection:
-            yield connection
+        try:
+            with _transaction(folder) as connection:
+                yield connection
+        except Unchanged:
+            # An earlier writer may have committed and then failed to publish.
+            if is_published or not snapshots.commits_in(folder.working_file):
+                return
         if shrink:
             rewrite(folder.working_file, folder)
         snapshots.publish(folder)

@@ -4,9 +4,10 @@ import pytest
 
 from gpuledger.app.pipeline.update import updating
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.ingest.store import writer
+from gpuledger.ingest.store import snapshots, writer
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger import schema
+from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.ledger.tables.common import NODE_RECORDS
 from tests.support import Site, at
 
@@ -90,3 +91,25 @@ def test_a_folder_copied_without_its_links_still_works(site, tmp_path):
     shutil.copytree(site.folder, copy.folder)
     assert len(landed(copy)) == 1
     assert len(landed(copy.land(down("b")))) == 2
+
+
+def leave_unchanged(site):
+    with writer.writing(LedgerFolder(site.folder), print) as connection:
+        connection.execute("delete from landed.node_records")
+        raise writer.Unchanged
+
+
+def test_a_writer_with_nothing_new_writes_nothing(site):
+    folder = LedgerFolder(site.land(down("a")).folder)
+    before = folder.numbered_snapshots(), folder.working_file.read_bytes()
+    leave_unchanged(site)
+    assert (folder.numbered_snapshots(), folder.working_file.read_bytes()) == before
+
+
+def test_a_writer_with_nothing_new_publishes_what_the_last_one_only_committed(site, monkeypatch):
+    site.land(down("a"))
+    with monkeypatch.context() as killed:
+        killed.setattr(snapshots, "publish", lambda *_: None)
+        site.land(down("b"))
+    leave_unchanged(site)
+    assert len(landed(site)) == 2
