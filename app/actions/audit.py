@@ -1,10 +1,11 @@
-"""Writes the audit trail of exclusions."""
+"""Writes the audit trail of exclusions and corrections."""
 
 import getpass
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -67,6 +68,21 @@ def auditing(folder: Path, settings: ExclusionSettings) -> Iterator[Trail]:
         raise Refusal(
             f"Cannot write the audit trail {path}: {error.strerror}. Run this as the ledger's owner."
         ) from None
+
+
+def correction(
+    action: str, summary: str, note: str | None, now: datetime, host_list: str | None = None
+) -> dict[str, Any]:
+    """A row of the `corrections` table, by the acting user."""
+    row = {
+        "corrected_at": now,
+        "author": acting_user(),
+        "action": action,
+        "host_list": host_list,
+        "summary": summary,
+        "note": note,
+    }
+    return {"correction_id": sha256(msgspec.json.encode(row)).hexdigest()[:8], **row}
 
 
 def acting_user() -> str:

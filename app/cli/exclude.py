@@ -92,15 +92,17 @@ def exclude(
 
 @commands.command()
 def audit(context: typer.Context, limit: Limit = 50, output: Format = "table") -> None:
-    """Who put which host on an exported list or into a scheduler, when and why. Newest first.
+    """Who corrected the ledger, or put a host on an exported list or into a scheduler. Newest first.
 
     Example: gpuledger audit --limit 20
     """
-    from gpuledger.queries.exclusions.audit import audit_changes
+    from gpuledger.queries.audit import audit_entries
 
     with workspace_of(context).open() as ledger:
-        changes = audit_changes(ledger.folder.root)[::-1][:limit]
-    headline = None if changes else "No host has been exported with `exclude --output`, or applied."
+        changes = audit_entries(ledger)[:limit]
+    headline = (
+        None if changes else "Nothing has been corrected, exported with `exclude --output`, or applied."
+    )
     names = ("at", "user", "destination", "cluster", "host", "change", "reason")
     emit(output, changes, headline=headline, tables={"": pick(changes, *names)}, csv_columns=names)
 

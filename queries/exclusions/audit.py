@@ -40,6 +40,8 @@ class Change:
     host: str
     change: str
     reason: str
+    # Of a correction to the ledger.
+    id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,10 @@ def audit_changes(folder: Path) -> list[Change]:
                 for each in record.actions
             ]
             continue
-        news = diff(latest.get(record.destination), record.hosts)
+        changed = diff(latest.get(record.destination), record.hosts)
         latest[record.destination] = record
-        changes += [Change(*who, each.cluster, each.host, "added", each.reason) for each in news.added]
+        changes += [Change(*who, each.cluster, each.host, "added", each.reason) for each in changed.added]
         changes += [
-            Change(*who, each.cluster, each.host, "removed", "No longer listed") for each in news.removed
+            Change(*who, each.cluster, each.host, "removed", "No longer listed") for each in changed.removed
         ]
     return changes

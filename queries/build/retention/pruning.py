@@ -63,10 +63,13 @@ EXPIRIES = {
     "steps": Expiry(_SPAN, names=("job_id",)),
     "job_notices": Expiry("occurred_at", "host", ("job_id",)),
     "job_errors": Expiry(f"coalesce(occurred_at, {_JOB_END})", names=("job_id",)),
-    "overrides": Expiry("submitted_at", names=("job_id",)),
 }
-# What describes the fleet is small, and true until replaced.
-KEPT_TABLES = ("host_facts", "inventory_cells", "slurm_rosters", "slurm_node_sizes", "k8s_pod_listings")
+KEPT_TABLES = (
+    # What describes the fleet is small, and true until replaced.
+    *("host_facts", "inventory_cells", "slurm_rosters", "slurm_node_sizes", "k8s_pod_listings"),
+    # The audit trail.
+    *("corrections", "statements", "overrides"),
+)
 
 
 def prune(connection: DuckDBPyConnection, horizons: Horizons) -> int:

@@ -1,0 +1,28 @@
+"""Who changed what: the corrections to the ledger, beside the trail of exclusions."""
+
+from gpuledger.queries.exclusions.audit import Change, audit_changes
+from gpuledger.queries.ledger import Ledger
+
+_CORRECTIONS = """
+with entries as (
+    select cluster, correction_id, corrected_at, author, action, host_list, summary, note
+    from landed.corrections
+    union all
+    select
+        cluster, left(sha256(concat(cluster, job_id, epoch_us(decided_at))), 8), decided_at, author,
+        'override', host, 'Job ' || job_id || ' is ' || coalesce(cause, 'judged by the rules'), note
+    from landed.overrides
+)
+select
+    corrected_at as "at", author as "user", 'correction ' || correction_id as destination, cluster,
+    coalesce(host_list, '') as host, action as change,
+    concat_ws(': ', rtrim(summary, '.'), note) as reason, correction_id as id
+from entries
+order by corrected_at, correction_id
+"""
+
+
+def audit_entries(ledger: Ledger) -> list[Change]:
+    """Every correction, and every change to an exported list or a scheduler. Newest first."""
+    corrections = [Change(**row) for row in ledger.rows(_CORRECTIONS)]
+    return sorted([*audit_changes(ledger.folder.root), *corrections], key=lambda change: change.at)[::-1]

@@ -1,0 +1,22 @@
+"""Corrections in `audit`."""
+
+from gpuledger.app.actions.audit import correction
+from gpuledger.models.ledger.tables.common import OVERRIDES
+from gpuledger.models.ledger.tables.corrections import CORRECTIONS
+from gpuledger.queries.audit import audit_entries
+from tests.queries.history import job
+from tests.support import at
+
+
+def test_corrections_and_overrides_say_who_when_what_and_why_newest_first(site, monkeypatch):
+    monkeypatch.setenv("SUDO_USER", "ana")
+    forgotten = correction("forget", "Forgot old.csv.", "Wrong fleet", at(2))
+    verdict = {"job_id": "1", "submitted_at": at(minutes=10), "cause": "user", "note": "A typo"}
+    site.land(*job(), (CORRECTIONS, forgotten), (OVERRIDES, verdict | {"author": "bo", "decided_at": at(1)}))
+    with site.open() as ledger:
+        entries = audit_entries(ledger)
+    assert [(each.at, each.user, each.change, each.reason) for each in entries] == [
+        (at(2), "ana", "forget", "Forgot old.csv: Wrong fleet"),
+        (at(1), "bo", "override", "Job 1 is user: A typo"),
+    ]
+    assert entries[0].id == forgotten["correction_id"]
