@@ -207,5 +207,4 @@ class View:
         return self.link_into("jobs", row["cluster"], job=row[column], attempt=row.get("attempt"))
 
     def failure_link(self, row: Mapping[str, Any]) -> str:
-        host = row.get("host") or row["hosts"][0]
-        return self.link_into("incidents", row["cluster"], host=host, at=row["started_at"])
+        return self.link("incidents", failure=row.get("failure_id", row.get("shared_event_id")))

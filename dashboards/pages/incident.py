@@ -20,7 +20,7 @@ from gpuledger.dashboards.kit.words import amount, family_name, minute, some_hos
 from gpuledger.models.errors import Refusal
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import counted
-from gpuledger.queries.browse.failure import failure_story
+from gpuledger.queries.browse.failure import failure_id_at, failure_story
 from gpuledger.queries.browse.fleet import observed_subjects
 from gpuledger.queries.scope import Row, Scope
 
@@ -29,13 +29,20 @@ def _total(rows: Sequence[Row], name: str) -> float | None:
     return None if any(row[name] is None for row in rows) else sum(row[name] for row in rows)
 
 
-def page(view: View) -> Blocks:
+def _linked_failure(view: View) -> str:
+    """The id that the link gives, or that of the failure which it names by host and time."""
+    if failure_id := view.get("failure"):
+        return failure_id
     host, at = view.selected_host(), view.time("at")
     if at is None:
         raise Refusal(
             "This link names a host but not the time of its failure. Choose one from the incidents."
         )
-    story = view.snapshot.ask(failure_story, host["cluster"], host["host"], at)
+    return str(view.snapshot.ask(failure_id_at, host["cluster"], host["host"], at))
+
+
+def page(view: View) -> Blocks:
+    story = view.snapshot.ask(failure_story, _linked_failure(view))
     first = story.failures[0]
     hosts = sorted({row["host"] for row in story.failures})
     subject = hosts[0] + " failed" if len(hosts) == 1 else f"{len(hosts):,} hosts failed together"
@@ -45,7 +52,9 @@ def page(view: View) -> Blocks:
         ("All incidents", view.link("incidents")),
     )
     down, ended = _total(story.outages, "down_gpu_hours"), _total(story.attempts, "lost_gpu_hours")
-    then = Scope(host["cluster"], since=first["started_at"], until=first["started_at"] + timedelta(seconds=1))
+    then = Scope(
+        first["cluster"], since=first["started_at"], until=first["started_at"] + timedelta(seconds=1)
+    )
     has_jobs = bool(story.attempts) or "jobs" in view.snapshot.ask(observed_subjects, then)
     is_open = any(row["ended_at"] is None for row in story.outages)
     yield cards(
@@ -71,7 +80,7 @@ def page(view: View) -> Blocks:
         {
             "Cause": cause_label(first["cause"]),
             "Family": family_name(first["family"]),
-            "Hosts": link(hosts[0], view.host_link(host)) if len(hosts) == 1 else some_hosts(hosts, 400),
+            "Hosts": link(hosts[0], view.host_link(first)) if len(hosts) == 1 else some_hosts(hosts, 400),
             "GPU": " ".join(filter(None, (first["pci"], first["gpu_uuid"]))),
             "Driver": first["driver_version"],
             "Recorded in": place((story.events or story.outages)[0])
@@ -79,11 +88,11 @@ def page(view: View) -> Blocks:
             else None,
         }
     )
-    ends = [row["ended_at"] or view.data_span[1] for row in story.outages if row["host"] == host["host"]]
-    yield heading(f"Timeline of {host['host']}")
+    ends = [row["ended_at"] or view.data_span[1] for row in story.outages if row["host"] == first["host"]]
+    yield heading(f"Timeline of {first['host']}")
     since = first["started_at"]
     yield from timeline(
-        view, around(view, host, since, max([since, *ends, *(row["occurred_at"] for row in story.events)]))
+        view, around(view, first, since, max([since, *ends, *(row["occurred_at"] for row in story.events)]))
     )
     if story.attempts:
         yield heading("Jobs that it ended")

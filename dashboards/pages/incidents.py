@@ -54,7 +54,7 @@ _ROLES = {
 
 
 def page(view: View) -> Blocks:
-    if view.get("host"):
+    if view.get("failure") or view.get("host"):
         yield from incident.page(view)
         return
     tab = view.choice("view", TABS)

@@ -91,7 +91,7 @@ def rma_pack(ledger: Ledger, gpu: str, cluster: str | None = None) -> RmaPack:
         undated_lines=ledger.rows(
             f"""
             select message, source, line from {_OWN_EVENTS}
-            where occurred_at is null order by event_id limit 100
+            where occurred_at is null order by uptime_s, line, source, message limit 100
             """,
             gpu=key,
         ),
@@ -132,8 +132,7 @@ def _incidents(ledger: Ledger, key: str) -> list[Row]:
         with own as (
             select incident_id, sum(repeats)::bigint as events,
                 min_by({{'occurred_at': occurred_at, 'message': message, 'source': source, 'line': line}},
-                    event_id, {RAW_LINES_PER_INCIDENT})
-                    as raw_lines
+                    (occurred_at, uptime_s, origin, line, message), {RAW_LINES_PER_INCIDENT}) as raw_lines
             from {_OWN_EVENTS} as event
             group by incident_id
             -- A neighbour's fault causes clean-up and link errors here too; those are not this GPU's.
@@ -141,7 +140,7 @@ def _incidents(ledger: Ledger, key: str) -> list[Row]:
         ),
         ordered as (
             select *, max(if(is_fatal, started_at, null)) over (
-                order by started_at rows between unbounded preceding and 1 preceding) as last_fault_at
+                order by started_at, line rows between unbounded preceding and 1 preceding) as last_fault_at
             from own join (select * exclude (events) from incidents) using (incident_id)
         )
         select host, started_at, kind, code, role, meaning, driver_version, events, raw_lines,
@@ -152,7 +151,7 @@ def _incidents(ledger: Ledger, key: str) -> list[Row]:
             )) as reboots_since_last_fault,
             (select coalesce(list_sort(list(distinct "user") filter ("user" is not null)), []) from jobs
              where jobs.incident_id = ordered.incident_id) as users
-        from ordered order by started_at
+        from ordered order by started_at, line
         """,
         gpu=key,
     )

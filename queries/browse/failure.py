@@ -18,21 +18,36 @@ class FailureStory:
     events: list[Row]
 
 
-def failure_story(ledger: Ledger, cluster: str, host: str, started_at: datetime) -> FailureStory:
-    """Found by host and time, since ids change whenever the ledger is derived again."""
-    failures = ledger.rows(
+def failure_id_at(ledger: Ledger, cluster: str, host: str, started_at: datetime) -> int:
+    """The id of the host's failure, or of its shared event, that began at that time."""
+    rows = ledger.rows(
         """
-        from failures where cluster = $cluster
-        window together as (partition by coalesce(shared_event_id, failure_id))
-        qualify bool_or(host = $host) over together and bool_or(started_at = $at) over together
-        order by failure_id
+        select coalesce(shared_event_id, failure_id) as id from failures where cluster = $cluster
+        group by all having bool_or(host = $host) and bool_or(started_at = $at)
         """,
         cluster=cluster,
         host=host,
         at=started_at,
     )
-    if not failures:
+    if not rows:
         raise Refusal(f"No failure of {host} began at that time. Newer data may have dated it earlier.")
+    return int(rows[0]["id"])
+
+
+def failure_story(ledger: Ledger, failure_id: str) -> FailureStory:
+    """The failure with this id and, if it is part of a shared event, the rest of that event."""
+    failures = ledger.rows(
+        """
+        from failures where coalesce(shared_event_id, failure_id) in (
+            select coalesce(shared_event_id, failure_id) from failures
+            where $id in (failure_id::varchar, shared_event_id::varchar)
+        )
+        order by started_at, host
+        """,
+        id=failure_id,
+    )
+    if not failures:
+        raise Refusal(f"The ledger has no failure {failure_id}. A correction may have moved or removed it.")
 
     def rows(sql: str) -> list[Row]:
         return ledger.rows(sql, ids=[row["failure_id"] for row in failures])
@@ -47,7 +62,7 @@ def failure_story(ledger: Ledger, cluster: str, host: str, started_at: datetime)
                 down_seconds * gpus / 3600 as down_gpu_hours, cause, reason, source, line
             from failure_outages join outages using (outage_id)
             join hosts using (cluster, host) join clusters using (cluster)
-            where {own} order by down_seconds desc, outage_id
+            where {own} order by down_seconds desc, host, started_at
             """
         ),
         attempts=rows(
@@ -62,7 +77,7 @@ def failure_story(ledger: Ledger, cluster: str, host: str, started_at: datetime)
             select occurred_at, host, event_name(kind, code) as signal, meaning, repeats, message,
                 source, line
             from events where incident_id in (select incident_id from failures where {own})
-            order by occurred_at, source, line, event_id limit {MOST_ROWS}
+            order by occurred_at, source, line, host, message limit {MOST_ROWS}
             """
         ),
     )

@@ -51,7 +51,7 @@ def outage_rows(ledger: Ledger, scope: Scope, cause: str | None, host: str | Non
         where {IN_FLEET} and not is_planned and started_at < {UNTIL}
             and (started_at >= {SINCE} or coalesce(ended_at, distant_future()) > {SINCE})
             and {_OF_CAUSE} and {_fits("host", "host")}
-        order by down_seconds desc, outage_id limit {MOST_ROWS}
+        order by down_seconds desc, cluster, host, started_at limit {MOST_ROWS}
         """,
         cause=cause,
         host=host,
@@ -63,9 +63,10 @@ def failure_rows(ledger: Ledger, scope: Scope, filters: dict[str, str | None]) -
     return scope.rows(
         ledger,
         f"""
-        select cluster, host, started_at, cause, family, reason, model, driver_version, shared_hosts
+        select cluster, host, started_at, cause, family, reason, model, driver_version, shared_hosts,
+            failure_id
         from {FAILURES} where {" and ".join(_fits(sql, name) for name, sql in FAILURE_FILTERS.items())}
-        order by started_at desc, failure_id limit {MOST_ROWS}
+        order by started_at desc, cluster, host limit {MOST_ROWS}
         """,
         **filters,
     )
@@ -97,7 +98,7 @@ def incident_rows(ledger: Ledger, scope: Scope, signal: str | None, host: str | 
         f"""
         select cluster, host, started_at, signal, meaning, role, cause, pci, events, message, source, line
         from {_INCIDENTS} where {_fits("signal", "signal")} and {_fits("host", "host")}
-        order by is_fatal desc, started_at desc, incident_id limit {MOST_ROWS}
+        order by is_fatal desc, started_at desc, cluster, host, line, signal limit {MOST_ROWS}
         """,
         signal=signal,
         host=host,

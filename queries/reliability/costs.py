@@ -68,7 +68,7 @@ def costliest_incidents(ledger: Ledger, scope: Scope, limit: int = 5) -> list[Co
         ) using (failure_id)
         -- Where GPU counts are unknown, a host ranks as one GPU.
         order by coalesce(down_gpu_hours, down_seconds / 3600) + coalesce(totals.job_gpu_hours, 0) desc,
-            failure_id
+            cluster, started_at, hosts
         limit $limit
         """,
         limit=limit,

@@ -57,6 +57,7 @@ class SharedEvent:
     racks: list[str]
     cause: str
     reason: str | None
+    shared_event_id: int
 
 
 def failure_rate(ledger: Ledger, scope: Scope) -> FailureRate:
@@ -135,9 +136,10 @@ def shared_events(ledger: Ledger, scope: Scope) -> list[SharedEvent]:
         f"""
         select cluster, min(started_at) as started_at, list_sort(list(distinct host)) as hosts,
             coalesce(list_sort(list(distinct rack) filter (rack is not null)), []) as racks,
-            arg_min(cause, failure_id) as cause, arg_min(reason, failure_id) as reason
+            arg_min(cause, (started_at, host)) as cause, arg_min(reason, (started_at, host)) as reason,
+            shared_event_id
         from {FAILURES} where shared_event_id is not null
-        group by cluster, shared_event_id order by count(*) desc, 2
+        group by cluster, shared_event_id order by count(*) desc, 2, 1
         """,
     )
     return [SharedEvent(**row) for row in rows]

@@ -81,6 +81,15 @@ def test_without_jobs_what_they_lost_is_unknown(built):
     assert incident.card("Jobs ended")[0] == "unknown"
 
 
+def test_a_failure_is_found_by_its_id_and_by_its_host_and_time(built):
+    show = built(outage_list).show
+    overview = show("./")
+    row = overview.tables["costliest"].rows[0]
+    assert overview.view.failure_link(row) == f"./incidents?failure={row['failure_id']}"
+    by_time = overview.view.link("incidents", host=row["hosts"][0], at=row["started_at"])
+    assert show(by_time).text == show(overview.view.failure_link(row)).text
+
+
 def test_the_calculator_agrees_with_the_command(built):
     site = built(outage_list)
     settings = Settings.model_validate({"advice": {"checkpoint_write": "2m"}})
@@ -160,6 +169,7 @@ def test_an_unknown_or_ambiguous_name_in_a_link_says_so(built, url, message):
         "./?from=2026-03-05&to=2026-03-04", "./jobs?view=x", "./jobs?job=5&attempt=9",
         "./drains?host=gpu99&at=2026-03-05", "./drains?host=gpu02&in=lab&at=2026-03-05",
         "./incidents?host=gpu02&in=lab&at=2026-03-05", "./incidents?view=calculator&gpus=nan",
+        "./incidents?failure=1e99", "./incidents?failure=-1",
         "./incidents?view=outages&cause=hardwear", "./exclusions?cap=200", "./exclusions?format=x",
     ],
 )  # fmt: skip
