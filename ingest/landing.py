@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 from duckdb import DuckDBPyConnection
 
+from gpuledger.ingest.impossible_times import without_impossible_times
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger import schema
@@ -44,7 +45,7 @@ class Landing:
         """Rows about the reading itself, such as coverage, are not `counted` as kept."""
         if len(rows) == 0:
             return
-        frame = conform(table, rows)
+        frame = without_impossible_times(table, conform(table, rows), self)
         cluster = pl.col("cluster").fill_null(UNNAMED_CLUSTER)
         if self.options.cluster:
             self._refuse_merging_clusters(frame)

@@ -52,7 +52,9 @@ def replace_with_simulation(
 def _land(batch: Batch, folder: Path, progress: Callable[[str], None]) -> None:
     span = json.loads((folder / MANIFEST).read_bytes())["span"]
     since, until = (datetime.fromtimestamp(seconds, UTC) for seconds in span)
-    options = ReadOptions(cluster=CLUSTER, timezone="UTC", since=since, until=until, progress=progress)
+    # A simulation may end in the future, and its files are then loaded as if at its end.
+    now = max(until, datetime.now(UTC))
+    options = ReadOptions(CLUSTER, "UTC", since=since, until=until, now=now, progress=progress)
     for name, kind in _simulated_files(folder).items():
         if kind:
             land_files(batch, kind, [str(folder / name)], options)

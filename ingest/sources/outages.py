@@ -1,7 +1,6 @@
 """Outage lists: `host,start,end,cause,reason`."""
 
 from collections import Counter
-from datetime import UTC, datetime
 from typing import Any
 
 from gpuledger.ingest.io.files import InputFile
@@ -64,9 +63,6 @@ def read(file: InputFile, landing: Landing) -> None:
     times = Times(rows, ("start", "end", "start_date", "end_date"), landing)
     records = list(facts_by_host(rows, landing, lambda row: _record(row, times)))
     landing.add(NODE_RECORDS, records)
-    now = datetime.now(UTC)
-    if ahead := sum(record["started_at"] > now for record in records):
-        landing.notice(f"Records that start in the future, and count only once they have begun: {ahead:,}.")
     if any(_is_bare_date(row.cells.get("start") or row.cells.get("start_date", "")) for row in rows):
         landing.notice("A date without a time of day means 00:00, so an outage within one day has no length.")
     strange = Counter(text for row in rows if (text := text_of(row, "cause")) and fold(text) not in _CAUSES)

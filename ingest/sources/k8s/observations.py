@@ -4,10 +4,12 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
+from gpuledger.ingest.impossible_times import why_impossible
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.k8s.nodes import node_row
 from gpuledger.ingest.sources.k8s.objects import MESSAGE_KEPT, Event, Job, Node, Pod, real
@@ -47,10 +49,21 @@ def observe(
         return Observation(problem=(f"not a readable {kind}: {error}", label))
 
 
+def with_possible_times(observation: Observation, now: datetime) -> Observation:
+    """The observation, or one problem in place of all its facts."""
+    for _, row in observation.facts:
+        for moment in (value for value in row.values() if isinstance(value, datetime)):
+            if reason := why_impossible(moment, now):
+                first = observation.facts[0][1]
+                name = first.get("pod") or first.get("job_id") or first.get("host")
+                return Observation(problem=(reason, f"{name} {moment}"), line=observation.line)
+    return observation
+
+
 def land(observations: Iterable[Observation], landing: Landing) -> None:
     rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
     tables = {k8s.TICKS.name: k8s.TICKS}
-    for observation in observations:
+    for observation in (with_possible_times(each, landing.options.now) for each in observations):
         landing.records_read += 1
         if observation.problem:
             landing.reject(observation.line, *observation.problem)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
-from gpuledger.ingest.sources.k8s.observations import KINDS, Observation, land, observe
+from gpuledger.ingest.sources.k8s.observations import KINDS, Observation, land, observe, with_possible_times
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.tables import k8s
 
@@ -112,7 +112,9 @@ def _single(value: Any, kind: str, landing: Landing) -> list[Observation]:
     if kind not in KINDS or (kind == "Job" and content.get("apiVersion", "batch/v1") != "batch/v1"):
         return []
     via = "stream" if change in ("MODIFIED", "DELETED") else "snapshot"
-    return [observe(kind, content, {"via": via, "is_deleted": change == "DELETED"})]
+    observation = observe(kind, content, {"via": via, "is_deleted": change == "DELETED"})
+    # Before a listing takes its time from its newest pod.
+    return [with_possible_times(observation, landing.options.now)]
 
 
 def _note_listing(observations: list[Observation]) -> None:

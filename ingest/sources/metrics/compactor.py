@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from gpuledger.ingest.impossible_times import first_fault, time_faults
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.metrics import runs
 from gpuledger.ingest.sources.metrics.series import SIGHTING, BadSeries, Labelling, Labels, Series, targets_of
@@ -75,6 +76,7 @@ class Compactor:
 
     def add(self, spellings: Sequence[Any], parse: Callable[[Any], Labels], samples: pl.DataFrame) -> None:
         """`samples` has `at`, `value`, `line`, and `series`, which is a position in `spellings`."""
+        samples = self._with_possible_times(samples, spellings)
         keys = [self._keys.get(spelling) for spelling in spellings]
         for position in [position for position, key in enumerate(keys) if key is None]:
             keys[position] = self._learn(spellings[position], parse)
@@ -92,6 +94,18 @@ class Compactor:
         self._compact()
         self._land(RUNS, self._runs)
         self._land(ROLLUPS, self._open_pieces)
+
+    def _with_possible_times(self, samples: pl.DataFrame, spellings: Sequence[Any]) -> pl.DataFrame:
+        """Checked here, since a run or a rollup would join a bad sample to good ones."""
+        timed = samples.with_columns(moment=(pl.col("at") * 1000).cast(UTC_TIME))
+        if not (faults := time_faults(timed, {"moment": "time"}, self.landing.options.now)):
+            return samples
+        timed = timed.with_columns(fault=first_fault(faults))
+        for row in timed.drop_nulls("fault").iter_rows(named=True):
+            spelling = spellings[row["series"]]
+            labels = spelling if isinstance(spelling, str) else spelling.decode(errors="replace")
+            self.landing.reject(row["line"], row["fault"], f"{labels} {row['value']} {row['moment']}")
+        return samples.filter(timed["fault"].is_null())
 
     def _learn(self, spelling: str | bytes, parse: Callable[[Any], Labels]) -> int:
         """Labels are parsed once, however many blocks repeat them."""

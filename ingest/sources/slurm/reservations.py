@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
 import polars as pl
 
@@ -48,8 +47,8 @@ def read_listing(file: InputFile, landing: Landing) -> None:
 
 def _land(frames: Iterable[pl.DataFrame], file: InputFile, landing: Landing) -> None:
     """What lay ahead when the list was saved is only a plan: reservations are often deleted early."""
-    saved_at = file.modified_at or datetime.now(UTC)
-    saved_at = min(saved_at, landing.options.until or saved_at).replace(microsecond=0)
+    options = landing.options
+    saved_at = min(filter(None, (file.modified_at, options.until, options.now))).replace(microsecond=0)
     clock = fields.Clock(landing, SAVE_RESERVATIONS)
     for frame in frames:
         if frame["flags"].str.ends_with("+").any():

@@ -20,6 +20,7 @@ READINGS = Table(
     },
     key=("kind", "source"),
     newest_first=("read_at desc",),
+    unchecked_times=("read_at",),
 )
 
 TABLES = (REJECTS, READINGS)

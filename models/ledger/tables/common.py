@@ -19,6 +19,7 @@ HOST_FACTS = Table(
     },
     key=("host", "origin"),
     newest_first=("observed_at desc",),
+    unchecked_times=("in_service_from", "in_service_to"),
 )
 
 # What a source could see. Outside these spans, silence means "unknown" and not "healthy".
@@ -212,6 +213,7 @@ OVERRIDES = Table(
         "decided_at": TIME,
     },
     key=("job_id", "submitted_at", "decided_at"),
+    unchecked_times=("submitted_at", "decided_at"),
 )
 
 TABLES = (

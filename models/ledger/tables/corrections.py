@@ -35,6 +35,7 @@ STATEMENTS = Table(
     },
     key=("correction_id", "host"),
     newest_first=("withdrawn_at is null",),
+    unchecked_times=("started_at", "ended_at"),
 )
 
 TABLES = (CORRECTIONS, STATEMENTS)

@@ -12,6 +12,7 @@ INVENTORY_CELLS = Table(
     },
     key=("host", "field"),
     newest_first=("observed_at desc",),
+    unchecked_times=("observed_at",),
 )
 
 TABLES = (INVENTORY_CELLS,)

@@ -41,6 +41,7 @@ ROSTERS = Table(
     },
     key=("started_at",),
     newest_first=("is_closed desc", "listed_at desc", "covered_from desc"),
+    unchecked_times=("covered_from",),
 )
 
 NODE_SIZES = Table(

@@ -31,6 +31,8 @@ class Table:
     fields: Mapping[str, str]
     key: tuple[str, ...]
     newest_first: tuple[str, ...] = ()
+    # Times that may be booked ahead, or that no record gave. An impossible time elsewhere rejects its row.
+    unchecked_times: tuple[str, ...] = ()
 
     @property
     def columns(self) -> dict[str, str]:
