@@ -4,45 +4,52 @@ import os
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from pkgutil import iter_modules
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gpuledger.app.cli.context import Workspace, notify
 from gpuledger.models.errors import Refusal
 
-# Each has a `commands` Typer. The order is that of the help.
-COMMAND_MODULES = (
-    "ingest",
-    "availability",
-    "jobs",
-    "drains",
-    "failures",
-    "rma",
-    "risk",
-    "exclude",
-    "apply",
-    "gate",
-    "advise",
-    "alerts",
-    "sql",
-    "sync",
-    "doctor",
-    "maintenance",
-    "demo",
-    "serve",
-    "agent",
-)  # fmt: skip
+COMMANDS_BY_TASK = {
+    "Get started": "demo init serve doctor",
+    "Load data": "ingest sync agent",
+    "Availability and failures": "availability slo downtime report failures drivers warnings",
+    "Jobs": "jobs why interruptions",
+    "Drains and repairs": "drains remediation advise rma",
+    "Keep bad hosts out": "risk exclude apply gate backtest",
+    "Correct the ledger": "forget record override audit",
+    "Monitor and query": "alerts metrics sql export",
+    "Maintain the ledger": "rebuild compact backup restore",
+}
+
+
+class _GroupedByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task, names in COMMANDS_BY_TASK.items():
+            rows = [
+                (name.ljust(width), command.get_short_help_str(formatter.width - width - 4))
+                for name in names.split()
+                if (command := self.commands.get(name))
+            ]
+            with formatter.section(task):
+                formatter.write_dl(rows)
+
 
 cli = typer.Typer(
+    cls=_GroupedByTask,
     help="Reliability analytics for GPU fleets. Start with: gpuledger demo && gpuledger serve",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _name in COMMAND_MODULES:
-    cli.add_typer(import_module(f"{__name__}.{_name}").commands)
+for _module in iter_modules(__path__):
+    if _commands := getattr(import_module(f"{__name__}.{_module.name}"), "commands", None):
+        cli.add_typer(_commands)
 
 
 def _print_version(asked: bool) -> None:

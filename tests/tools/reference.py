@@ -14,7 +14,7 @@ def render():
         "`make docs` generates this page.",
         f"```\n{root.get_help(top)}\n```",
     ]
-    for name in root.list_commands(top):
+    for name in sorted(root.commands):
         command = root.get_command(top, name)
         parts += [f"## {name}", f"```\n{command.get_help(command.context_class(command, top, name))}\n```"]
     return "\n\n".join(parts) + "\n"
