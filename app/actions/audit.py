@@ -13,8 +13,9 @@ import msgspec
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.listing import ExclusionList
+from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.settings.exclusion import ExclusionSettings
-from gpuledger.queries.exclusions.audit import FILE_NAME, Diff, Record, diff, last_export
+from gpuledger.queries.exclusions.audit import Diff, Record, diff, last_export
 
 
 class Trail:
@@ -60,7 +61,7 @@ class Trail:
 @contextmanager
 def auditing(folder: Path, settings: ExclusionSettings) -> Iterator[Trail]:
     """Opened before anything is changed, so that nothing is changed unrecorded."""
-    path = folder / FILE_NAME
+    path = LedgerFolder(folder).audit_trail
     try:
         with path.open("a+b", buffering=0) as stream:
             yield Trail(folder, stream, settings)

@@ -23,10 +23,11 @@ def init(context: typer.Context) -> None:
 
     Example: gpuledger init
     """
-    from gpuledger.models.settings import FILE_NAME
+    from gpuledger.models.ledger.storage import SETTINGS_FILE, refuse_ledger_path
 
     workspace = workspace_of(context)
-    path = workspace.settings_file or (workspace.ledger_option or Path()) / FILE_NAME
+    path = workspace.settings_file or (workspace.ledger_option or Path()) / SETTINGS_FILE
+    refuse_ledger_path(path)
     text = TEMPLATE.read_text(encoding="utf-8")
     try:
         if not path.parent.exists():

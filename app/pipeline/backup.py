@@ -15,23 +15,23 @@ from gpuledger.models.ledger.integrity import damage_in
 from gpuledger.models.ledger.storage import (
     LedgerFolder,
     attach,
-    belongs_to_a_ledger,
     connect,
     flush,
+    refuse_ledger_path,
     sql_text,
     write_atomically,
 )
-from gpuledger.queries.exclusions.audit import FILE_NAME as AUDIT_TRAIL
 from gpuledger.queries.ledger import attach_current, refusing_damage
 
 
 def back_up(ledger: Path, target: Path, *, replace: bool = False) -> None:
     """One DuckDB file with the snapshot and the audit trail. Copying reads, and so checks, every value."""
+    refuse_ledger_path(target)
     with _copying(ledger, target.parent) as (connection, scratch):
-        if target.is_dir() or belongs_to_a_ledger(target.absolute()):
-            raise Refusal(f"{target} is a folder, or a ledger's own file. Name a new file.")
+        if target.is_dir():
+            raise Refusal(f"{target} is a folder. Name a new file.")
         _refuse_existing([target], replace)
-        copy, trail = scratch / "backup.duckdb", ledger / AUDIT_TRAIL
+        copy, trail = scratch / "backup.duckdb", LedgerFolder(ledger).audit_trail
         attach(connection, copy, "copied")
         connection.execute("copy from database ledger to copied")
         if trail.exists():
@@ -51,14 +51,15 @@ def restore(backup: Path, ledger: Path, notify: Notify, *, replace: bool = False
                 f"There is a ledger in {ledger} already. Choose an empty folder with --ledger, "
                 "or pass --replace to discard it."
             )
-        if trail is not None and not (ledger / AUDIT_TRAIL).exists():
-            write_atomically(ledger / AUDIT_TRAIL, trail)
+        if trail is not None and not folder.audit_trail.exists():
+            write_atomically(folder.audit_trail, trail)
         writer.rewrite(backup, folder, then="drop table if exists landed.audit_trail")
         snapshots.publish(folder)
 
 
 def export(ledger: Path, target: Path, views: Sequence[str], *, replace: bool = False) -> dict[str, int]:
     """A Parquet file for each view, all from one snapshot. Returns the number of rows in each."""
+    refuse_ledger_path(target)
     with _copying(ledger, target) as (connection, scratch):
         listed = "select name from (show tables from ledger.main) order by name"
         known = [name for (name,) in connection.sql(listed).fetchall()]

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from gpuledger.ingest.node.host_metrics import XID_COUNTER, XID_GAUGE, HostMetrics, Sample
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.storage import refuse_text_output
 
 
 @dataclass(eq=False)
@@ -67,6 +68,7 @@ class SampleFile:
             sys.stdout.buffer.write(text)
             sys.stdout.buffer.flush()
             return
+        refuse_text_output(self._path)
         try:
             with self._path.open("ab") as file:
                 file.write(text)

@@ -22,7 +22,7 @@ def publish(folder: LedgerFolder) -> None:
     snapshot = folder.snapshots / f"{number:010}.duckdb"
     drop_retired(folder)
     _copy_durably(folder.working_file, snapshot)
-    link = folder.root / "current.next"
+    link = folder.next_link
     link.unlink(missing_ok=True)
     link.symlink_to(snapshot.relative_to(folder.root))
     link.replace(folder.current_link)

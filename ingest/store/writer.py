@@ -12,7 +12,7 @@ from gpuledger.ingest.store import snapshots
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger import schema
 from gpuledger.models.ledger.integrity import is_damage, refuse_newer_file
-from gpuledger.models.ledger.storage import LedgerFolder, attach, connect, sql_text
+from gpuledger.models.ledger.storage import LedgerFolder, attach, connect, refuse_ledger_path, sql_text
 
 LOCK_WAIT_SECONDS = 600
 _ABOUT_FILES = (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
@@ -48,6 +48,7 @@ def writing(
 @contextmanager
 def holding(folder: LedgerFolder, notify: Callable[[str], None]) -> Iterator[None]:
     """The lock and an empty scratch folder. Trouble with the disk inside becomes a Refusal."""
+    refuse_ledger_path(folder.root)
     try:
         folder.snapshots.mkdir(parents=True, exist_ok=True)
         with _locked(folder, notify):

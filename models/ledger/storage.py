@@ -2,12 +2,17 @@
 
 import os
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import duckdb
+from typing import TYPE_CHECKING
 
 from gpuledger.models.errors import Refusal
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+SETTINGS_FILE = "gpuledger.toml"
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,18 @@ class LedgerFolder:
     def current_link(self) -> Path:
         return self.root / "current"
 
+    @property
+    def next_link(self) -> Path:
+        return self.root / "current.next"
+
+    @property
+    def manifest(self) -> Path:
+        return self.root / ".gpuledger-manifest"
+
+    @property
+    def audit_trail(self) -> Path:
+        return self.root / "exclusions.jsonl"
+
     def holds_a_ledger(self) -> bool:
         return (
             os.path.lexists(self.current_link)
@@ -56,16 +73,51 @@ class LedgerFolder:
         return self.current_link.resolve() if os.path.lexists(self.current_link) else None
 
 
+_OWN_NAMES = {
+    getattr(LedgerFolder(Path()), name).name
+    for name, member in vars(LedgerFolder).items()
+    if isinstance(member, property)
+}
+# As many as Linux follows.
+_MAX_LINKS = 40
+
+
 def belongs_to_a_ledger(path: Path) -> bool:
-    """Whether a writer made this file. Inputs and settings may be kept in a ledger's folder too."""
-    is_inner = path.parent.name == "snapshots"
-    folder = LedgerFolder(path.parent.parent if is_inner else path.parent)
-    own = (folder.working_file, folder.working_log, folder.lock_file, folder.current_link)
-    return (is_inner or path in own) and folder.snapshots.is_dir() and folder.working_file.exists()
+    """Whether a writer uses this path, now or later. Inputs and settings may be kept beside its files."""
+    parts = path.absolute().parts
+    folders = (LedgerFolder(Path(*parts[:i])) for i, name in enumerate(parts) if name.lower() in _OWN_NAMES)
+    # `current` and `snapshots` are common names, and alone make no ledger.
+    return any(os.path.lexists(folder.working_file) or folder.numbered_snapshots() for folder in folders)
 
 
-def connect() -> duckdb.DuckDBPyConnection:
+def refuse_ledger_path(path: Path) -> None:
+    """Refuse an output that is, or leads to, one of any ledger's own files."""
+    step = path.absolute()
+    for _ in range(_MAX_LINKS):
+        if any(belongs_to_a_ledger(each) for each in (step, Path(os.path.realpath(step.parent), step.name))):
+            raise Refusal(f"{path} is one of a ledger's own files, or leads to one. Choose another place.")
+        try:
+            step = step.parent / step.readlink()
+        except OSError:
+            return
+    raise Refusal(f"{path} is a loop of links. Choose another place.")
+
+
+def refuse_text_output(path: Path) -> None:
+    """Refuse also settings, and any database: a backup, or a hard link to a snapshot."""
+    refuse_ledger_path(path)
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(12)[8:] == b"DUCK" or path.resolve().name == SETTINGS_FILE:
+                    raise Refusal(f"{path} holds a database or gpuledger's settings. Choose another file.")
+
+
+def connect() -> "DuckDBPyConnection":
     """A fresh in-memory database to attach a ledger file to, so that no instance is shared."""
+    # Not at the top: the agent runs on every host, and needs only the paths.
+    import duckdb
+
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     )
@@ -74,7 +126,7 @@ def connect() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def attach(connection: duckdb.DuckDBPyConnection, path: Path, name: str, *, read_only: bool = False) -> None:
+def attach(connection: "DuckDBPyConnection", path: Path, name: str, *, read_only: bool = False) -> None:
     # Without a type, DuckDB guesses one from the file's name and content.
     options = "type duckdb, read_only" if read_only else "type duckdb"
     connection.execute(f"attach {sql_text(path.absolute())} as {name} ({options})")
@@ -112,6 +164,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 def write_file(path: Path, text: str) -> None:
     """Replaces a file whole. A device or a pipe, such as /dev/stdout, is written to and never replaced."""
+    refuse_text_output(path)
     try:
         if path.exists() and not path.is_file():
             path.write_text(text, encoding="utf-8")

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import Field, ValidationError
 
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.storage import SETTINGS_FILE
 from gpuledger.models.settings.advice import AdviceSettings
 from gpuledger.models.settings.alerts import Alertmanager, AlertSettings
 from gpuledger.models.settings.base import Section, SettingsPath, ZoneName
@@ -18,8 +19,6 @@ from gpuledger.models.settings.rules import ReasonRule, XidOverride
 from gpuledger.models.settings.slo import Objectives
 from gpuledger.models.settings.slurm import SlurmSource
 from gpuledger.models.settings.web import Web
-
-FILE_NAME = "gpuledger.toml"
 
 
 class Settings(Section):
@@ -48,7 +47,7 @@ class Settings(Section):
 
 def find_settings(ledger: Path | None) -> Path | None:
     """The ledger folder's own file, else the one in the working folder."""
-    candidates = [folder / FILE_NAME for folder in (ledger, Path()) if folder is not None]
+    candidates = [folder / SETTINGS_FILE for folder in (ledger, Path()) if folder is not None]
     return next((path for path in candidates if path.is_file()), None)
 
 

@@ -10,8 +10,7 @@ import msgspec
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.listing import ExclusionList
 from gpuledger.models.exclusion.selection import Entry
-
-FILE_NAME = "exclusions.jsonl"
+from gpuledger.models.ledger.storage import LedgerFolder
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Diff:
 
 def audit_trail(folder: Path) -> list[Record]:
     """Oldest first. A line that a crash cut short is passed over."""
-    path = folder / FILE_NAME
+    path = LedgerFolder(folder).audit_trail
     try:
         lines = path.read_bytes().splitlines()
     except FileNotFoundError:
