@@ -9,6 +9,7 @@ import typer
 
 from gpuledger.app.cli.context import Workspace, notify, progress, workspace_of
 from gpuledger.models.errors import Refusal
+from gpuledger.models.text.encodings import encoding_named
 from gpuledger.models.text.times import zone_named
 
 if TYPE_CHECKING:
@@ -46,6 +47,9 @@ def ingest(
     ] = None,
     until: Annotated[str | None, typer.Option("--to", metavar="TIME", help="End of that span.")] = None,
     date_order: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="How to read 01/02/2026.")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The files' encoding, such as cp1252 or gbk.")
+    ] = None,
     column_map: Annotated[
         list[str] | None, typer.Option("--map", metavar="OURS=THEIRS", help="Name a column; repeatable.")
     ] = None,
@@ -73,6 +77,7 @@ def ingest(
             since=workspace.time(since, "--from", tz),
             until=workspace.time(until, "--to", tz),
             date_order=date_order,
+            encoding=None if encoding is None else encoding_named(encoding),
             columns=_column_names(column_map or []),
             progress=show,
         )

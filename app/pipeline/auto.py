@@ -74,6 +74,7 @@ def land_folder(
 
 
 def land_any(batch: Batch, kind: str, file: InputFile, options: ReadOptions, outcome: Outcome) -> None:
+    file = file.in_encoding(options.encoding)
     with outcome.surviving(file.name):
         options.progress(f"Looking at {file.name}")
         if not file.head().strip():

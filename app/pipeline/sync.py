@@ -100,6 +100,7 @@ def _collect_files(
         timezone=source.timezone or common.timezone,
         host=source.host,
         date_order=source.date_order,
+        encoding=source.encoding,
         columns=source.columns,
     )
     attempt = Outcome(landings=outcome.landings, skipped=outcome.skipped)
@@ -134,7 +135,9 @@ def _land_changed(batch: Batch, kind: str, path: str, options: ReadOptions, outc
 def _memory_name(kind: str, path: str, options: ReadOptions) -> str:
     """Other options, or a newer gpuledger, may read the same file differently."""
     how = (version("gpuledger"), kind, options.cluster, options.timezone, options.host, options.date_order)
-    digest = hashlib.sha256(json.dumps([*how, sorted(options.columns.items()), path]).encode())
+    digest = hashlib.sha256(
+        json.dumps([*how, options.encoding, sorted(options.columns.items()), path]).encode()
+    )
     return f"files/{digest.hexdigest()[:16]}"
 
 

@@ -47,7 +47,7 @@ def land_file(batch: Batch, kind: str, file: InputFile, options: ReadOptions) ->
     options.progress(f"Reading {file.name}")
     try:
         with batch.source(kind, file.name, options) as landing:
-            reader.read(file, landing)
+            reader.read(file.in_encoding(options.encoding), landing)
             if landing.rejects and not landing.rows_kept:
                 first = landing.rejects[0]
                 place = f"Line {first['line']}: " if first["line"] else ""

@@ -1,23 +1,21 @@
 """Files, folders and standard input, unpacked and in UTF-8."""
 
-import bz2
 import codecs
-import gzip
-import lzma
 import os
+import re
 import shutil
 import sys
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property, partial
 from glob import iglob
 from itertools import accumulate, chain
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Self
 
-import zstandard
+from xopen import xopen
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.storage import belongs_to_a_ledger
@@ -27,13 +25,14 @@ from gpuledger.models.limits import (
     MAX_REPLY_BYTES,
     RATIO_APPLIES_FROM_BYTES,
 )
+from gpuledger.models.text.encodings import CODE_PAGES, UNICODE, detect_encoding
 
 CHUNK_BYTES = 4 * 1024**2
 HEAD_BYTES = 64 * 1024
+_OPENING_BYTES = 512
+_SAMPLE_BYTES = 16 * 1024
 # Logs pack less well than this. An archive with a denser chunk is measured before it is parsed further.
 _USUAL_RATIO = 200
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_UNPACKERS = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh": bz2.open}
 
 
 @dataclass(frozen=True)
@@ -42,21 +41,46 @@ class InputFile:
     name: str
     # False for a pipe, whose copy says nothing about when it was written.
     is_regular: bool = True
+    # None stands for the form of Unicode that the file opens in.
+    encoding: str | None = None
 
     @property
     def modified_at(self) -> datetime | None:
         return datetime.fromtimestamp(self.path.stat().st_mtime, UTC) if self.is_regular else None
 
+    @property
+    def is_compressed(self) -> bool:
+        with self._open() as (raw, stream):
+            return stream is not raw
+
+    def in_encoding(self, encoding: str | None) -> Self:
+        return self if encoding in (None, self.encoding) else replace(self, encoding=encoding)
+
+    def in_any_encoding(self, notice: Callable[[str], None]) -> Self:
+        """The same file as a table, which an editor or a spreadsheet may have saved in a code page."""
+        if self.encoding or not (sample := self._sample()):
+            return self
+        encoding = detect_encoding(sample, UNICODE + CODE_PAGES)
+        if encoding in CODE_PAGES:
+            notice(f"It was read as {encoding}. If letters look wrong, load it again with --encoding NAME.")
+        return self.in_encoding(encoding)
+
     def chunks(self) -> Iterator[bytes]:
-        """The content in large pieces, unpacked, without a byte-order mark; UTF-16 becomes UTF-8."""
-        pieces = self._unpacked()
+        """The content in large pieces, unpacked, in UTF-8. Bad bytes are left for the reader to replace."""
+        pieces = self.unpacked()
         first = next(pieces, b"")
-        if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            texts = codecs.iterdecode(chain([first], pieces), "utf-16", errors="replace")
-            yield from (text.encode() for text in texts)
-        elif first:
-            yield first.removeprefix(codecs.BOM_UTF8)
+        encoding = self.encoding or detect_encoding(first[:_OPENING_BYTES], UNICODE)
+        pieces = chain([first], pieces)
+        if encoding != "utf-8":
+            pieces = (
+                text.encode(errors="replace") for text in codecs.iterdecode(pieces, encoding, "replace")
+            )
+        try:
+            if first := next(pieces, b"").removeprefix("\ufeff".encode()):
+                yield first
             yield from pieces
+        except UnicodeError as error:
+            raise Refusal(f"It is not in {encoding} ({error}). Check --encoding.") from None
 
     def blocks(self) -> Iterator[bytes]:
         """Chunks of whole lines, each ending in `\\n` but perhaps the last. CRLF becomes `\\n`."""
@@ -98,65 +122,60 @@ class InputFile:
 
     def head(self) -> str:
         """The start of the text, for recognising its kind."""
+        return self._head
+
+    @cached_property
+    def _head(self) -> str:
         text = next(self.chunks(), b"")[:HEAD_BYTES].decode(errors="replace")
         return text.replace("\r\n", "\n").replace("\r", "\n")
 
-    def _unpacked(self) -> Iterator[bytes]:
+    def unpacked(self) -> Iterator[bytes]:
+        """The content in large pieces, as it was before any compression."""
+        is_measured, position = False, 0
+        with self._open() as (raw, stream):
+            while chunk := stream.read(CHUNK_BYTES):
+                yield chunk
+                is_dense = len(chunk) > _USUAL_RATIO * (raw.tell() - position)
+                if is_dense and len(chunk) == CHUNK_BYTES and not is_measured:
+                    self._refuse_bomb()
+                    is_measured = True
+                position = raw.tell()
+
+    def _sample(self) -> bytes:
+        """The text around the first byte that is not ASCII, which may come megabytes in."""
+        chunks = self.unpacked()
+        for chunk in chunks:
+            if not chunk.isascii() and (found := re.search(rb"[^\0-\x7f]", chunk)):
+                start = found.start() - found.start() % _OPENING_BYTES
+                return (chunk + next(chunks, b""))[start : start + _SAMPLE_BYTES]
+        return b""
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """The file, and its unpacked content."""
         try:
-            is_measured, position = False, 0
-            with self.path.open("rb") as raw:
-                for chunk in _unpack(raw):
-                    yield chunk
-                    is_dense = len(chunk) > _USUAL_RATIO * (raw.tell() - position)
-                    if is_dense and len(chunk) == CHUNK_BYTES and not is_measured:
-                        self._refuse_bomb()
-                        is_measured = True
-                    position = raw.tell()
+            # Given a name, xopen would go by its suffix and not by the content.
+            nameless = os.open(self.path, os.O_RDONLY)
+            with os.fdopen(nameless, "rb") as raw, xopen(raw, "rb", threads=0) as stream:
+                yield raw, stream
         except PermissionError:
             raise Refusal("Permission denied. Run as a user who may read it.") from None
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+        except (Refusal, MemoryError):
+            raise
+        except Exception as error:
+            # Each of xopen's back ends has errors of its own.
             raise Refusal(f"It is damaged or cut short ({error}). Copy it again.") from None
 
     def _refuse_bomb(self) -> None:
         """Unpacking alone is many times quicker than parsing up to the limit, and holds nothing."""
         allowed = max(RATIO_APPLIES_FROM_BYTES, self.path.stat().st_size * MAX_DECOMPRESSION_RATIO)
-        with self.path.open("rb") as raw:
-            if any(size > allowed for size in accumulate(map(len, _unpack(raw)))):
+        with self._open() as (_, stream):
+            sizes = accumulate(map(len, iter(partial(stream.read, CHUNK_BYTES), b"")))
+            if any(size > allowed for size in sizes):
                 raise Refusal(
                     f"It unpacks to over {MAX_DECOMPRESSION_RATIO:,} times its size. "
                     "If that is right, unpack it first."
                 )
-
-
-def _unpack(raw: IO[bytes]) -> Iterator[bytes]:
-    magic = raw.read(5)
-    raw.seek(0)
-    if magic.startswith(_ZSTD_MAGIC):
-        yield from _unpack_zstd(raw)
-        return
-    opener = next((opener for start, opener in _UNPACKERS.items() if magic.startswith(start)), None)
-    with closing(cast(IO[bytes], opener(raw)) if opener else raw) as stream:  # type: ignore[operator]
-        while chunk := stream.read(CHUNK_BYTES):
-            yield chunk
-
-
-def _unpack_zstd(raw: IO[bytes]) -> Iterator[bytes]:
-    """Frame by frame, because the library's stream reader takes a cut-off file for a whole one."""
-    frame, is_open, pending = zstandard.ZstdDecompressor().decompressobj(), False, bytearray()
-    # Small reads bound what one call can unpack.
-    while packed := raw.read(4096):
-        while packed:
-            pending += frame.decompress(packed)
-            packed, is_open = frame.unused_data if frame.eof else b"", not frame.eof
-            if frame.eof:
-                frame = zstandard.ZstdDecompressor().decompressobj()
-        while len(pending) >= CHUNK_BYTES:
-            yield bytes(pending[:CHUNK_BYTES])
-            del pending[:CHUNK_BYTES]
-    if is_open:
-        raise EOFError("the last frame has no end")
-    if pending:
-        yield bytes(pending)
 
 
 def find_files(sources: Iterable[str], cleanup: ExitStack) -> list[InputFile]:

@@ -1,5 +1,6 @@
 """What every section of the settings shares."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.text.durations import parse_duration
+from gpuledger.models.text.encodings import encoding_named
 from gpuledger.models.text.times import zone_named
 
 
@@ -15,11 +17,14 @@ def _duration(value: object) -> timedelta:
     return value if isinstance(value, timedelta) else parse_duration(str(value))
 
 
-def _zone_name(name: str) -> str:
-    try:
-        return zone_named(name).key
-    except Refusal as refusal:
-        raise ValueError(str(refusal)) from None
+def _spelt_by(look_up: Callable[[str], str]) -> AfterValidator:
+    def spell(name: str) -> str:
+        try:
+            return look_up(name)
+        except Refusal as refusal:
+            raise ValueError(str(refusal)) from None
+
+    return AfterValidator(spell)
 
 
 def _beside_settings(path: Path, info: ValidationInfo) -> Path:
@@ -29,7 +34,8 @@ def _beside_settings(path: Path, info: ValidationInfo) -> Path:
 
 
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
-ZoneName = Annotated[str, AfterValidator(_zone_name)]
+ZoneName = Annotated[str, _spelt_by(lambda name: zone_named(name).key)]
+EncodingName = Annotated[str, _spelt_by(encoding_named)]
 SettingsPath = Annotated[Path, AfterValidator(_beside_settings)]
 
 

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from gpuledger.models.settings.base import Section, SettingsPath, ZoneName
+from gpuledger.models.settings.base import EncodingName, Section, SettingsPath, ZoneName
 
 
 class FileSource(Section):
@@ -14,6 +14,7 @@ class FileSource(Section):
     timezone: ZoneName | None = None
     host: str | None = None
     date_order: Literal["dmy", "mdy"] | None = None
+    encoding: EncodingName | None = None
     columns: dict[str, str] = {}
 
     @field_validator("paths", mode="before")

@@ -5,7 +5,7 @@ import resource
 import sys
 from pathlib import Path
 
-import zstandard
+from xopen import zstd
 
 from gpuledger.app.pipeline.update import land_files
 from gpuledger.ingest.options import ReadOptions
@@ -42,7 +42,7 @@ RECORDS = ("slurmctld", "outages", "hosts", "checks", "kernel")
 
 
 def packed(start, mebibyte, count):
-    return zstandard.compress(start.encode()) + zstandard.compress(mebibyte) * count
+    return zstd.compress(start.encode()) + zstd.compress(mebibyte) * count
 
 
 def cases():

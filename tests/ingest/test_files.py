@@ -5,13 +5,15 @@ import lzma
 from contextlib import ExitStack
 
 import pytest
-import zstandard
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from xopen import zstd
 
 from gpuledger.ingest.io import files
 from gpuledger.ingest.io.files import InputFile, find_files
 from gpuledger.models.errors import Refusal
 
-PACKERS = [gzip.compress, lzma.compress, bz2.compress, zstandard.compress]
+PACKERS = [gzip.compress, lzma.compress, bz2.compress, zstd.compress]
 
 
 def lines(site, content):
@@ -35,16 +37,60 @@ def test_a_cut_off_archive_is_refused(site, pack):
         lines(site, pack(b"line\n" * 1000)[:-6])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends_give_the_same_lines_across_chunks(site, monkeypatch, encoding, end):
-    monkeypatch.setattr(files, "CHUNK_BYTES", 13)
-    wanted = ["a", "", "zwölf", *("é" * length for length in range(1, 15))]
+    monkeypatch.setattr(files, "CHUNK_BYTES", 53)
+    wanted = ["a", "", "twelve in German is", "zwölf", *("é" * length for length in range(1, 15))]
     assert lines(site, end.join(wanted).encode(encoding)) == wanted
 
 
-def test_bad_utf8_spoils_only_its_own_bytes(site):
-    assert lines(site, b"a\xffb\nc") == ["a\ufffdb", "c"]
+@given(st.integers(0, 200), st.integers(128, 255))
+@settings(derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture], deadline=None)
+def test_a_bad_byte_in_a_log_spoils_only_itself(site, place, byte):
+    log = "Mar  3 10:00:00 gpu01 kernel: name=réglage 显卡掉线 перегрев\n".encode() * 3
+    damaged = log[:place] + bytes([byte]) + log[place:]
+    assert lines(site, damaged) == damaged.decode(errors="replace").split("\n")[:-1]
+
+
+@pytest.mark.parametrize("start", ["\0" * 9000, "\x1b$B", "<meta charset=utf-16>", "GIF89a"])
+def test_an_odd_start_does_not_change_how_a_log_is_read(site, start):
+    assert lines(site, f"{start}\nzwölf".encode()) == [start, "zwölf"]
+
+
+@pytest.mark.parametrize("rows_before", [0, 100_000])
+@pytest.mark.parametrize(
+    ("reason", "encoding"),
+    [
+        *((reason, "cp1252") for reason in ("réglage-modèle-été", "Lüfter defekt", "it’s down", "95°C")),
+        ("显卡掉线", "gbk"),
+        ("電源故障のため交換", "cp932"),
+        ("전원 장애로 교체", "cp949"),
+        ("顯示卡故障更換", "big5"),
+        ("замена блока питания", "cp1251"),
+        ("上月 zwölf", "utf-8-sig"),
+        ("上月 zwölf", "utf-16"),
+    ],
+)
+def test_a_table_is_read_in_the_encoding_that_it_was_saved_in(site, reason, encoding, rows_before):
+    row = "gpu01,2026-03-01 10:00,2026-03-01 12:00,"
+    text = "host,start,end,reason\n" + f"{row}fan\n" * rows_before + f"{row}{reason}\n"
+    notices = []
+    file = InputFile(site.write("input", text.encode(encoding)), "input").in_any_encoding(notices.append)
+    assert file.read_bytes().decode().endswith(f"{row}{reason}\n")
+    assert bool(notices) != encoding.startswith("utf")
+
+
+@pytest.mark.parametrize("text", ["host\n", "\x1b[0mhost\n", "é", "<meta charset=gbk> 显", "° ± µ\n" * 9000])
+def test_ascii_and_utf8_tables_are_never_taken_for_a_code_page(site, text):
+    file = InputFile(site.write("input", text.encode()), "input").in_any_encoding(pytest.fail)
+    assert file.read_bytes().decode() == text
+
+
+def test_an_archive_is_known_by_its_content_and_not_its_name(site):
+    file = InputFile(site.write("unpacked.gz", "a\n"), "input")
+    assert (list(file.lines()), file.is_compressed) == (["a"], False)
+    assert InputFile(site.write("packed.txt", gzip.compress(b"a\n")), "input").is_compressed
 
 
 def test_an_endless_line_and_an_archive_bomb_are_refused(site, monkeypatch):

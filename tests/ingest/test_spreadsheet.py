@@ -115,7 +115,7 @@ def test_text_keeps_its_commas_quotes_and_line_breaks():
         ("host,start,end,Ursache\na,2026-03-02,,x\n", "not read: Ursache"),
         ("host,start,end\na,26/03/02,\n", "read as 2002-03-26"),
         ("host,start,end\na,2026-03-02,2026-03-02\n", "means 00:00"),
-        (CLEAN.encode("cp1252"), "Windows-1252"),
+        (CLEAN.encode("cp1252"), "read as cp1252"),
     ],
 )
 def test_an_assumption_is_said_aloud(text, notice):

@@ -38,7 +38,7 @@ def output_of(source: SlurmSource, *command: str) -> Iterator[InputFile]:
                 f"{command[0]} failed: {_without_prefix(complaint, source) or f'exit status {status}'}. "
                 f"Check that `{' '.join(command[:3])}` works for this user."
             )
-        yield InputFile(Path(output.name), command[0], is_regular=False)
+        yield InputFile(Path(output.name), command[0], is_regular=False, encoding="utf-8")
 
 
 def _run(source: SlurmSource, command: tuple[str, ...], output: IO[bytes], errors: IO[bytes]) -> int:

@@ -73,7 +73,7 @@ class _Delimited(_Reader):
 
     def frames(self, file: InputFile) -> Iterator[pl.DataFrame]:
         count = 0
-        for block in file.blocks():
+        for block in file.in_any_encoding(self.landing.notice).blocks():
             texts = pl.Series("text", [block.decode(errors="replace").removesuffix("\n")]).str.split("\n")[0]
             lines = texts.to_frame("text").with_row_index("line", count + 1).cast({"line": pl.Int64})
             count += len(lines)

@@ -32,23 +32,14 @@ def read_lines(file: InputFile, landing: Landing) -> list[str]:
             "and load that."
         )
     data = bytearray()
-    for block in file.blocks():
+    for block in file.in_any_encoding(landing.notice).blocks():
         data += block
         if len(data) > MAX_TABLE_BYTES:
             raise Refusal(f"It is over {MAX_TABLE_BYTES // 1024**2} MiB. Split it into smaller files.")
-    lines = _lines(_decode(data, landing))
+    lines = _lines(data.decode(errors="replace"))
     if not any(line.strip() for line in lines):
         raise Refusal("It is empty. Export it again.")
     return lines
-
-
-def _decode(data: bytearray, landing: Landing) -> str:
-    text = data.decode(errors="replace")
-    # One damaged byte does not turn a UTF-8 file into something else.
-    if "\ufffd" not in text or re.search("[^\x00-\x7f\ufffd]", text):
-        return text
-    landing.notice("Not UTF-8, so read as Windows-1252. If letters look wrong, save it as CSV UTF-8.")
-    return data.decode("cp1252", errors="replace")
 
 
 def _lines(text: str) -> list[str]:
