@@ -1,7 +1,7 @@
 """`ingest` and `rebuild`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,6 +9,7 @@ import typer
 
 from gpuledger.app.cli.context import Workspace, notify, progress, workspace_of
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.text.encodings import encoding_named
 from gpuledger.models.text.times import zone_named
 
@@ -108,6 +109,9 @@ def rebuild(context: typer.Context, engine: Engine = "local", master: Master = N
     """
     workspace = workspace_of(context)
     workspace.require_ledger()
+    # Without it the writer compares the files whole, and so mends a damaged snapshot.
+    with suppress(OSError):
+        LedgerFolder(workspace.folder).manifest.unlink()
     with _updating(workspace, engine, master):
         pass
     notify(f"Rebuilt {workspace.folder}.")

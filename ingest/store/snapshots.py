@@ -1,40 +1,50 @@
-"""The files of a ledger: publishing the working file, and mending it. The caller holds the lock."""
+"""The files of a ledger: publishing the working file, and mending it. The caller holds the lock.
+
+A snapshot is a copy of the working file, byte for byte. If no reader has the retired snapshot open, it
+becomes the next one by taking what DuckDB wrote in the last two transactions, so history is not copied again.
+"""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
 
+from gpuledger.ingest.store.manifest import Manifest
+from gpuledger.ingest.store.patching import Extent, are_equal, blocks_of, checksums_of, is_unshared, patch
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.integrity import damage_in, is_damage
 from gpuledger.models.ledger.storage import LedgerFolder, attach, connect, flush
 
 # In `meta`, the number of transactions so far. It tells which of two files is the newer.
 COMMITS = "commits"
-_COMPARED_BYTES = 1024**2
 
 
-def publish(folder: LedgerFolder) -> None:
-    """Each snapshot gets a new name: DuckDB would serve a reused one from its cache."""
-    known = [*folder.numbered_snapshots(), folder.current_snapshot()]
-    number = max((int(path.stem) for path in known if path and path.stem.isdecimal()), default=0) + 1
-    snapshot = folder.snapshots / f"{number:010}.duckdb"
-    drop_retired(folder)
-    _copy_durably(folder.working_file, snapshot)
-    link = folder.next_link
-    link.unlink(missing_ok=True)
-    link.symlink_to(snapshot.relative_to(folder.root))
-    link.replace(folder.current_link)
-    flush(folder.root)
+def publish(folder: LedgerFolder, before: Manifest | None = None, written: set[Extent] | None = None) -> None:
+    """`written` has the extents of the working file that have changed since `before` held."""
+    working, current = folder.working_file, folder.current_link
+    with _next_snapshot(folder) as snapshot:
+        if before and written:
+            # Old blocks come from the current snapshot, so that unseen damage stays out of one copy.
+            if before.stale_extents and snapshot.exists():
+                patch(snapshot, current, set(before.stale_extents) - written)
+            else:
+                shutil.copyfile(current, snapshot)
+            patch(snapshot, working, written)
+        # DuckDB does not promise to log every write, and a stale block would pass for a sound one.
+        is_patched = before and written and are_equal(snapshot, working, checksums_of(working))
+        if not is_patched:
+            if before and (damage := damage_in(working)):
+                raise duckdb.IOException(damage)
+            shutil.copyfile(working, snapshot)
+    Manifest(sorted(written) if is_patched and written else None).save(folder)
 
 
 def drop_retired(folder: LedgerFolder) -> None:
     """A reader that has one open keeps it, and one about to open it turns to the current one."""
-    current = _published(folder)
-    for path in folder.numbered_snapshots():
-        if current and path.resolve() != current.resolve():
-            path.unlink()
+    for path in _retired(folder):
+        path.unlink()
 
 
 def replace_working_file(folder: LedgerFolder, new: Path) -> None:
@@ -45,15 +55,20 @@ def replace_working_file(folder: LedgerFolder, new: Path) -> None:
     flush(folder.root)
 
 
-def mend_working_file(folder: LedgerFolder, notify: Callable[[str], None]) -> bool:
-    """Whether `current` equals the working file. Leaves a sound one that has all that was published."""
+def mend_working_file(folder: LedgerFolder, notify: Callable[[str], None]) -> Manifest | None:
+    """A manifest, if `current` equals the working file. Leaves a sound one that lacks nothing published."""
     working, published = folder.working_file, _published(folder)
-    if published and not folder.working_log.exists() and _are_equal(working, published):
-        return folder.current_link.exists()
+    if folder.current_link.exists() and working.exists() and not folder.working_log.exists():
+        if manifest := Manifest.load(folder):
+            return manifest
+        # Far quicker than checking either, and no accident damages two files alike.
+        if are_equal(working, folder.current_link, blocks_of(working)):
+            Manifest().save(folder)
+            return Manifest()
     commits = commits_in(working)
     published_commits = commits_in(published) if published else None
     if commits is not None and commits >= (published_commits or 0) and not damage_in(working):
-        return False
+        return None
     if published and published_commits is not None and not damage_in(published):
         if working.exists():
             notify(f"{working} is damaged. Going on from the published snapshot, which is sound.")
@@ -70,7 +85,7 @@ def mend_working_file(folder: LedgerFolder, notify: Callable[[str], None]) -> bo
         folder.working_log.unlink(missing_ok=True)
         working.replace(aside)
         notify(f"{working} is damaged and was never published. Starting anew; it is kept as {aside.name}.")
-    return False
+    return None
 
 
 def commits_in(path: Path) -> int | None:
@@ -95,23 +110,34 @@ def _published(folder: LedgerFolder) -> Path | None:
     return folder.current_snapshot() or next(reversed(folder.numbered_snapshots()), None)
 
 
-def _are_equal(first: Path, second: Path) -> bool:
-    """Far quicker than checking either, and no accident damages two files alike."""
-    if not (first.exists() and second.exists()) or first.stat().st_size != second.stat().st_size:
-        return False
-    with first.open("rb", buffering=0) as one, second.open("rb", buffering=0) as other:
-        while block := one.read(_COMPARED_BYTES):
-            if block != other.read(len(block)):
-                return False
-    return True
+def _retired(folder: LedgerFolder) -> list[Path]:
+    current = _published(folder)
+    return [path for path in folder.numbered_snapshots() if current and path.resolve() != current.resolve()]
 
 
-def _copy_durably(source: Path, target: Path) -> None:
-    partial = target.with_name("partial")
+@contextmanager
+def _next_snapshot(folder: LedgerFolder) -> Iterator[Path]:
+    """A path to fill, which holds the retired snapshot if nobody uses that. Leaving makes it current."""
+    # Each snapshot gets a new name: DuckDB would serve a reused one from its cache.
+    known = [*folder.numbered_snapshots(), folder.current_snapshot()]
+    number = max((int(path.stem) for path in known if path and path.stem.isdecimal()), default=0) + 1
+    snapshot, partial = folder.snapshots / f"{number:010}.duckdb", folder.snapshots / "partial"
+    # A killed writer may have left one, half patched.
+    partial.unlink(missing_ok=True)
     try:
-        shutil.copyfile(source, partial)
+        # Out of sight first, so that no reader comes after the check.
+        for path in _retired(folder):
+            path.replace(partial)
+            flush(folder.snapshots)
+            if not is_unshared(partial):
+                partial.unlink()
+        yield partial
         flush(partial)
-        partial.replace(target)
+        partial.replace(snapshot)
     finally:
         partial.unlink(missing_ok=True)
-    flush(target.parent)
+    flush(folder.snapshots)
+    folder.next_link.unlink(missing_ok=True)
+    folder.next_link.symlink_to(snapshot.relative_to(folder.root))
+    folder.next_link.replace(folder.current_link)
+    flush(folder.root)

@@ -1,14 +1,16 @@
 """The one writer of a ledger: lock, change a private file in one transaction, publish a snapshot."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
 from filelock import FileLock, Timeout
 
 from gpuledger.ingest.store import snapshots
+from gpuledger.ingest.store.patching import Extent
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger import schema
 from gpuledger.models.ledger.integrity import is_damage, refuse_newer_file
@@ -28,21 +30,25 @@ def writing(
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """Everything done inside is published together, or not at all."""
     with holding(folder, notify):
-        is_published = snapshots.mend_working_file(folder, notify)
+        if shrink:
+            folder.manifest.unlink(missing_ok=True)
+        before = snapshots.mend_working_file(folder, notify)
         if shrink:
             snapshots.drop_retired(folder)
+        written: set[Extent] = set()
         try:
-            with _transaction(folder) as connection:
+            with _transaction(folder, written) as connection:
                 yield connection
         except Unchanged:
             # An earlier writer may have committed and then failed to publish.
-            if is_published or not snapshots.commits_in(folder.working_file):
+            if before or not snapshots.commits_in(folder.working_file):
                 return
         if shrink:
             rewrite(folder.working_file, folder)
-        snapshots.publish(folder)
-        if shrink:
+            snapshots.publish(folder)
             snapshots.drop_retired(folder)
+        else:
+            snapshots.publish(folder, before, written)
 
 
 @contextmanager
@@ -60,6 +66,9 @@ def holding(folder: LedgerFolder, notify: Callable[[str], None]) -> Iterator[Non
                 shutil.rmtree(folder.scratch, ignore_errors=True)
     except (OSError, duckdb.Error) as error:
         refuse_newer_file(error, folder.working_file)
+        if is_damage(error):
+            with suppress(OSError):
+                folder.manifest.unlink()
         if not (fix := _fix_for(error)):
             raise
         cause = str(error).partition("\n")[0].rstrip(".!")
@@ -80,7 +89,9 @@ def rewrite(source: Path, folder: LedgerFolder, then: str = "") -> None:
 def _fix_for(error: Exception) -> str | None:
     """None for an error that is a bug of ours."""
     if is_damage(error):
-        return "Run `gpuledger restore --replace FILE` with a backup."
+        return (
+            "Run the command again. If this comes back, run `gpuledger restore --replace FILE` with a backup."
+        )
     if isinstance(error, duckdb.OutOfMemoryException):
         return "What was published is intact. Free memory and disk space, or load less at once."
     if "Conflicting lock" in str(error):
@@ -116,8 +127,10 @@ def _connected(folder: LedgerFolder) -> duckdb.DuckDBPyConnection:
 
 
 @contextmanager
-def _transaction(folder: LedgerFolder) -> Iterator[duckdb.DuckDBPyConnection]:
+def _transaction(folder: LedgerFolder, written: set[Extent]) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Adds to `written` the extents of the working file that the commit changed."""
     with _connected(folder) as connection:
+        connection.execute("call enable_logging('FileSystem', storage = 'memory')")
         attach(connection, folder.working_file, "ledger")
         connection.execute("use ledger")
         connection.begin()
@@ -126,4 +139,15 @@ def _transaction(folder: LedgerFolder) -> Iterator[duckdb.DuckDBPyConnection]:
         commits = int(schema.read_meta(connection, snapshots.COMMITS) or 1)
         schema.write_meta(connection, snapshots.COMMITS, str(commits + 1))
         connection.commit()
-        connection.execute("checkpoint ledger")
+        connection.execute("checkpoint ledger; use memory; detach ledger")
+        written.update(_logged_writes(connection, folder.working_file))
+
+
+def _logged_writes(connection: duckdb.DuckDBPyConnection, path: Path) -> list[Extent]:
+    """Checksums cannot stand in for this: DuckDB's are the same for the same words in another order."""
+    # Not read as JSON: the path in a message is not escaped.
+    write = re.escape(path.resolve().name) + r'","op":"WRITE","bytes":"(\d+)","pos":"(\d+)"}$'
+    query = """
+        select regexp_extract(message, $1, 2)::bigint, regexp_extract(message, $1, 1)::bigint
+        from duckdb_logs where regexp_matches(message, $1)"""
+    return connection.sql(query, params=[write]).fetchall()

@@ -12,6 +12,7 @@ import pytest
 from gpuledger.app.pipeline.backup import back_up, restore
 from gpuledger.app.pipeline.update import updating
 from gpuledger.ingest.store import snapshots
+from gpuledger.ingest.store.manifest import Manifest
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.ledger.tables.common import EVENTS
@@ -76,6 +77,8 @@ def test_a_damaged_snapshot_gets_one_message_and_a_rebuild_mends_it(site, folder
 
 def test_damage_found_in_the_middle_of_a_query_gets_one_message(site, folder):
     SPOILERS["one block"](folder.current_snapshot())
+    # A failing disk leaves no trace in the file's times.
+    Manifest().save(folder)
     assert hosts_of(site) == ["a", "b"]
     assert_one_message(site.run("sql", "from events"), "Run `gpuledger rebuild`")
     assert site.run("rebuild").returncode == 0
