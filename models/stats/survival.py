@@ -1,11 +1,8 @@
 """Kaplan-Meier estimates, which keep what has not finished yet as "at least this long"."""
 
-from collections import Counter
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import exp, log, sqrt
-
-from gpuledger.models.stats.statistics import Z_95
 
 # A product of fractions that is exactly 0.5 on paper can come out a hair above it.
 _ROUNDING = 1e-9
@@ -32,21 +29,24 @@ class Percentile:
 
 def survival_curve(durations: Iterable[tuple[float, bool]]) -> list[SurvivalStep]:
     """From (seconds, has finished) pairs. The band is Greenwood's, on the log-log scale."""
-    counts = Counter(durations)
-    at_risk = counts.total()
-    remaining, variance = 1.0, 0.0
-    curve = []
-    for seconds in sorted({seconds for seconds, _ in counts}):
-        finished = counts[seconds, True]
-        if finished == at_risk:
-            curve.append(SurvivalStep(seconds, 0.0, 0.0, 0.0))
-        elif finished:
-            remaining *= 1 - finished / at_risk
-            variance += finished / (at_risk * (at_risk - finished))
-            spread = exp(Z_95 * sqrt(variance) / -log(remaining))
-            curve.append(SurvivalStep(seconds, remaining, remaining**spread, remaining ** (1 / spread)))
-        at_risk -= finished + counts[seconds, False]
-    return curve
+    pairs = list(durations)
+    finished = [seconds for seconds, has_finished in pairs if has_finished]
+    if not finished:
+        return []
+    from scipy.stats import CensoredData, ecdf
+
+    curve = ecdf(CensoredData(finished, right=[seconds for seconds, has in pairs if not has])).sf
+    # The band is undefined where the curve is at one or at zero.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        low, high = (side.probabilities.tolist() for side in curve.confidence_interval(method="log-log"))
+    ends = set(finished)
+    return [
+        SurvivalStep(seconds, share, *(band if share else (0.0, 0.0)))
+        for seconds, share, *band in zip(
+            curve.quantiles.tolist(), curve.probabilities.tolist(), low, high, strict=True
+        )
+        if seconds in ends
+    ]
 
 
 def percentile(curve: list[SurvivalStep], finished_share: float) -> Percentile:
