@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypedDict
 
 import msgspec
 import numpy as np
@@ -28,7 +29,7 @@ class Result(Struct, gc=False):
     value: Raw = Raw()
 
 
-class Data(Struct):
+class Data(TypedDict):
     result: list[Result]
 
 
@@ -50,11 +51,6 @@ class Samples:
     frame: pl.DataFrame  # series, at, value, line
 
 
-def decode_samples(data: Raw) -> Samples:
-    """`data` is that part of a reply. Raises one of UNDECODABLE."""
-    return _samples(msgspec.json.decode(data, type=Data).result)
-
-
 def labels_of(spelling: bytes) -> Labels:
     try:
         return msgspec.json.decode(spelling, type=dict[str, str])
@@ -70,7 +66,7 @@ def read_saved_replies(file: InputFile, compactor: Compactor) -> None:
     del content
     for document in _NEXT_DOCUMENT.split(text) if text.count(b'"status"') > 1 else [text]:
         try:
-            for samples in map(_samples, _in_groups(_saved_results(document))):
+            for samples in map(samples_of, _in_groups(_saved_results(document))):
                 compactor.landing.records_read += len(samples.frame)
                 compactor.add(samples.spellings, labels_of, samples.frame)
         except UNDECODABLE as error:
@@ -99,10 +95,11 @@ def _saved_results(document: bytes) -> list[Result]:
         )
     if why := reply.why_partial():
         raise Refusal(f"The server marked this reply as partial ({why[:300]}). Save it again, whole.")
-    return msgspec.json.decode(reply.data, type=Data).result
+    return msgspec.json.decode(reply.data, type=Data)["result"]
 
 
-def _samples(results: list[Result]) -> Samples:
+def samples_of(results: list[Result]) -> Samples:
+    """Raises one of UNDECODABLE."""
     lists = [bytes(each.values) or b"[" + bytes(each.value) + b"]" for each in results]
     counts = [text.count(b"[") - 1 for text in lists]
     numbers = _numbers_quickly(b",".join(lists), sum(counts)) if counts and min(counts) > 0 else None

@@ -9,8 +9,9 @@ import msgspec
 import requests
 import urllib3
 from prometheus_api_client import PrometheusConnect
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from gpuledger.ingest.sources.metrics.replies import UNDECODABLE, Envelope, Samples, decode_samples
+from gpuledger.ingest.sources.metrics.replies import UNDECODABLE, Data, Envelope, Samples, samples_of
 from gpuledger.ingest.sources.prometheus.login import login_for
 from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_REPLY_BYTES
@@ -54,10 +55,15 @@ class Server:
         self._source = source
         self._login = login_for(source)
         self._timeout = source.timeout.total_seconds()
-        self._data = msgspec.Raw()
+        self._retrying = Retrying(
+            retry=retry_if_exception_type(_Passing),
+            stop=stop_after_attempt(source.retries + 1),
+            wait=_pause_seconds,
+            reraise=True,
+        )
         session = requests.Session()
         session.stream = True
-        session.hooks["response"].append(self._take_reply)
+        session.hooks["response"].append(self._read_reply)
         if source.ca_file:
             if not source.ca_file.exists():
                 raise Refusal(f"{source.ca_file} does not exist. Check ca_file.")
@@ -67,6 +73,7 @@ class Server:
             headers=source.all_headers,
             auth=self._login,
             session=session,
+            # urllib3 would not try again after a reply that is partial or cut short.
             retry=urllib3.Retry(0, read=False),
             timeout=self._timeout,
         )
@@ -77,9 +84,8 @@ class Server:
     def names(self, start_ms: int, end_ms: int) -> set[str]:
         """Metric names. Servers answer by whole blocks, so some may have no sample in the span."""
         span = {"start": _seconds(start_ms), "end": _seconds(end_ms), **_WHOLE_AND_RAW}
-        data = self._ask(lambda: self._client.get_label_values("__name__", params=span))
         try:
-            return msgspec.json.decode(data, type=set[str] | None) or set()
+            return self._retrying(self._ask, self._client.get_label_values, "__name__", span) or set()
         except UNDECODABLE:
             raise NoSuchEndpoint(
                 "It does not list its metric names as Prometheus does. Check the URL."
@@ -89,27 +95,17 @@ class Server:
         """Raw samples after the start, up to and at the end."""
         query = f"{selector}[{-((start_ms - end_ms) // 1000)}s]"
         moment = {"time": _seconds(end_ms), **_WHOLE_AND_RAW}
-        data = self._ask(lambda: self._client.custom_query(query, params=moment))
         try:
-            samples = decode_samples(data)
+            samples = samples_of(self._retrying(self._ask, self._client.custom_query, query, moment))
         except UNDECODABLE as error:
             raise Refusal(f"Its reply is not a list of samples ({error}). Check the URL.") from None
         # Prometheus 2 includes the left edge, and 3 does not.
         at = samples.frame["at"]
         return Samples(samples.spellings, samples.frame.filter((at > start_ms) & (at <= end_ms)))
 
-    def _ask(self, request: Callable[[], object]) -> msgspec.Raw:
-        for attempt in range(self._source.retries):
-            try:
-                return self._ask_once(request)
-            except _Passing as trouble:
-                pause = max(trouble.pause_seconds, FIRST_PAUSE_SECONDS * 2**attempt)
-                time.sleep(min(pause, LONGEST_PAUSE_SECONDS))
-        return self._ask_once(request)
-
-    def _ask_once(self, request: Callable[[], object]) -> msgspec.Raw:
+    def _ask(self, request: Callable[..., Any], subject: str, params: dict[str, str]) -> Any:
         try:
-            request()
+            return request(subject, params=params)
         except requests.exceptions.SSLError:
             raise Refusal(
                 "No trusted TLS connection could be made. For a private certificate authority set ca_file "
@@ -123,15 +119,14 @@ class Server:
             ) from None
         except (OSError, UnicodeError):
             raise _Passing("Cannot connect. Check the URL, and that the server is running.") from None
-        return self._data
 
-    def _take_reply(self, response: requests.Response, **_: Any) -> None:
-        """The client would drop warnings and build an object for each sample, so it gets an empty reply."""
-        try:
-            self._data = self._checked(response, self._body(response))
-        finally:
-            response.close()
-        response._content = b'{"data": {"result": []}}'
+    def _read_reply(self, response: requests.Response, **_: Any) -> None:
+        """Check what the client does not: the reply's size, its deadline and its warnings."""
+        with response:
+            data = self._checked(response, self._body(response))
+        # The standard decoder would build an object for each sample.
+        shape = Data if response.request.path_url.partition("?")[0].endswith("/query") else set[str] | None
+        response.json = lambda **_: {"data": msgspec.json.decode(data, type=shape)}  # type: ignore[method-assign]
 
     def _body(self, response: requests.Response) -> bytearray:
         body, deadline = bytearray(), time.monotonic() + self._timeout
@@ -193,6 +188,12 @@ class Server:
 
     def _quoted(self, text: str) -> str:
         return " ".join(self._login.redact(text).split())[:300]
+
+
+def _pause_seconds(state: RetryCallState) -> float:
+    """Doubling, or as long as the server asked for."""
+    asked = getattr(state.outcome and state.outcome.exception(), "pause_seconds", 0)
+    return min(wait_exponential(FIRST_PAUSE_SECONDS, min=asked)(state), LONGEST_PAUSE_SECONDS)
 
 
 def _seconds(milliseconds: int) -> str:

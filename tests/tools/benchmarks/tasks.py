@@ -17,7 +17,7 @@ from gpuledger.app.pipeline.sync import sync_round
 from gpuledger.app.pipeline.update import land_files, updating
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import FILE_KINDS, reader_for
-from gpuledger.ingest.sources.metrics.replies import Envelope, decode_samples
+from gpuledger.ingest.sources.metrics.replies import Data, Envelope, samples_of
 from gpuledger.models.settings import Settings, load_settings
 from gpuledger.queries.ledger import Ledger
 
@@ -55,7 +55,8 @@ def ingest(ledger, kind, path):
 
 
 def decode_reply(path):
-    decode_samples(msgspec.json.decode(Path(path).read_bytes(), type=Envelope).data)
+    data = msgspec.json.decode(Path(path).read_bytes(), type=Envelope).data
+    samples_of(msgspec.json.decode(data, type=Data)["result"])
 
 
 def decode_reply_with_peer(path):
