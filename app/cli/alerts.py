@@ -64,20 +64,26 @@ def metrics(
 
     Example: gpuledger metrics --output /var/lib/node_exporter/gpuledger.prom
     """
-    from gpuledger.app.monitoring.own_metrics import metrics_text, serve
+    from prometheus_client import Metric
+
+    from gpuledger.app.monitoring.own_metrics import own_metrics
+    from gpuledger.ingest.io.exporter import Exporter
     from gpuledger.models.ledger.storage import write_file
 
     workspace = workspace_of(context)
     if port and output:
         raise Refusal("--port serves the figures and --output writes them. Give only one.")
 
-    def compute() -> str:
+    def compute() -> list[Metric]:
         with workspace.open() as ledger:
-            return metrics_text(ledger, workspace.settings, datetime.now(UTC))
+            return own_metrics(ledger, workspace.settings, datetime.now(UTC))
 
-    text = compute()
+    exporter = Exporter(compute)
+    text = exporter.text()
     if port:
-        serve(compute, address, port, notify)
+        _, thread = exporter.serve(address, port)
+        notify(f"Serving http://{address}:{port}/metrics")
+        thread.join()
     elif output:
         write_file(output, text)
     else:

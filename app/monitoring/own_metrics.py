@@ -1,13 +1,12 @@
 """Our own figures as Prometheus metrics. A figure that is unknown has no sample."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client import Metric
 
-from gpuledger.models.errors import Refusal
+from gpuledger.ingest.io.exporter import Exporter
 from gpuledger.models.exclusion.listing import Freshness
 from gpuledger.models.settings import Settings
 from gpuledger.queries.advice.flags import ACTIONS, open_flags
@@ -41,45 +40,16 @@ MEANINGS = {
 Sample = tuple[str, float | None, dict[str, str]]
 
 
-def metrics_text(ledger: Ledger, settings: Settings, now: datetime) -> str:
-    registry = CollectorRegistry()
-    gauges: dict[str, Gauge] = {}
+def own_metrics(ledger: Ledger, settings: Settings, now: datetime) -> list[Metric]:
+    families = {name: Metric(f"gpuledger_{name}", meaning, "gauge") for name, meaning in MEANINGS.items()}
     for name, value, labels in _samples(ledger, settings, now):
         if value is not None:
-            if name not in gauges:
-                gauges[name] = Gauge(f"gpuledger_{name}", MEANINGS[name], list(labels), registry=registry)
-            (gauges[name].labels(**labels) if labels else gauges[name]).set(value)
-    return generate_latest(registry).decode()
+            families[name].add_sample(families[name].name, labels, float(value))
+    return [family for family in families.values() if family.samples]
 
 
-def serve(compute: Callable[[], str], address: str, port: int, notify: Callable[[str], None]) -> None:
-    """Each scrape reads the newest snapshot. One that cannot fails, so that `up` shows it."""
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 30
-
-        def do_GET(self) -> None:
-            try:
-                status, text = (200, compute()) if self.path.partition("?")[0] == "/metrics" else (404, "")
-            except Refusal as refusal:
-                status, text = 503, f"{refusal}\n"
-            self.send_response(status)
-            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-            self.end_headers()
-            self.wfile.write(text.encode())
-
-        def log_message(self, *_: object, **__: object) -> None:
-            pass
-
-    try:
-        server = ThreadingHTTPServer((address, port), Handler)
-    except OSError as error:
-        raise Refusal(
-            f"Cannot listen on {address}:{port}: {error.strerror}. Choose another --port."
-        ) from None
-    notify(f"Serving http://{address}:{port}/metrics")
-    with server:
-        server.serve_forever()
+def metrics_text(ledger: Ledger, settings: Settings, now: datetime) -> str:
+    return Exporter(lambda: own_metrics(ledger, settings, now)).text()
 
 
 def _samples(ledger: Ledger, settings: Settings, now: datetime) -> Iterator[Sample]:

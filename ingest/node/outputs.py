@@ -2,44 +2,31 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Metric, generate_latest, start_http_server
-from prometheus_client.registry import Collector
+from prometheus_client import Metric
 
+from gpuledger.ingest.io.exporter import Exporter
 from gpuledger.ingest.node.host_metrics import XID_COUNTER, XID_GAUGE, HostMetrics, Sample
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.storage import refuse_text_output
 
 
-@dataclass(eq=False)
-class _Samples(Collector):
-    read: Callable[[], Iterable[Sample]]
-
-    def collect(self) -> Iterable[Metric]:
-        families: dict[str, Metric] = {}
-        for name, labels, value, timestamp in self.read():
-            if name not in families:
-                # The library would add `_total` to the names of dcgm-exporter's counters.
-                kind = "counter" if name == XID_COUNTER else "gauge"
-                families[name] = Metric(name.removesuffix("_total"), "Read through NVML.", kind)
-            families[name].add_sample(name, labels, value, timestamp)
-        return families.values()
+def _families(samples: Iterable[Sample]) -> Iterable[Metric]:
+    families: dict[str, Metric] = {}
+    for name, labels, value, timestamp in samples:
+        if name not in families:
+            # The library would add `_total` to the names of dcgm-exporter's counters.
+            kind = "counter" if name == XID_COUNTER else "gauge"
+            families[name] = Metric(name.removesuffix("_total"), "Read through NVML.", kind)
+        families[name].add_sample(name, labels, value, timestamp)
+    return families.values()
 
 
 def serve(metrics: HostMetrics, address: str, port: int) -> int:
     """Answer scrapes in the background. Returns the port."""
-    registry = CollectorRegistry()
-    registry.register(_Samples(metrics.samples))
-    try:
-        server, _ = start_http_server(port, address, registry)
-    except (OSError, UnicodeError) as error:
-        raise Refusal(
-            f"Cannot listen on {address} port {port}: {error}. Change --address or --port."
-        ) from None
-    return server.server_port
+    return Exporter(lambda: _families(metrics.samples())).serve(address, port)[0]
 
 
 class SampleFile:
@@ -62,7 +49,7 @@ class SampleFile:
         self._append(samples)
 
     def _append(self, samples: list[Sample]) -> None:
-        lines = generate_latest(_Samples(lambda: samples)).splitlines(keepends=True)
+        lines = Exporter(lambda: _families(samples)).text().encode().splitlines(keepends=True)
         text = b"".join(line for line in lines if not line.startswith(b"#"))
         if str(self._path) == "-":
             sys.stdout.buffer.write(text)

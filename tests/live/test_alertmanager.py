@@ -132,5 +132,7 @@ def test_promtool_accepts_the_metrics_that_are_served(site):
     port = free_port()
     with running(sys.executable, "-m", "gpuledger", "--ledger", site.folder, "metrics", "--port", str(port)):
         text = wait_for(lambda: requests.get(f"http://127.0.0.1:{port}/metrics", timeout=60).text, "metrics")
+        site.folder.rename(site.folder.with_name("moved"))
+        assert requests.get(f"http://127.0.0.1:{port}/metrics", timeout=60).status_code == 500
     assert 'gpuledger_slo_ratio{cluster="lab",objective="availability"} 1.0' in text
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
