@@ -9,8 +9,8 @@ from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.spreadsheet.cells import Times, facts_by_host, flag_of, text_of
 from gpuledger.ingest.sources.spreadsheet.layout import CLUSTER_NAMES, HOST_NAMES, Layout, fold
 from gpuledger.ingest.sources.spreadsheet.objects import first_keys, is_json, read_objects
-from gpuledger.ingest.sources.spreadsheet.rows import Row, find_header, loose_cells, read_rows
-from gpuledger.ingest.sources.spreadsheet.text import head_lines, read_lines
+from gpuledger.ingest.sources.spreadsheet.rows import Row, find_header, loose_cells
+from gpuledger.ingest.sources.spreadsheet.text import head_lines, read_lines, read_table
 from gpuledger.models.fleet.pci import normalise_pci
 from gpuledger.models.ledger.tables.common import EVENTS
 
@@ -51,9 +51,11 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile, landing: Landing) -> None:
-    lines = read_lines(file, landing)
     layout = _ONE_HOST_LAYOUT if landing.options.host else LAYOUT
-    rows = (read_objects if is_json(lines) else read_rows)(lines, layout, landing)
+    if is_json(head_lines(file)):
+        rows = read_objects(read_lines(file, landing), layout, landing)
+    else:
+        rows = read_table(file, layout, landing)
     times = Times(rows, ("time", "date"), landing)
     landing.add(EVENTS, list(facts_by_host(rows, landing, lambda row: _event(row, times))))
 

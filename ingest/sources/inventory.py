@@ -9,8 +9,8 @@ from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.spreadsheet.cells import Times, facts_by_host, text_of
 from gpuledger.ingest.sources.spreadsheet.layout import CLUSTER_NAMES, HOST_NAMES, Layout, fold
-from gpuledger.ingest.sources.spreadsheet.rows import Row, find_header, read_rows
-from gpuledger.ingest.sources.spreadsheet.text import head_lines, is_workbook, read_lines
+from gpuledger.ingest.sources.spreadsheet.rows import Row, find_header
+from gpuledger.ingest.sources.spreadsheet.text import head_lines, read_table
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.tables.inventory import INVENTORY_CELLS
 
@@ -43,10 +43,9 @@ _NO_END = re.compile(r"9999|^(?:present|ongoing|active|current|open)$", re.IGNOR
 
 
 def recognises(file: InputFile) -> bool:
-    """A workbook of any content is claimed here, so that `auto` says how to save it."""
     header = find_header(head_lines(file), LAYOUT, {})
     if "host" not in header.places or header.is_prose or LAYOUT.lookalike(header.headings):
-        return is_workbook(file)
+        return False
     if fold(header.headings[header.places["host"][0]]) == "name":
         # Names of what? Only --map or the kind given outright can say.
         return False
@@ -55,7 +54,7 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile, landing: Landing) -> None:
-    rows = read_rows(read_lines(file, landing), LAYOUT, landing)
+    rows = read_table(file, LAYOUT, landing)
     times = Times(rows, ("in_service_from", "in_service_to"), landing)
     observed_at = file.modified_at or datetime.now(UTC)
     hosts = _one_per_host(facts_by_host(rows, landing, lambda row: {"values": _values(row, times)}))

@@ -7,8 +7,8 @@ from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.spreadsheet.cells import Times, facts_by_host, flag_of, text_of
 from gpuledger.ingest.sources.spreadsheet.layout import CLUSTER_NAMES, HOST_NAMES, Layout, fold
-from gpuledger.ingest.sources.spreadsheet.rows import Row, find_header, read_rows
-from gpuledger.ingest.sources.spreadsheet.text import head_lines, read_lines
+from gpuledger.ingest.sources.spreadsheet.rows import Row, find_header
+from gpuledger.ingest.sources.spreadsheet.text import head_lines, read_table
 from gpuledger.models.ledger.tables.common import NODE_RECORDS
 
 LAYOUT = Layout(
@@ -59,7 +59,7 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile, landing: Landing) -> None:
-    rows = read_rows(read_lines(file, landing), LAYOUT, landing)
+    rows = read_table(file, LAYOUT, landing)
     times = Times(rows, ("start", "end", "start_date", "end_date"), landing)
     records = list(facts_by_host(rows, landing, lambda row: _record(row, times)))
     landing.add(NODE_RECORDS, records)

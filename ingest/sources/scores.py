@@ -9,8 +9,7 @@ from gpuledger.ingest.landing import Batch, Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources.spreadsheet.cells import Times, text_of
 from gpuledger.ingest.sources.spreadsheet.layout import HOST_NAMES, Layout
-from gpuledger.ingest.sources.spreadsheet.rows import read_rows
-from gpuledger.ingest.sources.spreadsheet.text import read_lines
+from gpuledger.ingest.sources.spreadsheet.text import read_table
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.storage import connect
 
@@ -26,7 +25,7 @@ def read_scores(file: InputFile, options: ReadOptions) -> tuple[dict[datetime, d
     scores: dict[datetime, dict[str, float]] = defaultdict(dict)
     with connect() as scratch:
         landing = Landing(Batch(scratch), "scores", file.name, options)
-        rows = read_rows(read_lines(file, landing), LAYOUT, landing)
+        rows = read_table(file, LAYOUT, landing)
         times = Times(rows, ["cutoff"], landing)
         for row in rows:
             try:

@@ -25,7 +25,7 @@ def test_auto_reads_what_it_can_and_names_what_it_skipped_or_refused(site):
     for said in (
         "a.txt (outages): 1 read",
         "c.csv: Line 2",
-        "d.xlsx: It is a workbook",
+        "d.xlsx: It is a zip archive, or a workbook that is damaged",
         "notes.md: its start looks like no kind",
         "new.log: it is empty",
     ):

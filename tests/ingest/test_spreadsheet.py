@@ -73,7 +73,7 @@ def test_the_date_order_option_settles_what_the_file_does_not():
         (CLEAN, {"columns": {"host": "Asset"}}, "no such column among: host, start"),
         (CLEAN, {"columns": {"Asset": "host"}}, "OURS is one of"),
         ("JobID|NodeList|Start|End|State\n1|a|2026-03-02|2026-03-03|FAILED\n", {}, "ingest sacct"),
-        (b"PK\x03\x04 and the rest of a workbook", {}, "Save As > CSV"),
+        (b"PK\x03\x04 and the rest of a workbook", {}, "damaged or has a password"),
         ("\n\n", {}, "empty"),
         ("host,start,end\na,yesterday,\n", {}, "No record could be read.*Line 2"),
     ],

@@ -51,7 +51,7 @@ def hosts_of(row: Row, default: str | None) -> list[str]:
     # Spaces separate `gpu01 gpu02`, but `rack 7` and `all nodes` are not two hosts each.
     words = [part.split() for part in text.split(",")]
     is_prose = any(len(each) > 1 and not all(map(_NUMBERED_NAME.fullmatch, each)) for each in words)
-    hosts = [] if is_prose else hostlist.expand(text)
+    hosts = [] if is_prose or text.startswith("#") else hostlist.expand(text)
     if not hosts or not all(fold(host) not in ("", "all", "unknown", "tbd") for host in hosts):
         raise ValueError(f"{text[:60]!r} is not a host name or a host list")
     return hosts

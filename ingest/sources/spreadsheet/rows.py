@@ -16,6 +16,8 @@ HEADER_WITHIN_LINES = 60
 MAX_LINES_IN_ROW = 200
 _TOTAL = re.compile(r"(?:grand |sub ?)?(?:totals?|sum|summe|gesamt|合计|合計|总计)(?![\w.-])", re.IGNORECASE)
 _DECORATION = re.compile(r"#.*|```.*|[\s|:+=,;\"-]*")
+# A ticket such as `#4711`, or the error of a formula.
+_NO_COMMENT = re.compile(r"#(?:\d|[A-Z/0]+[!?]|N/A)")
 _DIGIT = re.compile(r"\d")
 
 
@@ -121,8 +123,9 @@ def _split(lines: Sequence[str], header: Header) -> Iterator[tuple[int, str, lis
 
 
 def _is_decoration(line: str, header: Header) -> bool:
-    # `#4711` in a first column of tickets is no comment.
-    is_full_row = line[1:2].isdigit() and line.count(header.separator) >= len(header.headings) - 1 > 0
+    is_full_row = (
+        bool(_NO_COMMENT.match(line)) and line.count(header.separator) >= len(header.headings) - 1 > 0
+    )
     return not is_full_row and _DECORATION.fullmatch(line) is not None
 
 

@@ -1,0 +1,72 @@
+"""A workbook's sheets as the lines that saving each as CSV would give."""
+
+from io import BytesIO
+from zipfile import BadZipFile, ZipFile
+
+import polars as pl
+
+from gpuledger.ingest.io.files import InputFile
+from gpuledger.models.errors import Refusal
+from gpuledger.models.limits import MAX_TABLE_BYTES
+
+_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+# Every such cell holds a date and a time. A time alone is on the first day of one of Excel's two calendars.
+_TIME_ALONE, _DATE_ALONE = r"^(?:1899-12-31|1904-01-01) (\d\d:)", r"^(\d{4}-\d\d-\d\d) 00:00:00$"
+
+
+def starts_like_workbook(file: InputFile) -> bool:
+    return next(file.unpacked(), b"").startswith((_ZIP, _OLD_EXCEL))
+
+
+def is_workbook(file: InputFile) -> bool:
+    """By its name too, since any zip archive starts like one."""
+    return file.name.lower().endswith(_SUFFIXES) and starts_like_workbook(file)
+
+
+def read_sheets(file: InputFile) -> dict[str, list[str]]:
+    """Each visible sheet that is not empty, with one line for each of its rows."""
+    # The engine of `polars.read_excel`, which would show hidden sheets and take `#REF!` for an empty cell.
+    import fastexcel
+
+    sheets = {}
+    try:
+        workbook = fastexcel.read_excel(_content(file))
+        for name in workbook.sheet_names:
+            sheet = workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+            if sheet.visible == "visible" and sheet.width:
+                columns, errors = sheet.to_arrow_with_errors()
+                cells = pl.DataFrame(columns)
+                for error in errors.errors if errors else ():
+                    cells[error.offset_position] = "#VALUE!"
+                sheets[name] = _lines(cells)
+    except (fastexcel.FastExcelError, BadZipFile):
+        raise Refusal(
+            "It is a zip archive, or a workbook that is damaged or has a password. "
+            "Unpack it, or save the sheet as CSV."
+        ) from None
+    return sheets
+
+
+def _content(file: InputFile) -> bytes:
+    if file.path.stat().st_size <= MAX_TABLE_BYTES and not file.is_compressed:
+        content = file.path.read_bytes()
+        parts = ZipFile(BytesIO(content)).infolist() if content.startswith(_ZIP) else []
+        if sum(part.file_size for part in parts) <= MAX_TABLE_BYTES:
+            return content
+    raise Refusal(
+        f"It is a workbook that is compressed again, or holds over {MAX_TABLE_BYTES // 1024**2} MiB. "
+        "Save the sheet as CSV."
+    )
+
+
+def _lines(cells: pl.DataFrame) -> list[str]:
+    """Unlike CSV, a line break in a cell starts no line, so that lines keep the sheet's row numbers."""
+    cells = cells.select(pl.all().fill_null("").str.replace(_TIME_ALONE, "$1").str.replace(_DATE_ALONE, "$1"))
+    quoted = (
+        pl.when(cell.str.contains('[,"\r\n]'))
+        .then('"' + cell.str.replace_all('"', '""') + '"')
+        .otherwise(cell)
+        for cell in map(pl.col, cells.columns)
+    )
+    return cells.select(pl.concat_str(quoted, separator=",")).to_series().to_list()
