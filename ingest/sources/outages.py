@@ -81,7 +81,7 @@ def _is_bare_date(text: str) -> bool:
 def _record(row: Row, times: Times) -> dict[str, Any]:
     started_at = times.read(row, "start", "start_date")
     is_open = fold(row.cells.get("end") or row.cells.get("end_date", "")) in _STILL_OPEN
-    ended_at = None if is_open else times.read(row, "end", "end_date", "start_date")
+    ended_at = None if is_open else times.read(row, "end", "end_date", "start_date", not_before=started_at)
     if started_at is None:
         raise ValueError("the start is empty")
     if ended_at is not None and ended_at < started_at:

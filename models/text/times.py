@@ -42,12 +42,20 @@ def zone_named(name: str) -> ZoneInfo:
 
 def parse_time(text: str, zone: ZoneSource, order: DateOrder | None = None) -> datetime:
     """One time, in UTC. A local time that the clocks passed twice is the first. Raises ValueError."""
+    return time_readings(text, zone, order)[0]
+
+
+def time_readings(text: str, zone: ZoneSource, order: DateOrder | None = None) -> tuple[datetime, datetime]:
+    """The earliest and the latest moment that a time can mean. They differ in the hour that comes twice."""
     cleaned = " ".join(text.split())
     try:
         moment = _parse(cleaned, order)
         if not 1970 <= moment.year <= 2200:
             raise ValueError
-        return (moment if moment.tzinfo else moment.replace(tzinfo=zone())).astimezone(UTC)
+        if moment.tzinfo:
+            return (first := moment.astimezone(UTC)), first
+        first = (local := moment.replace(tzinfo=zone())).astimezone(UTC)
+        return first, max(first, local.replace(fold=1).astimezone(UTC))
     except AmbiguousDate:
         raise
     except (ValueError, OverflowError):

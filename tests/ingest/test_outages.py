@@ -88,3 +88,25 @@ def test_work_booked_ahead_does_not_make_the_future_known(site):
     [landing] = site.ingest("outages", site.write("list.csv", HEADER + rows))
     assert "have begun: 1." in landing.notices[0]
     assert site.tuples("select last_at, covered_to from clusters") == [(at(days=2), at(days=2))]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "in_utc"),
+    [
+        ("02:50", "02:10", [("00:50", "01:10")]),
+        ("02:10+01:00", "02:50", [("01:10", "01:50")]),
+        ("02:10", "02:50", [("00:10", "00:50")]),
+        ("02:50", "02:10+02:00", []),
+        ("03:10", "02:50", []),
+    ],
+)
+def test_an_end_in_the_hour_that_comes_twice_is_the_first_reading_that_fits(start, end, in_utc):
+    text = f"{HEADER}a,2026-10-25 {start},2026-10-25 {end},,\nb,2026-03-02,,,\n"
+    found = values("outages", text, "started_at", "ended_at", timezone="Europe/Berlin", now=at(days=300))
+    assert [(f"{started:%H:%M}", f"{ended:%H:%M}") for started, ended in found[:-1]] == in_utc
+
+
+def test_a_guess_between_the_two_passes_is_said_aloud():
+    text = f"{HEADER}a,2026-10-25 01:00,2026-10-25 02:30,,\n"
+    [notice] = parse("outages", text, timezone="Europe/Berlin", now=at(days=300))[1].notices
+    assert "first pass" in notice

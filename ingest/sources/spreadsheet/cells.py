@@ -13,7 +13,7 @@ from gpuledger.ingest.sources.spreadsheet.rows import Row
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet import hostlist
 from gpuledger.models.limits import MAX_TABLE_ROWS
-from gpuledger.models.text.times import AmbiguousDate, DateOrder, date_order_of, parse_time, zone_named
+from gpuledger.models.text.times import AmbiguousDate, DateOrder, date_order_of, time_readings, zone_named
 
 _BLANK = {"", "-", "--", "–", "—", "n/a", "#n/a", "na", "null", "none", "nan", "nat", "\\n"}
 _FLAGS = dict.fromkeys(("yes", "y", "true", "t", "1", "x"), True) | dict.fromkeys(
@@ -66,8 +66,13 @@ class Times:
         self._zone = cache(self._zone_under)
         self._order = _settle_order(rows, columns, landing.options.date_order)
 
-    def read(self, row: Row, column: str, *date_columns: str) -> datetime | None:
-        """`column` holds a whole time, or a time of day whose date is in one of the `date_columns`."""
+    def read(
+        self, row: Row, column: str, *date_columns: str, not_before: datetime | None = None
+    ) -> datetime | None:
+        """`column` holds a whole time, or a time of day whose date is in one of the `date_columns`.
+
+        In the hour that comes twice it is the first pass, unless `not_before` leaves only the second.
+        """
         text = text_of(row, column)
         date = next(filter(None, (text_of(row, each) for each in date_columns)), None)
         if text and _CLOCK_ONLY.fullmatch(text) and date:
@@ -80,11 +85,18 @@ class Times:
             return None
         headings = tuple(row.headings.get(each, "") for each in (column, *date_columns))
         try:
-            moment = parse_time(text, lambda: self._zone(headings), self._order)
+            moment, later = time_readings(text, lambda: self._zone(headings), self._order)
         except AmbiguousDate as error:
             raise Refusal(f"Line {row.line}: {error}. Pass --date-order dmy or --date-order mdy.") from None
         except ValueError as error:
             raise ValueError(f"{column}: {error}") from None
+        if not_before and moment < not_before <= later:
+            moment = later
+        elif later > moment:
+            self._landing.notice(
+                "A time in the hour that the clocks passed twice was read as the first pass. "
+                "For the second, write its offset, as in 02:30+01:00."
+            )
         if not self._has_shown_short_year and _SHORT_YEAR.match(text):
             self._has_shown_short_year = True
             self._landing.notice(f"Years have two digits: {text!r} was read as {moment:%Y-%m-%d %H:%M} UTC.")
