@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, tzinfo
+from hashlib import sha256
 from typing import Any
 
 import polars as pl
@@ -11,9 +12,11 @@ from duckdb import DuckDBPyConnection
 
 from gpuledger.ingest.impossible_times import without_impossible_times
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.store.merge import merge, stage
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger import schema
-from gpuledger.models.ledger.frames import Rows, conform, execute_on
+from gpuledger.models.ledger.frames import Rows, conform
+from gpuledger.models.ledger.loads import Load, write_loads
 from gpuledger.models.ledger.tables.bookkeeping import READINGS, REJECTS
 from gpuledger.models.ledger.tables.table import UNNAMED_CLUSTER, Table
 from gpuledger.models.text.times import zone_named
@@ -38,6 +41,8 @@ class Landing:
         self.notices: list[str] = []
         self.rejects: list[dict[str, Any]] = []
         self.cursors: dict[str, str] = {}
+        load_id = int(sha256(repr((kind, source, options.cluster)).encode()).hexdigest()[:15], 16)
+        self.load = Load(load_id, kind, source, options.cluster, None, options.now)
         self._batch = batch
         self._clusters_named: set[str] = set()
 
@@ -50,7 +55,8 @@ class Landing:
         if self.options.cluster:
             self._refuse_merging_clusters(frame)
             cluster = pl.lit(self.options.cluster)
-        self._batch.hold(table, frame.with_columns(pl.col("source").fill_null(self.source), cluster=cluster))
+        source, load_id = pl.col("source").fill_null(self.source), pl.lit(self.load.load_id, pl.Int64)
+        self._batch.hold(table, frame.with_columns(source, cluster=cluster, load_id=load_id))
         self.rows_kept += len(frame) if counted else 0
 
     def reject(self, line: int | None, reason: str, text: str) -> None:
@@ -85,7 +91,7 @@ class Landing:
         """Rows that earlier runs of this source landed, for a collector that extends them."""
         named = self.options.cluster
         query = f"""
-            select * replace (nullif(cluster, ?) as cluster) from landed.{table.name}
+            select * exclude (load_id) replace (nullif(cluster, ?) as cluster) from landed.{table.name}
             where source = ? and cluster = coalesce(?, cluster) and {condition}"""
         values = [named or UNNAMED_CLUSTER, self.source, named, *parameters]
         rows: pl.DataFrame = self._batch.connection.sql(query, params=values).pl()
@@ -105,26 +111,22 @@ class Landing:
 
 
 class Batch:
-    """The sources of one command. DuckDB has no savepoints, so rows wait in temporary tables."""
+    """The sources of one command."""
 
     def __init__(self, connection: DuckDBPyConnection) -> None:
         self.connection = connection
         self.landings: list[Landing] = []
-        self._serial = 0
-        self._tables: dict[str, Table] = {}
-        self._buffers: dict[str, list[pl.DataFrame]] = {}
-        self._buffered_rows = 0
-        self._abandoned: list[int] = []
+        self._held: list[tuple[Table, pl.DataFrame]] = []
 
     @contextmanager
     def source(self, kind: str, source: str, options: ReadOptions) -> Iterator[Landing]:
         """An error inside discards this source's rows and cursors, and no others."""
-        self._serial += 1
+        before = len(self._held)
         landing = Landing(self, kind, source, options)
         try:
             yield landing
         except BaseException:
-            self._abandoned.append(self._serial)
+            del self._held[before:]
             raise
         for name, value in landing.stored_cursors().items():
             schema.write_meta(self.connection, name, value)
@@ -134,7 +136,6 @@ class Batch:
 
     def record_failure(self, kind: str, source: str, options: ReadOptions, error: str) -> None:
         """Remember, for `doctor`, that a source could not be read."""
-        self._serial += 1
         self._record(Landing(self, kind, source, options), error)
 
     def forget_old_failures(self) -> None:
@@ -156,34 +157,16 @@ class Batch:
             self.forget_refusals(settled)
 
     def hold(self, table: Table, frame: pl.DataFrame) -> None:
-        if table.name not in self._tables:
-            self._tables[table.name] = table
-            self.connection.execute(
-                f"create temp table incoming_{table.name} ({table.definition}, arrival int)"
-            )
-        self._buffers.setdefault(table.name, []).append(
-            frame.with_columns(arrival=pl.lit(self._serial, pl.Int32))
-        )
-        self._buffered_rows += len(frame)
-        if self._buffered_rows > BUFFERED_ROWS:
-            self._flush()
+        self._held.append((table, frame))
 
     def merge(self) -> None:
-        """Move what waits into the landed tables. `news_TABLE` keeps the old and new rows of its keys."""
-        self._flush()
-        for table in self._tables.values():
-            if self._abandoned:
-                self.connection.execute(
-                    f"delete from incoming_{table.name} where arrival in ?", [self._abandoned]
-                )
-            _merge(self.connection, table)
-        self._tables.clear()
-
-    def _flush(self) -> None:
-        for name, frames in self._buffers.items():
-            execute_on(self.connection, f"insert into incoming_{name} from frame", pl.concat(frames))
-        self._buffers.clear()
-        self._buffered_rows = 0
+        """Move what waits into the landed tables. Each that changes gets a `changed_TABLE`."""
+        write_loads(self.connection, [landing.load for landing in self.landings])
+        for table in {table.name: table for table, _ in self._held}.values():
+            frames = (frame.with_columns(is_added=True) for each, frame in self._held if each is table)
+            stage(self.connection, table, frames)
+            merge(self.connection, table)
+        self._held.clear()
 
     def _record(self, landing: Landing, error: str | None) -> None:
         reading = {
@@ -196,28 +179,3 @@ class Batch:
             "error": error,
         }
         landing.add(READINGS, [reading], counted=False)
-
-
-def _merge(connection: DuckDBPyConnection, table: Table) -> None:
-    """Take out the landed rows that have news, and put back the best row of each key."""
-    incoming, landed = f"incoming_{table.name}", f"landed.{table.name}"
-    key = [f'"{name}"' for name in ("cluster", *table.key)]
-    others = [f'"{name}"' for name in table.columns if f'"{name}"' not in key]
-    same_key = " and ".join(f"old.{name} is not distinct from new.{name}" for name in key)
-    has_news = f"{landed} as old where exists (from {incoming} as new where {same_key})"
-    emptiness = " + ".join(f"({name} is null)::int" for name in others)
-    best_first = ", ".join([*table.newest_first, emptiness, "source", "line", *others])
-    connection.execute(f"insert into {incoming} by name from {has_news}")
-    connection.execute(f"delete from {has_news}")
-    connection.execute(
-        f"""
-        insert into {landed} by name
-        with contested as (select {", ".join(key)} from {incoming} group by all having count(*) > 1)
-        select * exclude (arrival) from {incoming} as new anti join contested as old on {same_key}
-        union all
-        (select * exclude (arrival) from {incoming} as new semi join contested as old on {same_key}
-         qualify row_number() over (partition by {", ".join(key)} order by {best_first}) = 1)
-        """
-    )
-    connection.execute(f"drop table if exists news_{table.name}")
-    connection.execute(f"alter table {incoming} rename to news_{table.name}")

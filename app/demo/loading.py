@@ -76,7 +76,8 @@ def _forget_simulation(connection: DuckDBPyConnection, ledger: Path) -> None:
         ).fetchall()
         if real and table not in BOOKKEEPING:
             raise Refusal(f"The ledger in {ledger} holds real data, from {real[0][0]}. {_ELSEWHERE}")
-        connection.execute(f"delete from landed.{table.name}")
+        connection.execute(f"delete from landed.{table.name}; delete from copies.{table.name}")
+    connection.execute("delete from landed.loads")
     connection.execute("delete from landed.meta where name like 'cursor/%' or name like '%pruned_before'")
 
 

@@ -20,9 +20,9 @@ from gpuledger.ingest.landing import AUTO, BUFFERED_ROWS, Batch, Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import recognise
 from gpuledger.ingest.sources.kernel.resume import bookmark_name
+from gpuledger.ingest.store.merge import stored
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger import schema
-from gpuledger.models.ledger.frames import conform
 from gpuledger.models.ledger.storage import sql_text
 from gpuledger.models.ledger.tables import landed_tables
 
@@ -121,7 +121,7 @@ def _parse(scratch: Path, kind: str, options: ReadOptions, files: list[InputFile
                 land_file(batch, kind, file, options)
         batch.merge()
         for table in landed_tables():
-            connection.execute(f"copy landed.{table.name} to {sql_text(folder / f'{table.name}.parquet')}")
+            connection.execute(f"copy {stored(table)} to {sql_text(folder / f'{table.name}.parquet')}")
     reports = [
         (
             landing.kind,
@@ -137,7 +137,7 @@ def _take_in(batch: Batch, parsed: Parsed, options: ReadOptions) -> list[Landing
     for table in landed_tables():
         with pyarrow.parquet.ParquetFile(parsed.folder / f"{table.name}.parquet") as file:
             for rows in file.iter_batches(BUFFERED_ROWS):
-                batch.hold(table, conform(table, pl.DataFrame(rows)))
+                batch.hold(table, pl.DataFrame(rows))
     landings = []
     for kind, source, report in parsed.reports:
         landing = Landing(batch, kind, source, options)

@@ -3,25 +3,30 @@
 from duckdb import DuckDBPyConnection
 
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger import loads
+from gpuledger.models.ledger.migrations import MIGRATIONS
 from gpuledger.models.ledger.tables import landed_tables
 
-FORMAT_VERSION = 1
-# MIGRATIONS[n] is the SQL that turns the landed tables of format n into those of format n + 1.
-# A table that is new needs none.
-MIGRATIONS: dict[int, str] = {}
+FORMAT_VERSION = 2
 
 
 def bring_up_to_date(connection: DuckDBPyConnection) -> None:
     """Create or migrate the landed tables, inside the caller's transaction."""
-    connection.execute("create schema if not exists landed")
+    connection.execute("create schema if not exists landed; create schema if not exists copies")
     connection.execute("create table if not exists landed.meta (name varchar, value varchar)")
-    stored = read_meta(connection, "format_version")
-    if stored is not None:
-        refuse_newer(int(stored))
-        for version in range(int(stored), FORMAT_VERSION):
-            connection.execute(MIGRATIONS[version])
-    for table in landed_tables():
-        connection.execute(f"create table if not exists landed.{table.name} ({table.definition})")
+    stored = int(read_meta(connection, "format_version") or FORMAT_VERSION)
+    refuse_newer(stored)
+    columns = ", ".join(f'"{name}" {sql_type}' for name, sql_type in loads.COLUMNS.items())
+    connection.execute(f"create table if not exists landed.loads ({columns})")
+    for version in range(stored, FORMAT_VERSION):
+        MIGRATIONS[version](connection)
+    connection.execute(
+        ";".join(
+            f"create table if not exists {place}.{table.name} ({table.definition})"
+            for table in landed_tables()
+            for place in ("landed", "copies")
+        )
+    )
     write_meta(connection, "format_version", str(FORMAT_VERSION))
 
 

@@ -26,6 +26,10 @@ def create_table(connection: DuckDBPyConnection, name: str, frame: pl.DataFrame,
     execute_on(connection, f"create or replace {kind} {name} as from frame", frame)
 
 
+def landed_rows(name: str) -> str:
+    return f"(select * exclude (load_id) from landed.{name})"
+
+
 def create_facts(connection: DuckDBPyConnection, settings: Settings) -> None:
     schema.write_meta(connection, "spellings_digest", _gather_spellings(connection))
     identities, tables = _resolve(connection, settings)
@@ -33,7 +37,7 @@ def create_facts(connection: DuckDBPyConnection, settings: Settings) -> None:
         create_table(connection, name, pl.DataFrame(rows, NAME_TABLES[name], orient="row"))
     schema.write_meta(connection, "unnamed_cluster", identities.unnamed_cluster)
     schema.write_meta(connection, "names_digest", _digest(identities, tables))
-    create_views(connection, "fact_", lambda name: f"landed.{name}")
+    create_views(connection, "fact_", landed_rows)
 
 
 def has_same_names(connection: DuckDBPyConnection, settings: Settings) -> bool:

@@ -11,7 +11,7 @@ from gpuledger.models.ledger import schema
 from gpuledger.models.settings import Settings
 from gpuledger.queries.build.derive import Derivation, derive
 from gpuledger.queries.build.edition import editions
-from gpuledger.queries.build.facts import create_views, has_same_names
+from gpuledger.queries.build.facts import create_views, has_same_names, landed_rows
 from gpuledger.queries.build.retention.horizons import stored_horizons
 from gpuledger.queries.build.steps import DUE, PUBLISHED, SQL_FOLDER, Step, in_order
 
@@ -98,19 +98,19 @@ class _Refresh(Derivation):
 
 
 def refresh(connection: DuckDBPyConnection, settings: Settings) -> None:
-    """`news_X` holds the old and new rows of the keys that changed in `landed.X`. Nothing else changed."""
+    """`changed_X` holds the rows that left or entered `landed.X`. Nothing else changed."""
     is_current = all(schema.read_meta(connection, name) == each for name, each in editions(settings).items())
     news = _news_tables(connection)
     if not (is_current and _is_little(connection, news) and has_same_names(connection, settings)):
         for name in news:
-            connection.execute(f"drop table news_{name}")
+            connection.execute(f"drop table changed_{name}")
         derive(connection, settings)
         return
-    create_views(connection, "fact_", lambda name: f"landed.{name}")
+    create_views(connection, "fact_", landed_rows)
     create_views(
         connection,
-        "changed_",
-        lambda name: f"news_{name}" if name in news else f"(from landed.{name} limit 0)",
+        "news_",
+        lambda name: f"changed_{name}" if name in news else f"(from landed.{name} limit 0)",
     )
     work = _Refresh(connection, settings)
     work.widen("news")
@@ -124,8 +124,8 @@ def refresh(connection: DuckDBPyConnection, settings: Settings) -> None:
 
 
 def _news_tables(connection: DuckDBPyConnection) -> list[str]:
-    listed = "select table_name from duckdb_tables() where temporary and starts_with(table_name, 'news_')"
-    return [name.removeprefix("news_") for (name,) in connection.sql(listed).fetchall()]
+    listed = "select table_name from duckdb_tables() where temporary and starts_with(table_name, 'changed_')"
+    return [name.removeprefix("changed_") for (name,) in connection.sql(listed).fetchall()]
 
 
 def _is_little(connection: DuckDBPyConnection, news: list[str]) -> bool:
@@ -134,6 +134,6 @@ def _is_little(connection: DuckDBPyConnection, news: list[str]) -> bool:
         return False
     new, landed = (
         sum(connection.sql(f"select count(*) from {prefix}{name}").fetchall()[0][0] for name in news)
-        for prefix in ("news_", "landed.")
+        for prefix in ("changed_", "landed.")
     )
     return bool(new <= max(MUCH_NEWS_ROWS, landed / 4))

@@ -16,7 +16,7 @@ from gpuledger.models.ledger.storage import attach, sql_text
 from gpuledger.models.ledger.tables import landed_tables
 from gpuledger.models.settings import Settings
 from gpuledger.queries.build.derive import derive
-from gpuledger.queries.build.facts import NAME_TABLES, create_facts, create_table
+from gpuledger.queries.build.facts import NAME_TABLES, create_facts, create_table, landed_rows
 from gpuledger.queries.build.rule_tables import RULE_TABLES
 
 # These ids are row numbers, in the order of clusters. By the table that gives them out, their columns.
@@ -72,7 +72,10 @@ def derive_alone(connection: DuckDBPyConnection, settings: Settings, shard: Shar
             if rows := shard.rows(name):
                 connection.execute(f"insert into {name} {rows}")
         for table in landed_tables():
-            connection.execute(f"create temp view fact_{table.name} as from landed.{table.name}")
+            columns = ", ".join(f'"{name}"' for name in table.columns)
+            connection.execute(
+                f"create temp view fact_{table.name} as select {columns} from landed.{table.name}"
+            )
 
     derive(connection, settings, resolve=resolved_already)
 
@@ -84,7 +87,7 @@ def merge(connection: DuckDBPyConnection, settings: Settings, derived: Sequence[
         _create_empty_names(connection)
         for table in landed_tables():
             connection.execute(
-                f"create or replace temp view fact_{table.name} as from landed.{table.name} limit 0"
+                f"create or replace temp view fact_{table.name} as from {landed_rows(table.name)} limit 0"
             )
 
     # This leaves every table in place and empty, with the macros and editions that go with them.

@@ -70,7 +70,9 @@ def test_an_older_ledger_is_migrated_and_a_newer_one_refused(site, monkeypatch):
     site.land(down("a"))
     with monkeypatch.context() as future:
         future.setattr(
-            schema, "MIGRATIONS", {schema.FORMAT_VERSION: "update landed.node_records set host = 'z'"}
+            schema,
+            "MIGRATIONS",
+            {schema.FORMAT_VERSION: lambda db: db.execute("update landed.node_records set host = 'z'")},
         )
         future.setattr(schema, "FORMAT_VERSION", schema.FORMAT_VERSION + 1)
         assert landed(site.land()) == [("z", None)]

@@ -20,7 +20,7 @@ UNNAMED_CLUSTER = ""
 class Table:
     """Facts of one kind.
 
-    Of the rows that share a cluster and `key`, one is kept: the first by `newest_first` (SQL sort
+    Of the rows that share a cluster and `key`, one is landed: the first by `newest_first` (SQL sort
     terms), then the fullest. That choice does not depend on the order of arrival, so repeated,
     overlapping and reordered input all give the same table.
 
@@ -40,4 +40,6 @@ class Table:
 
     @property
     def definition(self) -> str:
-        return ", ".join(f'"{name}" {sql_type}' for name, sql_type in self.columns.items())
+        """As stored: the columns, then the load that gave the row."""
+        stored = {**self.columns, "load_id": INTEGER}
+        return ", ".join(f'"{name}" {sql_type}' for name, sql_type in stored.items())

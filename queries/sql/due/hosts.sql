@@ -8,5 +8,5 @@ from host_numbers
 where cluster in (select cluster from due_hosts)
     and cluster in (
         select cluster from fact_kernel_lines where host is null
-        union select cluster from changed_kernel_lines where host is null
+        union select cluster from news_kernel_lines where host is null
     );

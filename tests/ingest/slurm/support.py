@@ -40,11 +40,11 @@ class Reader:
         with self.afresh() as batch:
             return land_file(batch, kind, self.file(content), ReadOptions(**{"timezone": "UTC", **options}))
 
-    def rows(self, table, columns="* exclude (source, line)", where="true"):
+    def rows(self, table, columns="* exclude (source, line, load_id)", where="true"):
         query = f"select {columns} from landed.{table} where {where} order by all"
         return self.connection.sql(query).fetchall()
 
-    def attempts(self, columns="* exclude (source, line)", where="true"):
+    def attempts(self, columns="* exclude (source, line, load_id)", where="true"):
         both = "(from landed.attempts union all from landed.slurm_provisional_attempts)"
         return self.connection.sql(f"select {columns} from {both} where {where} order by all").fetchall()
 

@@ -1,0 +1,68 @@
+"""Loads: each is one source read with one set of options. Every landed row belongs to one."""
+
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+
+import polars as pl
+from duckdb import DuckDBPyConnection
+
+from gpuledger.models.ledger.frames import POLARS_TYPES, execute_on
+from gpuledger.models.ledger.tables.table import INTEGER, TEXT, TEXTS, TIME
+
+COLUMNS = {
+    "load_id": INTEGER,
+    "kind": TEXT,
+    "source": TEXT,
+    "cluster": TEXT,
+    "options": TEXT,
+    "loaded_at": TIME,
+    "modified_at": TIME,
+    "size": INTEGER,
+    "start_hash": TEXT,
+    "content_hash": TEXT,
+    "continues": INTEGER,
+    "position": TEXT,
+    "cursors": TEXTS,
+    "forgotten_at": TIME,
+}
+
+
+@dataclass
+class Load:
+    """A row of `landed.loads`. A file that grows, or a server that is asked again, stays one load."""
+
+    load_id: int
+    kind: str | None
+    source: str
+    # As the user named it.
+    cluster: str | None
+    # The other options, as JSON. Format 1 kept only those of kernel logs.
+    options: str | None
+    # Of the latest reading, as are the file's date and fingerprint.
+    loaded_at: datetime | None
+    modified_at: datetime | None = None
+    size: int | None = None
+    start_hash: str | None = None
+    content_hash: str | None = None
+    # The load that gave the start of this log, under another name.
+    continues: int | None = None
+    # Where the parser of a log stopped, as JSON.
+    position: str | None = None
+    # A collector's keys in `meta`.
+    cursors: list[str] = field(default_factory=list)
+    # It then has no rows, and only keeps `sync` from reading the file again.
+    forgotten_at: datetime | None = None
+
+
+def read_loads(connection: DuckDBPyConnection, condition: str, *parameters: object) -> list[Load]:
+    """Oldest first."""
+    query = f"from landed.loads where {condition} order by loaded_at nulls first, load_id"
+    return [Load(**row) for row in connection.sql(query, params=parameters or None).pl().to_dicts()]
+
+
+def write_loads(connection: DuckDBPyConnection, loads: list[Load]) -> None:
+    """Add them, in place of those with their ids."""
+    types = {name: POLARS_TYPES[sql_type] for name, sql_type in COLUMNS.items()}
+    frame = pl.DataFrame([asdict(load) for load in loads], types).unique("load_id", keep="last")
+    execute_on(connection, "delete from landed.loads where load_id in (select load_id from frame)", frame)
+    execute_on(connection, "insert into landed.loads from frame", frame)

@@ -1,0 +1,60 @@
+"""The steps from each older format. Each runs inside the writer's transaction, so it is whole or undone."""
+
+from collections.abc import Callable
+
+from duckdb import DuckDBPyConnection
+
+_LOAD_ID = "(hash({}, cluster) >> 1)::bigint"
+_LOGS = """
+    select split_part(name, '/', 3) as cluster, unnest(from_json(value, '[{
+        "log_id": "varchar", "source": "varchar", "told": "json", "size": "bigint", "digest": "varchar",
+        "lines": "bigint", "revision": "bigint", "has_kernel_lines": "boolean"}]'), recursive := true)
+    from landed.meta where starts_with(name, 'cursor/kernel/')"""
+
+
+def _add_loads(connection: DuckDBPyConnection) -> None:
+    """Each source in each cluster becomes a load, and so does each kernel log, whatever its names."""
+    listed = """
+        select table_name, if(bool_or(column_name = 'log_id'), 'log_id', 'source') from duckdb_columns()
+        where database_name = current_database() and schema_name = 'landed'
+        group by all having bool_or(column_name = 'source') and not bool_or(column_name = 'load_id')"""
+    tables = connection.sql(listed).fetchall()
+    for table, origin in tables:
+        connection.execute(
+            f"""
+            alter table landed.{table} add column load_id bigint;
+            alter table landed.{table} alter load_id type bigint using {_LOAD_ID.format(origin)}"""
+        )
+    origins = " union ".join(
+        f"select distinct load_id, cluster, source from landed.{name}" for name, _ in tables
+    )
+    connection.execute(
+        f"""
+        insert into landed.loads by name
+        with logs as (
+            select {_LOAD_ID.format("log_id")} as load_id, 'kernel' as kind, source, cluster, told as options,
+                size, digest as content_hash,
+                to_json(struct_pack(log_id, revision, lines, has_kernel_lines)) as position
+            from ({_LOGS})
+        ),
+        others as (
+            select load_id, cluster, max(source) as source
+            from ({origins}) anti join logs using (load_id) group by all
+        ),
+        last_readings as (
+            select source, arg_max(kind, read_at) as last_kind, max(read_at) as loaded_at
+            from landed.readings where kind not in ('auto', 'files') group by all
+        )
+        select * exclude (last_kind)
+                replace (coalesce(kind, last_kind) as kind, nullif(cluster, '') as cluster),
+            coalesce((
+                select list(name) from landed.meta
+                where starts_with(name, 'cursor/' || last_kind || '/') and last_kind != 'kernel'
+                    and (contains(name, source) or last_kind = 'slurm' and cluster in string_split(name, '/'))
+            ), []) as cursors
+        from (from logs union all by name from others) left join last_readings using (source)"""
+    )
+
+
+# MIGRATIONS[n] turns the landed tables of format n into those of format n + 1. A new table needs no step.
+MIGRATIONS: dict[int, Callable[[DuckDBPyConnection], object]] = {1: _add_loads}
