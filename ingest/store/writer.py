@@ -17,6 +17,8 @@ from gpuledger.models.ledger.integrity import is_damage, refuse_newer_file
 from gpuledger.models.ledger.storage import LedgerFolder, attach, connect, refuse_ledger_path, sql_text
 
 LOCK_WAIT_SECONDS = 600
+# Dropping deleted rows rewrites the last row groups of each table, which takes longer than a small update.
+COMMITS_PER_VACUUM = 24
 _ABOUT_FILES = (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
 
 
@@ -138,6 +140,8 @@ def _transaction(folder: LedgerFolder, written: set[Extent]) -> Iterator[duckdb.
         yield connection
         commits = int(schema.read_meta(connection, snapshots.COMMITS) or 1)
         schema.write_meta(connection, snapshots.COMMITS, str(commits + 1))
+        if commits % COMMITS_PER_VACUUM:
+            connection.execute("set max_vacuum_tasks = 0")
         connection.commit()
         connection.execute("checkpoint ledger; use memory; detach ledger")
         written.update(_logged_writes(connection, folder.working_file))

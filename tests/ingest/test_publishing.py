@@ -7,6 +7,7 @@ from gpuledger.ingest.store import manifest, writer
 from gpuledger.ingest.store.manifest import Manifest
 from gpuledger.models.ledger.integrity import damage_in
 from gpuledger.models.ledger.storage import LedgerFolder
+from gpuledger.queries.ledger import Ledger
 from tests.support.faults import damage_column
 
 
@@ -79,3 +80,11 @@ def test_damage_that_left_no_trace_stays_in_one_copy_and_is_mended_the_next_day(
     monkeypatch.setattr(manifest, "datetime", Tomorrow)
     append(folder)
     assert damage_in(folder.current_link) is None
+
+
+def test_rows_that_are_replaced_again_and_again_do_not_pile_up(folder):
+    for _ in range(writer.COMMITS_PER_VACUUM - 2):
+        execute(folder, "delete from recent where word % 2 = 0; insert into recent from range(0, 20000, 2)")
+    with Ledger(folder.root) as ledger:
+        stored = ledger.frame("select estimated_size from duckdb_tables() where table_name = 'recent'").item()
+    assert stored < 40000
