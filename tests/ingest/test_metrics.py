@@ -250,4 +250,4 @@ def test_a_large_reply_is_decoded_in_parts_with_the_same_result(site, monkeypatc
 )
 def test_localhost_names_the_host_only_when_nothing_else_does(instance, given, host):
     labels = {"__name__": "DCGM_FI_DEV_XID_ERRORS", "Hostname": "localhost", "instance": instance}
-    assert {each.series.host for each in targets_of(labels, Labelling(host=given))} == {host}
+    assert set(targets_of({0: labels}, Labelling(host=given))["host"]) == {host}

@@ -9,7 +9,14 @@ import polars as pl
 from gpuledger.ingest.impossible_times import first_fault, time_faults
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.metrics import runs
-from gpuledger.ingest.sources.metrics.series import SIGHTING, BadSeries, Labelling, Labels, Series, targets_of
+from gpuledger.ingest.sources.metrics.series import (
+    IDENTITY,
+    SIGHTING,
+    BadSeries,
+    Labelling,
+    Labels,
+    targets_of,
+)
 from gpuledger.models.ledger.frames import UTC_TIME
 from gpuledger.models.ledger.tables.metric import ROLLUPS, RUNS
 from gpuledger.models.ledger.tables.table import Table
@@ -34,15 +41,7 @@ _REDUCED = {
     "gpu_busy": (_VALUE >= BUSY_PERCENT).cast(pl.Float64),
     "throttle_reasons": (_VALUE.cast(pl.Int64, strict=False) & FAULT_THROTTLE_BITS).cast(pl.Float64),
 }
-_ROUTE_TYPES: dict[str, Any] = {
-    "series": pl.UInt32,
-    "id": pl.UInt32,
-    "metric": pl.Enum([*(metric.metric for metric in known_metrics()), SIGHTING, "node_ready"]),
-    "is_recoded": pl.Boolean,
-    "one": pl.Float64,
-    "zero": pl.Float64,
-}
-_SERIES_TYPES = dict.fromkeys(Series._fields, pl.String)
+_METRIC = pl.Enum([*(metric.metric for metric in known_metrics()), SIGHTING, "node_ready"])
 _TIMES = ("bucket_at", "first_at", "last_at")
 
 
@@ -54,12 +53,12 @@ class Compactor:
         self.knows_any_series = False
         self._labelling = labelling
         self._bucket_ms = bucket // timedelta(milliseconds=1)
-        self._ids: dict[Series, int] = {}
+        self._series = pl.DataFrame(schema={**dict.fromkeys(IDENTITY, pl.String), "id": pl.UInt32})
         self._keys: dict[str | bytes, int] = {}
-        self._problems: dict[int | None, tuple[str, str]] = {}
+        self._problems: dict[int, tuple[str, str]] = {}
         # From the key of a label set as it was spelt, to the series of ours that its samples go to.
-        self._routes = pl.DataFrame(schema=_ROUTE_TYPES)
-        self._new_routes: list[tuple[Any, ...]] = []
+        self._routes: list[pl.DataFrame] = []
+        self._new_targets: list[pl.DataFrame] = []
         self._samples: list[pl.DataFrame] = []
         self._samples_held = 0
         self._runs = pl.DataFrame(schema=runs.RUN_TYPES)
@@ -77,17 +76,16 @@ class Compactor:
     def add(self, spellings: Sequence[Any], parse: Callable[[Any], Labels], samples: pl.DataFrame) -> None:
         """`samples` has `at`, `value`, `line`, and `series`, which is a position in `spellings`."""
         samples = self._with_possible_times(samples, spellings)
-        keys = [self._keys.get(spelling) for spelling in spellings]
-        for position in [position for position, key in enumerate(keys) if key is None]:
-            keys[position] = self._learn(spellings[position], parse)
+        self._learn([each for each in dict.fromkeys(spellings) if each not in self._keys], parse)
+        keys = [self._keys[spelling] for spelling in spellings]
         samples = samples.with_columns(series=pl.Series(keys, dtype=pl.UInt32).gather(samples["series"]))
-        if bad := [key for key in keys if key in self._problems]:
+        if bad := self._problems and [key for key in keys if key in self._problems]:
             for key, line in samples.filter(pl.col("series").is_in(bad))["series", "line"].iter_rows():
                 self.landing.reject(line, *self._problems[key])
         self._samples.append(samples.drop("line"))
         self._samples_held += len(samples)
         # Compacting passes over every series, so a large fleet needs several samples of each to be worth it.
-        if self._samples_held > SAMPLES_HELD + len(self._ids):
+        if self._samples_held > SAMPLES_HELD + len(self._series):
             self._compact()
 
     def finish(self) -> None:
@@ -102,40 +100,49 @@ class Compactor:
             return samples
         timed = timed.with_columns(fault=first_fault(faults))
         for row in timed.drop_nulls("fault").iter_rows(named=True):
-            spelling = spellings[row["series"]]
-            labels = spelling if isinstance(spelling, str) else spelling.decode(errors="replace")
+            labels = _text(spellings[row["series"]])
             self.landing.reject(row["line"], row["fault"], f"{labels} {row['value']} {row['moment']}")
         return samples.filter(timed["fault"].is_null())
 
-    def _learn(self, spelling: str | bytes, parse: Callable[[Any], Labels]) -> int:
+    def _learn(self, spellings: Sequence[Any], parse: Callable[[Any], Labels]) -> None:
         """Labels are parsed once, however many blocks repeat them."""
-        key = self._keys.setdefault(spelling, len(self._keys))
-        try:
-            for series, recode in targets_of(parse(spelling), self._labelling):
-                self.knows_any_series = True
-                route = (
-                    key,
-                    self._id_of(series),
-                    series.metric,
-                    recode is not None,
-                    *(recode or (None, None)),
-                )
-                self._new_routes.append(route)
-        except BadSeries as problem:
-            text = spelling if isinstance(spelling, str) else spelling.decode(errors="replace")
-            self._problems[key] = (str(problem), text)
-        return key
+        first_key, label_sets = len(self._keys), {}
+        for key, spelling in enumerate(spellings, first_key):
+            self._keys[spelling] = key
+            try:
+                label_sets[key] = parse(spelling)
+            except BadSeries as problem:
+                self._problems[key] = (str(problem), _text(spelling))
+        if not label_sets and (self._routes or self._new_targets):
+            return
+        targets = targets_of(label_sets, self._labelling)
+        if targets["problem"].count():
+            for key, reason in targets.drop_nulls("problem")["series", "problem"].iter_rows():
+                self._problems[key] = (reason, _text(spellings[key - first_key]))
+            targets = targets.filter(pl.col("problem").is_null())
+        self.knows_any_series |= not targets.is_empty()
+        self._new_targets.append(targets)
 
     def _take_samples(self) -> pl.DataFrame:
-        self._routes = pl.concat([self._routes, pl.DataFrame(self._new_routes, _ROUTE_TYPES, orient="row")])
-        samples = _stored_values(pl.concat(self._samples).lazy().join(self._routes.lazy(), on="series"))
-        self._samples, self._samples_held, self._new_routes = [], 0, []
+        if self._new_targets:
+            targets = self._with_ids(pl.concat(self._new_targets))
+            self._routes.append(
+                targets.select("series", "id", pl.col("metric").cast(_METRIC), "is_recoded", "one", "zero")
+            )
+        routed = pl.concat(self._samples).lazy().join(pl.concat(self._routes).lazy(), on="series")
+        self._samples, self._samples_held, self._new_targets = [], 0, []
         if len(self._keys) > LABEL_SETS_HELD:
-            self._keys, self._problems, self._routes = {}, {}, self._routes.clear()
-        return samples.collect()
+            self._keys, self._problems, self._routes = {}, {}, []
+        return _stored_values(routed).collect()
 
-    def _id_of(self, series: Series) -> int:
-        return self._ids.setdefault(series, len(self._ids))
+    def _with_ids(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Adds the `id` of each row's series, which is given one when it is first seen."""
+        unused = self._series["id"][-1] + 1 if len(self._series) else 0
+        offered = rows.select(*IDENTITY, id=pl.int_range(unused, unused + len(rows), dtype=pl.UInt32))
+        both = pl.concat([self._series, offered])
+        ids = both.select(pl.col("id").first().over(IDENTITY)).to_series()
+        self._series = both.filter(ids == both["id"])
+        return rows.with_columns(ids.tail(len(rows)))
 
     def _compact(self) -> None:
         if not self._samples:
@@ -151,7 +158,7 @@ class Compactor:
         self._runs = runs.join_runs(
             pl.concat([self._runs, runs.runs_of(samples.filter(~pl.col("is_gauge")))])
         )
-        if len(self._runs) > RUNS_HELD + len(self._ids):
+        if len(self._runs) > RUNS_HELD + len(self._series):
             is_open = pl.col("id").is_last_distinct()
             self._land(RUNS, self._runs.filter(~is_open))
             self._runs = self._runs.filter(is_open)
@@ -173,10 +180,8 @@ class Compactor:
     def _land(self, table: Table, rows: pl.DataFrame) -> None:
         if rows.is_empty():
             return
-        ids, known = rows["id"].unique(), list(self._ids)
-        series = pl.DataFrame([known[each] for each in ids], _SERIES_TYPES, orient="row").with_columns(ids)
         times = [(pl.col(name) * 1000).cast(UTC_TIME) for name in _TIMES if name in rows.columns]
-        rows = rows.join(series, on="id").drop("id")
+        rows = rows.join(self._series, on="id").drop("id")
         if table is RUNS:
             origin = (
                 pl.when(pl.col("metric").is_in(_OF_NODES)).then(pl.lit("k8s")).otherwise(pl.lit("metric"))
@@ -188,10 +193,13 @@ class Compactor:
         rows = self.landing.landed_before(
             table, "last_at between ? and ?", [cursor - timedelta(days=1), cursor]
         )
-        rows = rows.sort("last_at", "samples").unique(Series._fields, keep="last")
-        ids = [self._id_of(Series(*row)) for row in rows.select(Series._fields).iter_rows()]
+        rows = rows.sort("last_at", "samples").unique(IDENTITY, keep="last")
         times = [pl.col(name).dt.epoch("ms") for name in _TIMES if name in rows.columns]
-        return rows.with_columns(*times, id=pl.Series(ids, dtype=pl.UInt32))
+        return self._with_ids(rows).with_columns(times)
+
+
+def _text(spelling: str | bytes) -> str:
+    return spelling if isinstance(spelling, str) else spelling.decode(errors="replace")
 
 
 def _stored_values(samples: pl.LazyFrame) -> pl.LazyFrame:

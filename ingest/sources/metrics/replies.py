@@ -20,6 +20,7 @@ BYTES_DECODED_AT_ONCE = 16 * 1024**2
 _COMMAS_TO_LINES = bytes.maketrans(b",", b"\n")
 _DOCUMENT_START = re.compile(rb'^[ \t]*(?:\[\s*)?\{\s*"', re.MULTILINE)
 _NEXT_DOCUMENT = re.compile(rb'(?<=\})\s*(?=\{\s*"status")')
+_LABELS = msgspec.json.Decoder(dict[str, str])
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -53,7 +54,7 @@ class Samples:
 
 def labels_of(spelling: bytes) -> Labels:
     try:
-        return msgspec.json.decode(spelling, type=dict[str, str])
+        return _LABELS.decode(spelling)
     except UNDECODABLE:
         raise BadSeries("the labels are not an object of texts") from None
 

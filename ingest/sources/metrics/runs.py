@@ -34,6 +34,8 @@ def runs_of(samples: pl.DataFrame) -> pl.DataFrame:
 
 def join_runs(runs: pl.DataFrame) -> pl.DataFrame:
     """Runs from separate batches, joined where one continues another."""
+    if _has_one_each(runs):
+        return runs
     longest_first = runs.sort("id", "first_at", "last_at", descending=[False, False, True])
     return _chain(_without_repeats(_with_spacing(longest_first)).sort("id", "first_at"))
 
@@ -72,7 +74,13 @@ def _is_usual(step: pl.Expr) -> pl.Expr:
     return (step - _USUAL).abs() <= _USUAL * JITTER
 
 
+def _has_one_each(runs: pl.DataFrame) -> bool:
+    return runs["id"].n_unique() == len(runs)
+
+
 def _chain(runs: pl.DataFrame) -> pl.DataFrame:
+    if _has_one_each(runs):
+        return runs
     is_even = pl.col("is_even")
     continues = _VALUE.eq(_VALUE.shift()) & _is_usual(_GAP) & is_even & is_even.shift()
     return (

@@ -1,11 +1,11 @@
 """What a series' labels mean: which host, which GPU, and which of our metrics."""
 
-import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
-import msgspec
+import polars as pl
 
 from gpuledger.models.fleet.pci import normalise_pci
 from gpuledger.models.rules.metric_names import CONDITION_STATUSES, Metric, metrics_by_name
@@ -16,13 +16,27 @@ SIGHTING = "sighting"
 _HOST_LABELS = ("node", "kubernetes_node", "Hostname", "hostname", "host", "instance")
 _SCRAPER_LABELS = ("job", "prometheus_replica", "replica", "__replica__")
 _STATUSES = {status.lower(): float(number) for number, status in enumerate(CONDITION_STATUSES)}
-# Only these series of a metric matter, as (label, pattern). Python and PromQL read the patterns alike.
+# Only these series of a metric matter, as (label, pattern). Polars and PromQL read the patterns alike.
 SERIES_WANTED = {
     "exporter_up": ("job", "(?i).*(dcgm|gpu-exporter|gpu-metrics).*"),
     "node_gpus": ("resource", "nvidia_com_gpu"),
     "pod_gpus": ("resource", "nvidia_com_gpu"),
     "pod_finished": ("phase", "Succeeded|Failed"),
 }
+# What tells one series of ours from another.
+IDENTITY = ("cluster", "host", "gpu_uuid", "gpu", "pci", "metric", "detail", "scraper")
+TARGET_TYPES: dict[str, Any] = {
+    "series": pl.UInt32,
+    **dict.fromkeys(IDENTITY, pl.String),
+    # Whether a one and a zero are stored as these, or else the values themselves.
+    "is_recoded": pl.Boolean,
+    "one": pl.Float64,
+    "zero": pl.Float64,
+    # The reason for rejecting its samples.
+    "problem": pl.String,
+}
+_NO_NAME = "the series has no name; query the bare metric, as in DCGM_FI_DEV_XID_ERRORS[1d]"
+_NONE = pl.lit(None, pl.String)
 
 
 class BadSeries(ValueError):
@@ -35,112 +49,149 @@ class Labelling:
     host: str | None = None  # for series that name none
 
 
-class Series(NamedTuple):
-    cluster: str | None
-    host: str | None
-    gpu_uuid: str | None
-    gpu: str | None
-    pci: str | None
-    metric: str
-    detail: str | None
-    scraper: str | None
+class _LabelSets:
+    """The series of some metrics. A label becomes a column when it is asked for."""
+
+    def __init__(self, metrics: Sequence[tuple[Metric, Mapping[int, Labels]]]) -> None:
+        self._sets = [labels for _, sets in metrics for labels in sets.values()]
+        self._names = set[str]().union(*self._sets)
+        self._columns = {
+            "series": pl.Series([key for _, sets in metrics for key in sets], dtype=pl.UInt32),
+            "metric": pl.Series([metric.metric for metric, sets in metrics for _ in sets]),
+        }
+
+    def each(self, *names: str) -> list[pl.Expr]:
+        """Those that some series has. DCGM spells a blank text as `<<<NULL>>>` and the like."""
+        present = [name for name in names if name in self._names]
+        for name in present:
+            if f"={name}" not in self._columns:
+                texts = (labels.get(name) for labels in self._sets)
+                known = [text if text and not text.startswith("<<<") else None for text in texts]
+                self._columns[f"={name}"] = pl.Series(known, dtype=pl.String)
+        return [pl.col(f"={name}") for name in present]
+
+    def first(self, *names: str) -> pl.Expr:
+        return pl.coalesce(present) if (present := self.each(*names)) else _NONE
+
+    def spellings(self, name: str) -> set[str]:
+        return {labels.get(name, "") for labels in self._sets} if name in self._names else set()
+
+    def targets(self, where: pl.Expr, **columns: pl.Expr) -> pl.LazyFrame:
+        return pl.LazyFrame(self._columns).filter(where).select("series", **columns)
 
 
-class Target(NamedTuple):
-    """A series of ours that samples go to, and what a one or a zero is stored as, if it is stored."""
+def targets_of(label_sets: Mapping[int, Labels], labelling: Labelling) -> pl.DataFrame:
+    """The series of ours that the samples of each label set go to, under its key, as TARGET_TYPES.
 
-    series: Series
-    recode: tuple[float | None, float | None] | None = None
+    Labels that change under a GPU (job, pod, driver, Xid text, MIG instance) start no new series.
+    """
+    by_name: dict[str, dict[int, Labels]] = defaultdict(dict)
+    for key, labels in label_sets.items():
+        by_name[labels.get("__name__", "")][key] = labels
+    nameless = {"series": list(by_name.pop("", ())), "problem": _NO_NAME}
+    frames = [pl.LazyFrame(schema=TARGET_TYPES)]
+    if nameless["series"]:
+        frames.append(pl.LazyFrame(nameless, schema_overrides={"series": pl.UInt32}))
+    # Each query costs a millisecond or two, so DCGM's many metrics, whose labels are alike, share one.
+    alike: dict[str, list[tuple[Metric, dict[int, Labels]]]] = defaultdict(list)
+    for name, sets in by_name.items():
+        if metric := metrics_by_name().get(name):
+            alike["dcgm" if metric.exporter == "dcgm" else metric.metric].append((metric, sets))
+    for group in alike.values():
+        frames += _targets(group[0][0], _LabelSets(group), labelling)
+    return pl.concat(frames, how="diagonal", parallel=False).collect()
 
 
-def targets_of(labels: Labels, labelling: Labelling) -> list[Target]:
-    """Labels that change under a GPU (job, pod, driver, Xid text, MIG instance) start no new series."""
-    if "__name__" not in labels:
-        raise BadSeries("the series has no name; query the bare metric, as in DCGM_FI_DEV_XID_ERRORS[1d]")
-    metric = metrics_by_name().get(labels["__name__"])
-    if metric is None or not _is_wanted(metric, labels):
-        return []
-    scraper = "/".join(labels[name] for name in _SCRAPER_LABELS if labels.get(name)) or None
-    cluster, name = labels.get("cluster") or None, metric.metric
+def _targets(metric: Metric, labels: _LabelSets, labelling: Labelling) -> Iterator[pl.LazyFrame]:
+    is_wanted = pl.lit(True)
+    if wanted := SERIES_WANTED.get(metric.metric):
+        is_wanted = labels.first(wanted[0]).str.contains(f"^(?:{wanted[1]})$")
+    series = {"cluster": labels.first("cluster"), "metric": pl.col("metric")}
+    if parts := labels.each(*_SCRAPER_LABELS):
+        series["scraper"] = pl.concat_str(parts, separator="/", ignore_nulls=True).replace("", None)
     if metric.exporter == "kube":
-        return _kube_targets(Series(cluster, None, None, None, None, name, None, scraper), labels)
+        yield from _kube_targets(metric.metric, labels, is_wanted, series)
+        return
     host = _host(labels, labelling)
-    if not host:
-        raise BadSeries("no label names the host; pass --host, or --map host=LABEL")
-    if name == "exporter_up" and re.fullmatch(r"[\d.]+:\d+|\[.*", host):
-        # A pod's address matches no GPU's host, and would count as a host of its own.
-        return []
-    if metric.exporter not in ("dcgm", "agent"):
-        return [Target(Series(cluster, host, None, None, None, name, None, scraper))]
-    uuid, pci = _first(labels, "UUID", "uuid", "gpu_uuid"), normalise_pci(labels.get("pci_bus_id", ""))
-    gpu = (cluster, host, uuid, _first(labels, "gpu"), pci)
-    if metric.exporter == "agent":
-        return [Target(Series(*gpu, name, _first(labels, "reason"), scraper))]
-    return [
-        Target(Series(*gpu, name, _first(labels, "nvlink", "link"), scraper)),
-        Target(Series(*gpu, SIGHTING, _sighting_detail(labels), scraper)),
-    ]
-
-
-def _host(labels: Labels, labelling: Labelling) -> str | None:
-    """Exporters that all call themselves localhost would merge into one host, so that name comes last."""
-    names = (labelling.host_label or "", *_HOST_LABELS)
-    for name in names:
-        if name in labels and (host := _first(labels, name)) and host.partition(":")[0] != "localhost":
-            return host
-    return labelling.host or _first(labels, *names)
-
-
-def _is_wanted(metric: Metric, labels: Labels) -> bool:
-    label, pattern = SERIES_WANTED.get(metric.metric, ("", ""))
-    return not label or bool(re.fullmatch(pattern, labels.get(label, "")))
-
-
-def _kube_targets(series: Series, labels: Labels) -> list[Target]:
-    if series.metric == "pod_finished":
-        return [Target(series._replace(detail=_pod(labels)), recode=(1, None))]
-    series = series._replace(host=_first(labels, "exported_node", "node"))
-    if series.metric == "pod_gpus":
-        container = _first(labels, "exported_container", "container") or ""
-        pod = _pod(labels)
-        # A pod that is still pending has no node.
-        return [Target(series._replace(detail=f"{pod}/{container}"))] if series.host and pod else []
-    if not series.host:
-        raise BadSeries("the series has no `node` label")
-    if series.metric != "node_condition":
-        return [Target(series)]
-    condition, status = labels.get("condition"), labels.get("status", "").lower()
-    if not condition or status not in _STATUSES:
-        raise BadSeries("a node condition needs the labels `condition` and `status`")
-    targets = [Target(series._replace(detail=condition), recode=(_STATUSES[status], None))]
-    if condition == "Ready":
-        # An export may hold only the series for `true`, whose zero then says that the node is down.
-        recode = (1, 0) if status == "true" else (0, None)
-        targets.append(Target(series._replace(metric="node_ready"), recode))
-    return targets
-
-
-def _sighting_detail(labels: Labels) -> str:
-    pod = _pod(labels)
-    detail = {
-        "model": _first(labels, "modelName", "model_name"),
-        "driver": _first(labels, "DCGM_FI_DRIVER_VERSION"),
-        "job": _first(labels, "hpc_job"),
-        # On an idle GPU, `pod` can be what Prometheus added: the exporter's own.
-        "pod": None if pod and re.search("dcgm-exporter|gpuledger-agent", pod) else pod,
+    series |= {
+        "host": host,
+        "problem": _if(host.is_null(), "no label names the host; pass --host, or --map host=LABEL"),
     }
-    return msgspec.json.encode({name: value for name, value in detail.items() if value}).decode()
+    if metric.metric == "exporter_up":
+        # A pod's address matches no GPU's host, and would count as a host of its own.
+        is_wanted &= ~host.str.contains(r"^(?:[\d.]+:\d+$|\[)").fill_null(False)
+    if metric.exporter not in ("dcgm", "agent"):
+        yield labels.targets(is_wanted, **series)
+        return
+    series |= {"gpu_uuid": labels.first("UUID", "uuid", "gpu_uuid"), "gpu": labels.first("gpu")}
+    if addresses := {text: normalise_pci(text) for text in labels.spellings("pci_bus_id")}:
+        series["pci"] = labels.first("pci_bus_id").replace_strict(addresses, return_dtype=pl.String)
+    if metric.exporter == "agent":
+        yield labels.targets(is_wanted, **series, detail=labels.first("reason"))
+        return
+    yield labels.targets(is_wanted, **series, detail=labels.first("nvlink", "link"))
+    yield labels.targets(is_wanted, **series | {"metric": pl.lit(SIGHTING)}, detail=_sighting_detail(labels))
 
 
-def _pod(labels: Labels) -> str | None:
-    name = _first(labels, "exported_pod", "pod_name", "pod")
-    namespace = _first(labels, "exported_namespace", "pod_namespace", "namespace") or "default"
-    return f"{namespace}/{name}" if name else None
+def _host(labels: _LabelSets, labelling: Labelling) -> pl.Expr:
+    """Exporters that all call themselves localhost would merge into one host, so that name comes last."""
+    names = labels.each(labelling.host_label or "", *_HOST_LABELS)
+    proper = (pl.when(~name.str.contains("^localhost(?::|$)")).then(name) for name in names)
+    return pl.coalesce(*proper, pl.lit(labelling.host or None, pl.String), *names)
 
 
-def _first(labels: Labels, *names: str) -> str | None:
-    """DCGM spells a blank text as `<<<NULL>>>` and the like."""
-    for name in names:
-        if (value := labels.get(name)) and not value.startswith("<<<"):
-            return value
-    return None
+def _kube_targets(
+    metric: str, labels: _LabelSets, is_wanted: pl.Expr, series: dict[str, pl.Expr]
+) -> Iterator[pl.LazyFrame]:
+    if metric == "pod_finished":
+        yield labels.targets(is_wanted, **series, detail=_pod(labels), **_recoded(pl.lit(1.0)))
+        return
+    host = series["host"] = labels.first("exported_node", "node")
+    if metric == "pod_gpus":
+        container = labels.first("exported_container", "container").fill_null("")
+        detail = pl.concat_str(_pod(labels), container, separator="/")
+        # A pod that is still pending has no node.
+        yield labels.targets(is_wanted & host.is_not_null() & detail.is_not_null(), **series, detail=detail)
+        return
+    problem = _if(host.is_null(), "the series has no `node` label")
+    if metric != "node_condition":
+        yield labels.targets(is_wanted, **series, problem=problem)
+        return
+    condition, status = labels.first("condition"), labels.first("status").str.to_lowercase()
+    number = status.replace_strict(_STATUSES, default=None, return_dtype=pl.Float64)
+    series["problem"] = problem.fill_null(
+        _if(
+            condition.is_null() | number.is_null(),
+            "a node condition needs the labels `condition` and `status`",
+        )
+    )
+    yield labels.targets(is_wanted, **series, detail=condition, **_recoded(number))
+    # An export may hold only the series for `true`, whose zero then says that the node is down.
+    readiness = _recoded((status == "true").cast(pl.Float64)) | {"zero": _if(status == "true", 0.0)}
+    yield labels.targets(condition == "Ready", **series | {"metric": pl.lit("node_ready")}, **readiness)
+
+
+def _recoded(one: pl.Expr) -> dict[str, pl.Expr]:
+    return {"is_recoded": pl.lit(True), "one": one}
+
+
+def _if(condition: pl.Expr, value: str | float) -> pl.Expr:
+    return pl.when(condition).then(pl.lit(value))
+
+
+def _sighting_detail(labels: _LabelSets) -> pl.Expr:
+    pod = _pod(labels)
+    detail = pl.struct(
+        model=labels.first("modelName", "model_name"),
+        driver=labels.first("DCGM_FI_DRIVER_VERSION"),
+        job=labels.first("hpc_job"),
+        # On an idle GPU, `pod` can be what Prometheus added: the exporter's own.
+        pod=pl.when(~pod.str.contains("dcgm-exporter|gpuledger-agent")).then(pod),
+    )
+    without_nulls = detail.struct.json_encode().str.replace_all(r'"\w+":null,?', "")
+    return without_nulls.str.replace(r",\}$", "}")
+
+
+def _pod(labels: _LabelSets) -> pl.Expr:
+    namespace = labels.first("exported_namespace", "pod_namespace", "namespace").fill_null("default")
+    return pl.concat_str(namespace, labels.first("exported_pod", "pod_name", "pod"), separator="/")
