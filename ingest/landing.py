@@ -24,6 +24,7 @@ from gpuledger.models.text.times import zone_named
 AUTO = "auto"
 REJECTS_KEPT_PER_SOURCE = 10_000
 REJECTED_TEXT_KEPT = 2_000
+_FREE_TEXT = {"name", "reason", "message"}
 # Below this, rows wait in memory: a statement for each of many small files would dominate the time.
 BUFFERED_ROWS = 50_000
 
@@ -51,6 +52,10 @@ class Landing:
         if len(rows) == 0:
             return
         frame = without_impossible_times(table, conform(table, rows), self)
+        if any(
+            frame[name].str.contains("\ufffd", literal=True).any() for name in _FREE_TEXT & {*frame.columns}
+        ):
+            self.notice("Some bytes could not be read as letters, and show as \ufffd. Check --encoding.")
         cluster = pl.col("cluster").fill_null(UNNAMED_CLUSTER)
         if self.options.cluster:
             self._refuse_merging_clusters(frame)

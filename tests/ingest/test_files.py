@@ -12,6 +12,7 @@ from xopen import zstd
 from gpuledger.ingest.io import files
 from gpuledger.ingest.io.files import InputFile, find_files
 from gpuledger.models.errors import Refusal
+from tests.ingest.tables import parse
 
 PACKERS = [gzip.compress, lzma.compress, bz2.compress, zstd.compress]
 
@@ -127,3 +128,12 @@ def test_standard_input_can_be_read_twice_and_has_no_age(monkeypatch):
         [file] = find_files(["-"], cleanup)
         assert (file.head(), list(file.lines()), file.modified_at) == ("a\n", ["a"], None)
     assert not file.path.exists()
+
+
+def test_a_log_in_a_code_page_gets_a_notice_until_its_encoding_is_given():
+    log = "[2026-03-02T10:00:00.000] update_node: node gpu01 reason set to: 显卡掉线\n"
+    log += "[2026-03-02T10:00:00.000] update_node: node gpu01 state set to DRAINED\n"
+    assert "--encoding" in " ".join(parse("slurmctld", log.encode("gbk"))[1].notices)
+    rows, landing = parse("slurmctld", log.encode("gbk"), encoding="gbk")
+    assert "显卡掉线" in {row.get("reason") for row in rows}
+    assert "--encoding" not in " ".join(landing.notices)
