@@ -16,6 +16,7 @@ from gpuledger.queries.scope import (
     Row,
     Scope,
     Split,
+    as_it_was,
     by_group,
     data_span,
     group_of,
@@ -75,8 +76,9 @@ def availability_by(ledger: Ledger, scope: Scope, by: Split | None) -> list[Avai
         f"""
         select {group_of(by)} as "group", count(*) as outages,
             quantile_disc(seconds_between(started_at, ended_at), [0.5, 0.9, 0.99]) as lengths
-        from outages join hosts using (cluster, host)
+        from outages join host_spans using (cluster, host)
         where {COUNTED_HOSTS} and not is_planned and started_at < {UNTIL}
+            and {as_it_was(f"greatest(started_at, {SINCE})")}
             and (started_at >= {SINCE} or coalesce(ended_at, distant_future()) > {SINCE})
         group by all
         """,

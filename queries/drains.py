@@ -14,6 +14,7 @@ from gpuledger.queries.scope import (
     Row,
     Scope,
     Split,
+    as_it_was,
     by_group,
     group_of,
     in_period,
@@ -30,8 +31,9 @@ HOW_TO_MEASURE = (
 _DRAINS = f"""(
     select drain_phases.*, gpus, pool, model, rack,
         {in_period("coalesce(requested_at, drained_at)")} as is_in_period
-    from drain_phases join hosts using (cluster, host)
+    from drain_phases join host_spans using (cluster, host)
     where {IN_FLEET} and (is_in_period or (is_open and requested_at < {UNTIL}))
+        and {as_it_was("coalesce(requested_at, drained_at)")}
 )"""
 
 

@@ -20,19 +20,17 @@ SINCE = "coalesce($since::timestamptz, distant_past())"
 UNTIL = "coalesce($until::timestamptz, distant_future())"
 # Host time cut to the period. An open end of the period is that of each cluster's own data.
 HOST_TIME = f"""(
-    select
-        host_time.* replace (
-            greatest(started_at, coalesce($since::timestamptz, clusters.first_at)) as started_at,
-            least(ended_at, coalesce($until::timestamptz, clusters.last_at)) as ended_at
-        ),
-        overlap_seconds(
-            host_time.started_at, host_time.ended_at,
-            coalesce($since::timestamptz, clusters.first_at, distant_future()),
-            coalesce($until::timestamptz, clusters.last_at, distant_past())
-        ) as seconds,
-        hosts.gpus, hosts.pool, hosts.model, hosts.rack
-    from host_time join hosts using (cluster, host) join clusters using (cluster)
-    where {COUNTED_HOSTS} and seconds > 0
+    select * exclude (opens_at, closes_at) replace (opens_at as started_at, closes_at as ended_at),
+        seconds_between(opens_at, closes_at) as seconds
+    from (
+        select
+            host_time.*, gpus, pool, model, rack,
+            greatest(started_at, valid_from, coalesce($since::timestamptz, first_at, distant_future()))
+                as opens_at,
+            least(ended_at, valid_to, coalesce($until::timestamptz, last_at, distant_past())) as closes_at
+        from host_time join host_spans using (cluster, host) join clusters using (cluster)
+        where {COUNTED_HOSTS} and opens_at < closes_at
+    )
 )"""
 
 
@@ -53,6 +51,11 @@ class Scope:
 
 def in_period(column: str) -> str:
     return f"{column} >= {SINCE} and {column} < {UNTIL}"
+
+
+def as_it_was(moment: str) -> str:
+    """The condition that picks, of the joined `host_spans`, the one that held at a moment."""
+    return f"{moment} >= valid_from and {moment} < valid_to"
 
 
 def group_of(by: Split | None) -> str:
@@ -80,7 +83,7 @@ def data_span(ledger: Ledger, scope: Scope) -> tuple[datetime | None, datetime |
         ledger,
         """
         select min(first_at) as first_at, max(last_at) as last_at from clusters
-        where cluster in (select cluster from hosts where $pool::varchar is null or pool = $pool)
+        where cluster in (select cluster from host_spans where $pool::varchar is null or pool = $pool)
             and ($cluster::varchar is null or cluster = $cluster)
         """,
     )
@@ -93,7 +96,8 @@ def cluster_spans(ledger: Ledger, scope: Scope) -> dict[str, tuple[datetime, dat
         ledger,
         f"""
         select cluster, first_at, last_at from clusters
-        where last_at is not null and cluster in (select cluster from hosts where {IN_FLEET}) order by all
+        where last_at is not null and cluster in (select cluster from host_spans where {IN_FLEET})
+        order by all
         """,
     )
     return {row["cluster"]: (row["first_at"], row["last_at"]) for row in rows}
@@ -101,7 +105,7 @@ def cluster_spans(ledger: Ledger, scope: Scope) -> dict[str, tuple[datetime, dat
 
 def check_scope(ledger: Ledger, scope: Scope) -> None:
     """A misspelt name would otherwise give an empty result that looks like a quiet fleet."""
-    for kind, name, table in (("cluster", scope.cluster, "clusters"), ("pool", scope.pool, "hosts")):
+    for kind, name, table in (("cluster", scope.cluster, "clusters"), ("pool", scope.pool, "host_spans")):
         known = [
             row[kind] for row in ledger.rows(f"select distinct {kind} from {table} order by all") if row[kind]
         ]

@@ -1,10 +1,11 @@
-"""Inventories: `host` and any of `gpus,model,rack,pool,in_service_from,in_service_to`."""
+"""Inventories: `host` and any of `gpus,model,rack,pool,in_service_from,in_service_to,valid_from`."""
 
 import re
-from collections.abc import Iterable
-from datetime import UTC, datetime
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from typing import Any
 
+from gpuledger.ingest.impossible_times import EARLIEST, why_impossible
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.spreadsheet.cells import Times, facts_by_host, text_of
@@ -12,6 +13,7 @@ from gpuledger.ingest.sources.spreadsheet.layout import CLUSTER_NAMES, HOST_NAME
 from gpuledger.ingest.sources.spreadsheet.rows import Row, find_header
 from gpuledger.ingest.sources.spreadsheet.text import head_lines, read_table
 from gpuledger.models.errors import Refusal
+from gpuledger.models.fleet.host_identity import short_name
 from gpuledger.models.ledger.tables.inventory import INVENTORY_CELLS
 
 LAYOUT = Layout(
@@ -27,6 +29,7 @@ LAYOUT = Layout(
         "installed at, install date, deployed, service start",
         "in_service_to": "in service until, decommissioned, decommissioned at, retired, retired at, "
         "service end",
+        "valid_from": "effective from, effective date, effective, moved at, changed at",
         "cluster": CLUSTER_NAMES,
     },
     required=[["host"]],
@@ -38,6 +41,8 @@ LAYOUT = Layout(
         ("time", "result"): "checks",
     },
 )
+Entry = dict[str, Any]
+_SERVICE = ("in_service_from", "in_service_to")
 _GPU_COUNT = re.compile(r"(\d{1,4})(?:[.,]00?)? ?(?:gpus?|[x×](?: ?[a-z].*)?)?", re.IGNORECASE)
 _NO_END = re.compile(r"9999|^(?:present|ongoing|active|current|open)$", re.IGNORECASE)
 
@@ -55,17 +60,21 @@ def recognises(file: InputFile) -> bool:
 
 def read(file: InputFile, landing: Landing) -> None:
     rows = read_table(file, LAYOUT, landing)
-    times = Times(rows, ("in_service_from", "in_service_to"), landing)
-    observed_at = file.modified_at or datetime.now(UTC)
-    hosts = _one_per_host(facts_by_host(rows, landing, lambda row: {"values": _values(row, times)}))
-    cells = [
-        {name: host[name] for name in ("cluster", "host", "line")}
-        | {"field": field, "value": value, "observed_at": observed_at}
-        for host in hosts
-        for field, value in {"host": None, **host["values"]}.items()
-    ]
+    times = Times(rows, (*_SERVICE, "valid_from"), landing)
+    observed_at = file.modified_at or landing.options.now
+    entries: dict[tuple[str | None, str], list[Entry]] = {}
+    for entry in facts_by_host(rows, landing, lambda row: _entry(row, times, landing.options.now)):
+        entries.setdefault((entry["cluster"], entry["host"].lower()), []).append(entry)
+    cells = [cell | {"observed_at": observed_at} for own in entries.values() for cell in _cells(own)]
     landing.add(INVENTORY_CELLS, cells, counted=False)
-    landing.rows_kept += len(hosts)
+    landing.rows_kept += len(entries)
+
+
+def _entry(row: Row, times: Times, now: datetime) -> Entry:
+    valid_from = times.read(row, "valid_from")
+    if valid_from and (reason := why_impossible(valid_from, now)):
+        raise ValueError(f"valid_from: {reason}")
+    return {"values": _values(row, times), "valid_from": valid_from}
 
 
 def _values(row: Row, times: Times) -> dict[str, str | None]:
@@ -92,19 +101,47 @@ def _gpu_count(text: str | None) -> str | None:
     raise ValueError(f"gpus: {text[:40]!r} is not a whole number")
 
 
-def _one_per_host(facts: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A host that is listed once for each of its pools is one host."""
-    hosts: dict[tuple[str | None, str], dict[str, Any]] = {}
-    for fact in facts:
-        first = hosts.setdefault((fact["cluster"], fact["host"].lower()), fact)
-        merged = dict(first["values"])
-        for field, value in fact["values"].items():
-            known = {each for each in (merged.get(field), value) if each is not None}
-            if len(known) > 1 and field != "pool":
-                raise Refusal(
-                    f"Lines {first['line']} and {fact['line']} disagree about {field} of {fact['host']}. "
-                    "Keep one row for each host."
-                )
-            merged[field] = min(known, default=None)
-        first["values"] = merged
-    return list(hosts.values())
+def _cells(entries: list[Entry]) -> Iterator[Entry]:
+    """The cells of one host, which may have a row for each of its pools, or for each of its periods."""
+    _date_successive_services(entries)
+    first = entries[0]
+    name = {"cluster": first["cluster"], "host": first["host"], "listed_as": short_name(first["host"])}
+    stated: dict[tuple[str, datetime | None], list[Entry]] = {}
+    is_dated = any(entry["valid_from"] for entry in entries)
+    for entry in entries:
+        # Beside a dated row, one without a date is what the host was before.
+        valid_from = entry["valid_from"] or (EARLIEST if is_dated else None)
+        for field in entry["values"]:
+            stated.setdefault((field, None if field in _SERVICE else valid_from), []).append(entry)
+    yield name | {"field": "host", "value": None, "valid_from": None, "line": first["line"]}
+    for (field, valid_from), own in stated.items():
+        lines = {value: entry["line"] for entry in reversed(own) if (value := entry["values"][field])}
+        if len(lines) > 1 and field != "pool":
+            one, other, *_ = sorted(lines.values())
+            raise Refusal(
+                f"Lines {one} and {other} disagree about {field} of {first['host']}. "
+                "Keep one row for each host, or date each row in a column `valid_from`."
+            )
+        value = min(lines, default=None)
+        yield name | {"field": field, "value": value, "valid_from": valid_from, "line": own[0]["line"]}
+
+
+def _date_successive_services(entries: list[Entry]) -> None:
+    """Rows of which each takes over where the one before it ends are one service, with dated changes."""
+    if len(entries) < 2 or any(entry["valid_from"] for entry in entries):
+        return
+    ordered = sorted(entries, key=lambda entry: entry["values"].get("in_service_from") or "")
+    starts, ends = ([entry["values"].get(field) for entry in ordered] for field in _SERVICE)
+    for end, start in zip(ends, starts[1:], strict=False):
+        # A day apart is how bare dates follow each other: to 31 March, from 1 April.
+        if not (
+            end
+            and start
+            and timedelta()
+            <= datetime.fromisoformat(start) - datetime.fromisoformat(end)
+            <= timedelta(hours=25)
+        ):
+            return
+    for entry, start in zip(ordered, starts, strict=True):
+        entry["valid_from"] = start and datetime.fromisoformat(start)
+        entry["values"] = entry["values"] | dict(zip(_SERVICE, (starts[0], ends[-1]), strict=True))

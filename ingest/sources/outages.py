@@ -1,6 +1,7 @@
 """Outage lists: `host,start,end,cause,reason`."""
 
 from collections import Counter
+from datetime import datetime
 from typing import Any
 
 from gpuledger.ingest.io.files import InputFile
@@ -61,7 +62,7 @@ def recognises(file: InputFile) -> bool:
 def read(file: InputFile, landing: Landing) -> None:
     rows = read_table(file, LAYOUT, landing)
     times = Times(rows, ("start", "end", "start_date", "end_date"), landing)
-    records = list(facts_by_host(rows, landing, lambda row: _record(row, times)))
+    records = list(facts_by_host(rows, landing, lambda row: _record(row, times, landing.options.now)))
     landing.add(NODE_RECORDS, records)
     if any(_is_bare_date(row.cells.get("start") or row.cells.get("start_date", "")) for row in rows):
         landing.notice("A date without a time of day means 00:00, so an outage within one day has no length.")
@@ -78,7 +79,7 @@ def _is_bare_date(text: str) -> bool:
     return ":" not in text and sum(map(text.count, "/.-")) == 2
 
 
-def _record(row: Row, times: Times) -> dict[str, Any]:
+def _record(row: Row, times: Times, now: datetime) -> dict[str, Any]:
     started_at = times.read(row, "start", "start_date")
     is_open = fold(row.cells.get("end") or row.cells.get("end_date", "")) in _STILL_OPEN
     ended_at = None if is_open else times.read(row, "end", "end_date", "start_date", not_before=started_at)
@@ -99,4 +100,5 @@ def _record(row: Row, times: Times) -> dict[str, Any]:
         "is_planned": cause == "planned" if is_planned is None and cause else is_planned,
         "cause": None if cause in ("planned", "unplanned") else cause,
         "reason": reason,
+        "booked_at": now if (ended_at or started_at) > now else None,
     }

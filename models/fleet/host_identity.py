@@ -43,9 +43,11 @@ def resolve(
     known_in: dict[str, set[str]] = defaultdict(set)
     for each in spellings:
         if each.cluster != UNNAMED_CLUSTER:
-            known_in[_short(names[each.name])].add(each.cluster)
+            known_in[short_name(names[each.name])].add(each.cluster)
     unnamed = {
-        each.name: known_in[_short(names[each.name])] for each in spellings if each.cluster == UNNAMED_CLUSTER
+        each.name: known_in[short_name(names[each.name])]
+        for each in spellings
+        if each.cluster == UNNAMED_CLUSTER
     }
     joined = {name: min(homes) for name, homes in unnamed.items() if len(homes) == 1}
     candidates = set(joined.values()) if unnamed else clusters
@@ -53,7 +55,7 @@ def resolve(
 
     namesakes: dict[tuple[str, str], list[Spelling]] = defaultdict(list)
     for each in spellings:
-        namesakes[each.cluster or joined.get(each.name, fallback), _short(names[each.name])].append(each)
+        namesakes[each.cluster or joined.get(each.name, fallback), short_name(names[each.name])].append(each)
     hosts = {}
     for (cluster, _), group in namesakes.items():
         chosen = _choose({(each.authority, names[each.name]) for each in group})
@@ -76,12 +78,12 @@ def _choose(namesakes: set[tuple[Authority, str]]) -> dict[str, str]:
 
 def _apply_alias(name: str, aliases: Mapping[str, str]) -> str:
     name = _without_port(name)
-    return aliases.get(name.lower()) or aliases.get(_short(name)) or name
+    return aliases.get(name.lower()) or aliases.get(short_name(name)) or name
 
 
 def _without_port(name: str) -> str:
     return _PORT.sub(r"\1", name).strip("[]").removesuffix(".")
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     return (name if _ADDRESS.fullmatch(name) else name.partition(".")[0]).lower()

@@ -12,6 +12,29 @@ _LOGS = """
     from landed.meta where starts_with(name, 'cursor/kernel/')"""
 
 
+def _to_format_2(connection: DuckDBPyConnection) -> None:
+    _date_inventories_and_bookings(connection)
+    _add_loads(connection)
+
+
+def _date_inventories_and_bookings(connection: DuckDBPyConnection) -> None:
+    connection.execute(
+        """
+        create or replace table landed.inventory_cells as
+        select * exclude (source, line),
+            lower(if(regexp_full_match(host, '[0-9.]+'), host, split_part(host, '.', 1))) as listed_as,
+            null::timestamptz as valid_from, source, line
+        from landed.inventory_cells;
+
+        create or replace table landed.node_records as
+        select * exclude (source, line, read_at),
+            if(origin = 'list' and coalesce(ended_at, started_at) > read_at, read_at, null) as booked_at,
+            source, line
+        from landed.node_records
+        left join (select source, max(read_at) as read_at from landed.readings group by all) using (source)"""
+    )
+
+
 def _add_loads(connection: DuckDBPyConnection) -> None:
     """Each source in each cluster becomes a load, and so does each kernel log, whatever its names."""
     listed = """
@@ -57,4 +80,4 @@ def _add_loads(connection: DuckDBPyConnection) -> None:
 
 
 # MIGRATIONS[n] turns the landed tables of format n into those of format n + 1. A new table needs no step.
-MIGRATIONS: dict[int, Callable[[DuckDBPyConnection], object]] = {1: _add_loads}
+MIGRATIONS: dict[int, Callable[[DuckDBPyConnection], object]] = {1: _to_format_2}

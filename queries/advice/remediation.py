@@ -8,7 +8,17 @@ from gpuledger.models.stats.statistics import share, share_interval
 from gpuledger.models.text.durations import DAY
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FEWEST_FAILURES
-from gpuledger.queries.scope import HOST_TIME, IN_FLEET, SINCE, UNTIL, Scope, Split, group_of, in_period
+from gpuledger.queries.scope import (
+    HOST_TIME,
+    IN_FLEET,
+    SINCE,
+    UNTIL,
+    Scope,
+    Split,
+    as_it_was,
+    group_of,
+    in_period,
+)
 
 LADDER = ("reboot", "power cycle", "rebuild", "RMA")
 COMES_BACK_WITHIN_SECONDS = 7 * DAY
@@ -66,8 +76,9 @@ def reboot_loops(ledger: Ledger, scope: Scope) -> list[RebootLoop]:
     rows = scope.rows(
         ledger,
         f"""
-        select reboot_loops.* from reboot_loops join hosts using (cluster, host)
-        where {IN_FLEET} and ended_at >= {SINCE} and started_at < {UNTIL} order by ended_at desc, host
+        select reboot_loops.* from reboot_loops join host_spans using (cluster, host)
+        where {IN_FLEET} and ended_at >= {SINCE} and started_at < {UNTIL} and {as_it_was("started_at")}
+        order by ended_at desc, host
         """,
     )
     return [RebootLoop(**row) for row in rows]
@@ -82,8 +93,9 @@ def recurrence(
         f"""
         with own as (
             select incidents.*, {"family" if by == "family" else group_of(by)} as "group", last_at
-            from incidents join hosts using (cluster, host) join clusters using (cluster)
+            from incidents join host_spans using (cluster, host) join clusters using (cluster)
             where needs_repair and {IN_FLEET} and {in_period("started_at")}
+                and {as_it_was("started_at")}
         ),
         rebooted as (
             select own.*, boot.booted_at,

@@ -6,7 +6,7 @@ from datetime import datetime
 from gpuledger.models.errors import Refusal
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import Row
+from gpuledger.queries.scope import Row, as_it_was
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ def failure_story(ledger: Ledger, failure_id: str) -> FailureStory:
                 seconds_between(started_at, coalesce(ended_at, last_at)) as down_seconds,
                 down_seconds * gpus / 3600 as down_gpu_hours, cause, reason, source, line
             from failure_outages join outages using (outage_id)
-            join hosts using (cluster, host) join clusters using (cluster)
-            where {own} order by down_seconds desc, host, started_at
+            join host_spans using (cluster, host) join clusters using (cluster)
+            where {own} and {as_it_was("started_at")} order by down_seconds desc, host, started_at
             """
         ),
         attempts=rows(

@@ -10,7 +10,7 @@ def cluster_names(ledger: Ledger) -> list[str]:
 
 
 def pool_names(ledger: Ledger, cluster: str | None) -> list[str]:
-    sql = f"select distinct pool from hosts where {IN_FLEET} and pool is not null order by all"
+    sql = f"select distinct pool from host_spans where {IN_FLEET} and pool is not null order by all"
     return [row["pool"] for row in Scope(cluster).rows(ledger, sql)]
 
 

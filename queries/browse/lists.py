@@ -7,7 +7,7 @@ from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.job_success import ATTEMPTS, SIZE
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FAILURES
-from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope, group_of, in_period
+from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope, as_it_was, group_of, in_period
 
 # Every cause that counts against the job success objective.
 NOT_USER = "not-user"
@@ -47,8 +47,9 @@ def outage_rows(ledger: Ledger, scope: Scope, cause: str | None, host: str | Non
         select cluster, host, started_at, ended_at,
             overlap_seconds(started_at, coalesce(ended_at, last_at), {SINCE}, {UNTIL}) as down_seconds,
             cause, reason, source, line
-        from outages join hosts using (cluster, host) join clusters using (cluster)
+        from outages join host_spans using (cluster, host) join clusters using (cluster)
         where {IN_FLEET} and not is_planned and started_at < {UNTIL}
+            and {as_it_was(f"greatest(started_at, {SINCE})")}
             and (started_at >= {SINCE} or coalesce(ended_at, distant_future()) > {SINCE})
             and {_OF_CAUSE} and {_fits("host", "host")}
         order by down_seconds desc, cluster, host, started_at limit {MOST_ROWS}
@@ -73,8 +74,9 @@ def failure_rows(ledger: Ledger, scope: Scope, filters: dict[str, str | None]) -
 
 
 _INCIDENTS = f"""(
-    select *, event_name(kind, code) as signal from incidents join hosts using (cluster, host)
+    select *, event_name(kind, code) as signal from incidents join host_spans using (cluster, host)
     where {IN_FLEET} and {in_period("started_at")}
+        and {as_it_was("started_at")}
 )"""
 
 
@@ -113,8 +115,9 @@ def drain_holders(ledger: Ledger, scope: Scope, from_seconds: float) -> list[Row
         select blocking_user, count(*) as drains, count(distinct blocking_job_id) as jobs,
             sum(waited_seconds) as waited_seconds, sum(stranded_gpu_hours) as stranded_gpu_hours,
             max(time_limit_seconds) as time_limit_seconds
-        from drain_phases join hosts using (cluster, host)
+        from drain_phases join host_spans using (cluster, host)
         where {IN_FLEET} and {in_period("requested_at")} and is_measurable and not is_idle
+            and {as_it_was("requested_at")}
             and drain_phases.waited_seconds >= $from_seconds
         group by all order by 4 desc, 1 limit {MOST_ROWS}
         """,

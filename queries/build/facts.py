@@ -12,6 +12,7 @@ from gpuledger.models.ledger.frames import execute_on
 from gpuledger.models.ledger.storage import sql_text
 from gpuledger.models.ledger.tables import landed_tables
 from gpuledger.models.ledger.tables.common import JOB_ERRORS
+from gpuledger.models.ledger.tables.corrections import STATEMENTS
 from gpuledger.models.ledger.tables.table import UNNAMED_CLUSTER, Table
 from gpuledger.models.settings import Settings
 
@@ -61,8 +62,9 @@ def create_views(connection: DuckDBPyConnection, prefix: str, rows_of: Callable[
 
 def _gather_spellings(connection: DuckDBPyConnection) -> str:
     """Creates `spellings`, and returns a digest of it."""
-    # Job output names pods and containers as often as hosts.
-    queries = [query for table in landed_tables() if table != JOB_ERRORS and (query := _spellings_in(table))]
+    # Job output names pods and containers as often as hosts. Corrections must keep no forgotten name alive.
+    naming = [table for table in landed_tables() if table not in (JOB_ERRORS, STATEMENTS)]
+    queries = [query for table in naming if (query := _spellings_in(table))]
     connection.execute(
         f"create or replace temp table spellings (cluster, name, authority) as {' union '.join(queries)}"
     )
@@ -108,6 +110,14 @@ def _resolved(table: Table, facts: str, unnamed_cluster: str, hosts_tell_cluster
     if table == JOB_ERRORS:
         # A job's id can tell its cluster later.
         return f"from {facts}"
+    if table == STATEMENTS:
+        # It follows its host to another cluster, where no namesake can be meant.
+        return f"""
+            select fact.* replace (known.cluster as cluster, known.host as host)
+            from {facts}
+            join host_names as known on known.raw_host = fact.host and known.raw_cluster = known.cluster
+            qualify known.cluster = fact.cluster
+                or (is_name_unique and count(*) over (partition by correction_id, fact.host) = 1)"""
     if "host" not in table.fields and not ("hosts" in table.fields and hosts_tell_cluster):
         return f"select fact.* replace ({cluster} as cluster) from {facts}"
     host, replaced = ("host", ", known.host as host") if "host" in table.fields else ("hosts[1]", "")

@@ -15,22 +15,25 @@ from gpuledger.queries.exclusions.scores import add_scores
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.backtest import FEWEST_FAILURES
 from gpuledger.queries.reliability.risk_history import clusters_in
-from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope, data_span, in_period
+from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope, as_it_was, data_span, in_period
 
 # From a fault to the list that has it: one round of `sync`, and one of `exclude`.
 DELAY = timedelta(minutes=15)
 
 _FAILURES = f"""
 select cluster, host, started_at as "at"
-from failures join hosts using (cluster, host)
+from failures join host_spans using (cluster, host)
 where {IN_FLEET} and is_in_fleet and {in_period("started_at")}
+    and {as_it_was("started_at")}
 """
 # A list steers placement only, so it spares a job only if it had the host when the job started.
 _INTERRUPTIONS = f"""
 select jobs.cluster, host, jobs.started_at as "at"
 from failure_attempts
-join (select failure_id, cluster, host from failures join hosts using (cluster, host) where {IN_FLEET})
-    using (failure_id)
+join (
+    select failure_id, cluster, host from failures join host_spans using (cluster, host)
+    where {IN_FLEET} and {as_it_was("started_at")}
+) using (failure_id)
 join jobs using (attempt_id)
 where jobs.gpus >= $large and jobs.ended_at >= {SINCE} and jobs.ended_at < {UNTIL}
 """

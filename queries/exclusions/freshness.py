@@ -30,7 +30,9 @@ with moments as (
     union all select cluster, occurred_at from events
     union all select cluster, started_at from jobs
     union all select cluster, ended_at from jobs
-    union all select cluster, unnest([started_at, ended_at]) from outage_records where origin != 'reservation'
+    union all select cluster, moment
+    from (select *, unnest([started_at, ended_at]) as moment from outage_records)
+    where origin not in ('reservation', 'statement') and (moment > booked_at) is not true
     union all select cluster, requested_at from drains
 ),
 

@@ -42,7 +42,8 @@ class GroupDowntime:
 def monthly_downtime(ledger: Ledger, scope: Scope, zone: tzinfo) -> list[MonthlyDowntime]:
     """One row per host and month, worst first within a month. An outage is cut at the month's end."""
     columns = """
-        cut.cluster, cut.host, pool, model,
+        cut.cluster, cut.host,
+        arg_max_null(pool, cut.ended_at) as pool, arg_max_null(model, cut.ended_at) as model,
         coalesce(list_sort(list(distinct reason) filter (reason is not null)), []) as reasons,
         coalesce(list_sort(list(distinct version) filter (version is not null)), []) as driver_versions
     """
@@ -68,7 +69,7 @@ def _by_month(
         with months as (select unnest($names) as month, unnest($starts) as opens_at,
             unnest($ends) as closes_at),
         cut as (
-            select month, cluster, host, pool, model, state, outage_id, driver_version as version,
+            select month, cluster, host, pool, model, state, outage_id, driver_version as version, ended_at,
                 {group_of(by)} as "group",
                 overlap_seconds(started_at, ended_at, opens_at, closes_at) as seconds
             from {HOST_TIME} join months on started_at < closes_at and ended_at > opens_at

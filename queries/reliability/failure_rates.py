@@ -15,6 +15,7 @@ from gpuledger.queries.scope import (
     Row,
     Scope,
     Split,
+    as_it_was,
     group_of,
     in_period,
 )
@@ -23,8 +24,9 @@ FEWEST_FAILURES = 5
 # Only a host in service can fail, and only observed time can be counted.
 IS_EXPOSED = "state in ('up', 'faulty', 'draining')"
 FAILURES = f"""(
-    select failures.*, pool, model, rack, gpus from failures join hosts using (cluster, host)
+    select failures.*, pool, model, rack, gpus from failures join host_spans using (cluster, host)
     where {COUNTED_HOSTS} and {in_period("started_at")}
+        and {as_it_was("started_at")}
 )"""
 
 

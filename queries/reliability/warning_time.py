@@ -8,7 +8,18 @@ from typing import Literal
 from gpuledger.models.stats.statistics import share, share_interval
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FAILURES, FEWEST_FAILURES
-from gpuledger.queries.scope import EVERYTHING, IN_FLEET, SINCE, UNTIL, Row, Scope, Split, by_group, group_of
+from gpuledger.queries.scope import (
+    EVERYTHING,
+    IN_FLEET,
+    SINCE,
+    UNTIL,
+    Row,
+    Scope,
+    Split,
+    as_it_was,
+    by_group,
+    group_of,
+)
 
 HORIZON = timedelta(hours=48)
 
@@ -75,8 +86,9 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
         f"""
         with own as (
             select warnings.*, {group} as "group", last_at
-            from warnings join hosts using (cluster, host) join clusters using (cluster)
+            from warnings join host_spans using (cluster, host) join clusters using (cluster)
             where {IN_FLEET} and occurred_at >= {SINCE}
+                and {as_it_was("occurred_at")}
                 and plus_seconds(occurred_at, $horizon) <= least(last_at, {UNTIL})
         )
         select own.cluster, own.host, "group", occurred_at,

@@ -18,5 +18,9 @@ create or replace macro attempt_key(cluster, job_id, submitted_at) as
 create or replace macro is_platform(cause) as coalesce(cause in ('hardware', 'driver', 'scheduler'), false);
 -- Shorter silences lie between any two rotated logs, and are not worth reporting.
 create or replace macro is_gap(seconds) as coalesce(seconds > 600, false);
+-- One record this far from all others has a wrong clock or a mistyped year more likely than not.
+create or replace macro is_stray(seconds) as coalesce(seconds > 30 * 86400, false);
+create or replace macro common_value(label) as
+    if(min(label) = max(label), min(label), if(count(label) > 0, 'mixed', null));
 create or replace macro event_name(kind, code) as
     case kind when 'xid' then 'Xid ' || code when 'sxid' then 'SXid ' || code else replace(kind, '_', ' ') end;

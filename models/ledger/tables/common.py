@@ -181,9 +181,11 @@ NODE_RECORDS = Table(
         "is_planned": FLAG,  # null leaves it to the reason rules
         "cause": TEXT,  # null leaves it to the reason rules
         "reason": TEXT,
+        "booked_at": TIME,  # when a list was read, if the record's start or end was then still to come
     },
     key=("host", "origin", "started_at", "state", "reason"),
-    newest_first=("ended_at desc",),
+    newest_first=("ended_at desc", "booked_at desc nulls first"),
+    unchecked_times=("booked_at",),
 )
 
 # A moment at which the scheduler was seen to change, or to hold, a host's state.

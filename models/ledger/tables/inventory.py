@@ -9,9 +9,10 @@ INVENTORY_CELLS = Table(
         "field": TEXT,  # a column of host_facts
         "value": TEXT,  # null for an empty cell, which withdraws an earlier value
         "observed_at": TIME,
+        "listed_as": TEXT,  # the host's short name before aliases apply, in lower case
+        "valid_from": TIME,  # null: from when it was observed
     },
-    key=("host", "field"),
-    newest_first=("observed_at desc",),
+    key=("host", "field", "observed_at", "valid_from"),
     unchecked_times=("observed_at",),
 )
 

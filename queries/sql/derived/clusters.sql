@@ -1,32 +1,54 @@
--- One row per cluster: the span of everything known about it.
-with moments as (
-    select cluster, min(started_at) as first_at, max(ended_at) as last_at from coverage group by all
+-- One row per cluster: the span of everything known about it. What `record` stated is no part of that.
+with ends as (
+    -- The two oldest and the two newest moments of each kind. A span that a source observed stands by itself.
+    select cluster, [min(started_at), min(started_at)] as firsts, [max(ended_at), max(ended_at)] as lasts
+    from coverage
+    where subject not in ('kernel', 'jobs') or started_at < ended_at
+    group by cluster
     union all
-    select cluster, min(occurred_at), max(occurred_at) from events where kind != 'boot' group by all
+    select cluster, min(occurred_at, 2), max(occurred_at, 2) from events where kind != 'boot' group by all
     union all
-    select cluster, min(started_at), max(coalesce(ended_at, started_at, submitted_at))
+    select cluster, min(started_at, 2), max(coalesce(ended_at, started_at, submitted_at), 2)
     from all_attempts group by all
     union all
-    select cluster, min(occurred_at), max(occurred_at) from all_node_changes group by all
+    select cluster, min(occurred_at, 2), max(occurred_at, 2) from all_node_changes group by all
     union all
-    -- Reservations are booked ahead, so they say nothing about how far the data reaches. Lists may be too.
-    select cluster, min(started_at), max(if(origin != 'list' or ended_at <= now(), coalesce(ended_at, started_at), started_at))
+    -- What is booked ahead says nothing about how far the data reaches.
+    select cluster, min(started_at, 2), max(if(ended_at > booked_at, started_at, coalesce(ended_at, started_at)), 2)
     from all_node_records
-    where origin != 'reservation' and (origin != 'list' or started_at <= now())
+    where origin != 'reservation' and (started_at > booked_at) is not true
     group by all
     union all
     select distinct cluster, null, null from hosts
 ),
 
+ranked as (
+    select
+        cluster,
+        list_sort(flatten(list(firsts)), 'asc', 'nulls last') as firsts,
+        list_sort(flatten(list(lasts)), 'desc', 'nulls last') as lasts
+    from ends
+    group by cluster
+),
+
 covered as (
-    select cluster, min(started_at) as covered_from, max(ended_at) as covered_to
+    select
+        cluster, min(started_at) as seen_from, max(ended_at) as seen_to,
+        min(started_at) filter (subject = 'state') as covered_from,
+        max(ended_at) filter (subject = 'state') as covered_to
     from coverage
-    where subject = 'state'
     group by cluster
 )
 
-select cluster, min(first_at) as first_at, max(last_at) as last_at, covered_from, covered_to
-from moments
+select
+    cluster,
+    -- Of only two records, neither can be told to be the stray.
+    coalesce(if(len(firsts) > 2 and is_stray(seconds_between(firsts[1], firsts[2])), firsts[2], firsts[1]), seen_from)
+        as first_at,
+    coalesce(if(len(lasts) > 2 and is_stray(seconds_between(lasts[2], lasts[1])), lasts[2], lasts[1]), seen_to)
+        as last_at,
+    covered_from,
+    covered_to
+from ranked
 left join covered using (cluster)
-group by all
 order by cluster

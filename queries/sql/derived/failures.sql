@@ -12,7 +12,7 @@ with taken_out as (
         on drain.cluster = record.cluster and drain.host = record.host
             and drain.drained_at = record.started_at
     -- Our own exclusions must not feed themselves.
-    where not record.is_planned and record.family != 'excluded' and record.cause != 'user'
+    where not record.is_planned and record.family != 'excluded' and record.cause != 'user' and not record.is_resumed
 ),
 
 signs as (

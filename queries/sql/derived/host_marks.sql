@@ -1,8 +1,8 @@
 -- One fingerprint per fact about a host that the rows of its jobs rest on, and the moment from which it counts.
 -- A span has one for each end, so that its growing does not reach back to its start.
-select cluster, host, distant_past() as moment, hash(cluster, host, pool, model, rack) as mark
-from hosts
-where coalesce(pool, model, rack) is not null
+select cluster, host, valid_from as moment, hash(cluster, host, valid_from, pool, model, rack) as mark
+from host_spans
+where coalesce(pool, model, rack) is not null or valid_from > distant_past()
 union all
 select cluster, host, started_at, hash(cluster, host, started_at, driver_version) from driver_spans
 union all

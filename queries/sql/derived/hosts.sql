@@ -1,10 +1,12 @@
--- One row per host that any source names.
+-- One row per host that any source names, as it is now. `host_spans` has what it was.
 with facts as (
     select
         *,
         case origin when 'inventory' then 0 when 'metric' then 2 else 1 end as preference,
         listed_at < max(listed_at) over (partition by cluster, origin) as is_dropped
     from all_host_facts
+    qualify origin != 'inventory'
+        or observed_at is not distinct from max(observed_at) over (partition by cluster, host, origin)
 ),
 
 described as (

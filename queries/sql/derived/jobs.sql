@@ -3,12 +3,24 @@ with host_lists_described as (
     select
         hosts_key,
         list_sort(list(host_lists.host)) as resolved_hosts,
-        if(min(pool) = max(pool), min(pool), if(count(pool) > 0, 'mixed', null)) as pool,
-        if(min(model) = max(model), min(model), if(count(model) > 0, 'mixed', null)) as model,
-        if(min(rack) = max(rack), min(rack), if(count(rack) > 0, 'mixed', null)) as rack
+        max(valid_from) as valid_from,
+        common_value(pool) as pool, common_value(model) as model, common_value(rack) as rack
     from host_lists
-    left join hosts as described on described.cluster = host_cluster and described.host = host_lists.host
-    group by all
+    left join (from host_spans where valid_to = distant_future()) as described
+        on described.cluster = host_cluster and described.host = host_lists.host
+    group by hosts_key
+),
+
+-- The attempts that began before one of their hosts last changed.
+described_then as (
+    select attempt_id, common_value(span.pool) as pool, common_value(span.model) as model, common_value(span.rack) as rack
+    from (select attempt_id, cluster, hosts_key, coalesce(started_at, submitted_at) as began_at from attempts)
+    join (select hosts_key, valid_from as changed_at from host_lists_described where valid_from > distant_past())
+        using (hosts_key)
+    join host_lists using (hosts_key)
+    join host_spans as span using (cluster, host)
+    where began_at < changed_at and began_at >= span.valid_from and began_at < span.valid_to
+    group by attempt_id
 ),
 
 drivers as (
@@ -47,9 +59,9 @@ select
     attempt."user",
     attempt.account,
     attempt."partition",
-    described.pool,
-    described.model,
-    described.rack,
+    if(earlier.attempt_id is null, described.pool, earlier.pool) as pool,
+    if(earlier.attempt_id is null, described.model, earlier.model) as model,
+    if(earlier.attempt_id is null, described.rack, earlier.rack) as rack,
     drivers.driver_version,
     described.resolved_hosts as hosts,
     attempt.exit_code,
@@ -79,6 +91,7 @@ select
 from attempts as attempt
 left join verdicts as verdict using (attempt_id)
 left join watched_attempts as watched using (attempt_id)
+left join described_then as earlier using (attempt_id)
 left join drivers using (attempt_id)
 left join with_failed_steps using (attempt_id)
 left join host_lists_described as described using (hosts_key)

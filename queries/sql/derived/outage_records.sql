@@ -1,5 +1,10 @@
 -- One row per record of a host being out of service, with its cause. Records may overlap.
-with event_tables as (
+-- What `record` struck out, or declared planned, is cut out of them.
+with standing as (
+    from fact_statements where withdrawn_at is null and action != 'repair'
+),
+
+event_tables as (
     select distinct cluster from all_node_records where origin = 'slurm'
 ),
 
@@ -36,6 +41,13 @@ judged as (
     left join hosts using (cluster, host)
     join reason_rules as rule
         on rule.reason is not distinct from records.reason and rule.model is not distinct from hosts.model
+    union all by name
+    select
+        cluster, host, 'statement' as origin, started_at, ended_at, 'down' as state, action = 'maintenance' as is_planned,
+        coalesce(cause, 'unknown') as cause, 'other' as family, cause is not null as has_stated_cause, note as reason,
+        'correction ' || correction_id as source, stated_at
+    from standing
+    where action != 'void'
 ),
 
 -- A reason such as "ticket 4711" says nothing, but the fatal fault that led to it does.
@@ -57,19 +69,59 @@ explained as (
     asof left join (select cluster, host, started_at, cause, family from incidents where is_fatal) as incident
         on incident.cluster = judged.cluster and incident.host = judged.host
             and judged.started_at >= incident.started_at
+),
+
+by_host as (
+    select cluster, host, list(standing order by stated_at desc, correction_id) as statements from standing group by all
+),
+
+-- A statement outranks every source, and every earlier statement.
+corrected as (
+    select
+        explained.*,
+        list_filter(coalesce(statements, []), lambda said:
+            said.stated_at > coalesce(stated_at, distant_past()) and said.ended_at > started_at
+            and (said.started_at < coalesce(ended_at, distant_future()) or said.started_at = started_at)
+        ) as later,
+        list_filter(later, lambda said: said.action = 'void' or (said.action = 'maintenance' and not is_planned)) as cuts
+    from explained
+    left join by_host using (cluster, host)
+),
+
+-- What is left of a record begins where it did, or where a cut ends.
+pieces as (
+    select
+        *,
+        least(ended_at, list_min([cut.started_at for cut in cuts if cut.started_at > since])) as until,
+        [said.cause for said in later if said.cause is not null and said.ended_at > since
+            and said.started_at <= coalesce(until, distant_future())][1] as stated_cause,
+        since > list_min(starts) as is_resumed
+    from (
+        select *, unnest(starts) as since
+        from (
+            select *, list_filter([started_at] || [cut.ended_at for cut in cuts], lambda moment:
+                (moment = started_at or moment < coalesce(ended_at, distant_future()))
+                and len([1 for cut in cuts if cut.started_at <= moment and moment < cut.ended_at]) = 0
+            ) as starts
+            from corrected
+        )
+    )
 )
 
 select distinct
     cluster,
     host,
     origin,
-    started_at,
-    ended_at,
+    since as started_at,
+    until as ended_at,
     state,
     is_planned,
-    if(is_planned, null, coalesce(fault.cause, cause)) as cause,
+    if(is_planned, null, coalesce(stated_cause, fault.cause, cause)) as cause,
     if(is_planned, 'maintenance', coalesce(fault.family, family)) as family,
     reason,
+    -- It goes on after a cut, so it is no new failure.
+    is_resumed,
+    booked_at,
     source,
     line
-from explained
+from pieces

@@ -10,8 +10,8 @@ with moments as (
     union all
     select cluster, source, min(occurred_at), max(occurred_at) from all_node_changes group by all
     union all
-    select cluster, source, min(started_at), max(coalesce(ended_at, started_at))
-    from all_node_records where origin != 'reservation' group by all
+    select cluster, source, min(started_at), max(if(ended_at > booked_at, started_at, coalesce(ended_at, started_at)))
+    from all_node_records where origin != 'reservation' and (started_at > booked_at) is not true group by all
 ),
 
 silences as (

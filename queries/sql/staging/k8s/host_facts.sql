@@ -1,4 +1,5 @@
--- One row per node name. Its GPUs are the most that it ever showed: a lost GPU lowers the capacity.
+-- One row per node name, and one more for each pool that it entered.
+-- Its GPUs are the most that it ever showed: a lost GPU lowers the capacity.
 select
     cluster,
     host,
@@ -12,3 +13,11 @@ select
     arg_max(source, number) as source
 from k8s_node_views
 group by cluster, host
+
+union all by name
+
+select cluster, host, 'k8s' as origin, arg_max(pool, number) as pool, observed_at, arg_max(source, number) as source
+from k8s_node_views
+where pool is not null
+group by cluster, host, observed_at
+qualify arg_max(pool, number) is distinct from lag(arg_max(pool, number)) over (partition by cluster, host order by observed_at)
