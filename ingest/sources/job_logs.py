@@ -41,7 +41,7 @@ def recognises(file: InputFile) -> bool:
     name = PurePath(file.name).name
     if _SLURM_NAME.fullmatch(name) and re.search(r"\.(?:out|err)\b", name):
         return True
-    head = file.head()
+    head = file.head().replace("\N{NO-BREAK SPACE}", " ")
     return not name.endswith(".json") and "\0" not in head and match_line(head) is not None
 
 

@@ -55,6 +55,8 @@ FORMS = {
     "reversed and doubled": openmetrics(XIDS[::-1] * 2),
     "json": reply(XIDS),
     "pretty json": "$ curl ... | jq .\n" + reply(XIDS, indent=2, separators=None),
+    "json above a prompt": reply(XIDS) + "\n[ann@login ~]$ ",
+    "json in a fence": f"```json\n{reply(XIDS)}\n```\n",
     "json replies in a row": reply(XIDS[:2]) + reply(XIDS[2:4]) + "\n" + reply(XIDS[4:], indent=1),
     "json result list": json.dumps(json.loads(reply(XIDS))["data"]["result"]),
     "json instant values": json.dumps(

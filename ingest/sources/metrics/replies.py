@@ -19,6 +19,8 @@ from gpuledger.models.errors import Refusal
 BYTES_DECODED_AT_ONCE = 16 * 1024**2
 _COMMAS_TO_LINES = bytes.maketrans(b",", b"\n")
 _DOCUMENT_START = re.compile(rb'^[ \t]*(?:\[\s*)?\{\s*"', re.MULTILINE)
+# What a reply that was copied from a terminal or a chat ends in.
+_PROMPT = re.compile(rb'```|[^{}"]{0,200}[$#%>]')
 _NEXT_DOCUMENT = re.compile(rb'(?<=\})\s*(?=\{\s*"status")')
 _LABELS = msgspec.json.Decoder(dict[str, str])
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -65,6 +67,8 @@ def read_saved_replies(file: InputFile, compactor: Compactor) -> None:
     start = _DOCUMENT_START.search(content)
     text = bytes(memoryview(content)[start.start() if start else 0 :]).strip()
     del content
+    if (last_line := text.rfind(b"\n")) > 0 and _PROMPT.fullmatch(text, last_line + 1):
+        text = text[:last_line]
     for document in _NEXT_DOCUMENT.split(text) if text.count(b'"status"') > 1 else [text]:
         try:
             for samples in map(samples_of, _in_groups(_saved_results(document))):

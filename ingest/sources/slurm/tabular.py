@@ -16,7 +16,7 @@ from gpuledger.models.limits import MAX_LINE_BYTES
 _FIXED_WIDTH_ROWS = 50_000
 # Irregular records wait for company, since their patterns are slow to compile.
 _IRREGULAR_ROWS = 5_000
-_PROMPT = re.compile(r"(?:\[[^\]]*\]|\S*@\S*|\S*)? ?[$#%>](?: .*)?|sacct(?:mgr)?: .*")
+_PROMPT = re.compile(r"(?:\[[^\]]*\]|\S*@\S*|\S*)? ?[$#%>](?: .*)?|sacct(?:mgr)?: .*|```\w*")
 _MISFIT = "its fields do not fit the header"
 
 

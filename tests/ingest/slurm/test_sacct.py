@@ -76,6 +76,7 @@ SAVED_FORMS = {
     "utf-16": SACCT.encode("utf-16"),
     "upper-case header": SACCT.partition("\n")[0].upper() + "\n" + SACCT.partition("\n")[2],
     "prompts": f"[ann@login ~]$ sacct -PD -o JobID,State,Start,End | tee x\n\n{SACCT}\n[ann@login ~]$ ",
+    "fence": f"```text\n{SACCT}```\n",
     "twice over": SACCT + SACCT,
     "trailing delimiter": re.sub(r"(?<!line1)\n", "|\n", SACCT),
     "day first": re.sub(ISO, r"\3.\2.\1 \4", SACCT),
