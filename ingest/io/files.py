@@ -25,12 +25,11 @@ from gpuledger.models.limits import (
     MAX_REPLY_BYTES,
     RATIO_APPLIES_FROM_BYTES,
 )
-from gpuledger.models.text.encodings import CODE_PAGES, UNICODE, detect_encoding
+from gpuledger.models.text.encodings import OF_TABLES, UNICODE, CodePages, detect_encoding
 
 CHUNK_BYTES = 4 * 1024**2
 HEAD_BYTES = 64 * 1024
 _OPENING_BYTES = 512
-_SAMPLE_BYTES = 16 * 1024
 # Logs pack less well than this. An archive with a denser chunk is measured before it is parsed further.
 _USUAL_RATIO = 200
 
@@ -56,12 +55,12 @@ class InputFile:
     def in_encoding(self, encoding: str | None) -> Self:
         return self if encoding in (None, self.encoding) else replace(self, encoding=encoding)
 
-    def in_any_encoding(self, notice: Callable[[str], None]) -> Self:
+    def in_any_encoding(self, notice: Callable[[str], None], pages: CodePages = OF_TABLES) -> Self:
         """The same file as a table, which an editor or a spreadsheet may have saved in a code page."""
-        if self.encoding or not (sample := self._sample()):
+        if self.encoding or not (sample := self._sample(pages.sample_bytes)):
             return self
-        encoding = detect_encoding(sample, UNICODE + CODE_PAGES)
-        if encoding in CODE_PAGES:
+        encoding = detect_encoding(sample, UNICODE + pages.names)
+        if encoding in pages.names:
             notice(f"It was read as {encoding}. If letters look wrong, load it again with --encoding NAME.")
         return self.in_encoding(encoding)
 
@@ -141,13 +140,13 @@ class InputFile:
                     is_measured = True
                 position = raw.tell()
 
-    def _sample(self) -> bytes:
+    def _sample(self, size: int) -> bytes:
         """The text around the first byte that is not ASCII, which may come megabytes in."""
         chunks = self.unpacked()
         for chunk in chunks:
             if not chunk.isascii() and (found := re.search(rb"[^\0-\x7f]", chunk)):
                 start = found.start() - found.start() % _OPENING_BYTES
-                return (chunk + next(chunks, b""))[start : start + _SAMPLE_BYTES]
+                return (chunk + next(chunks, b""))[start : found.start() + size]
         return b""
 
     @contextmanager

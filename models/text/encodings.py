@@ -2,13 +2,25 @@
 
 import codecs
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gpuledger.models.errors import Refusal
 
 # A detector rules UTF-8 out for one bad byte, so logs are offered only these.
 UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# What Windows saves in. With more of its Latin pages on offer, short French passes for Polish.
-CODE_PAGES = ("cp1252", "cp1251", "gb18030", "big5hkscs", "cp932", "cp949")
+
+
+class CodePages(NamedTuple):
+    """What Windows may have saved a file in, and how much text after its first odd byte decides."""
+
+    names: tuple[str, ...]
+    sample_bytes: int
+
+
+# With more of Windows' Latin pages on offer, short French passes for Polish.
+OF_TABLES = CodePages(("cp1252", "cp1251", "gb18030", "big5hkscs", "cp932", "cp949"), 16 * 1024)
+# Job names can hold any bytes. One must not decide for the others, nor pair up with the `|` after it.
+OF_COMMAND_OUTPUT = CodePages(("cp1252", "cp1251"), 64)
 
 
 def detect_encoding(sample: bytes, candidates: Sequence[str]) -> str:

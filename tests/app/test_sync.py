@@ -139,3 +139,11 @@ def test_no_lock_is_held_after_a_round(site):
     run_round(site, '[[files]]\npaths = ["absent"]\n')
     with FileLock(site.folder / "writer.lock", timeout=0) as lock:
         assert lock.is_locked
+
+
+def test_an_encoding_in_the_settings_outranks_detection(site):
+    site.write("a.csv", "host,start,end,reason\ngpu01,2026-03-02 10:00,,węzeł\n".encode("cp1250"))
+    run_round(site, '[[files]]\npaths = ["a.csv"]\nencoding = "windows-1250"\n')
+    assert site.tuples("select reason from outages") == [("węzeł",)]
+    with pytest.raises(Refusal, match="not an encoding"):
+        run_round(site, '[[files]]\npaths = ["a.csv"]\nencoding = "polish"\n')

@@ -137,3 +137,27 @@ def test_a_log_in_a_code_page_gets_a_notice_until_its_encoding_is_given():
     rows, landing = parse("slurmctld", log.encode("gbk"), encoding="gbk")
     assert "显卡掉线" in {row.get("reason") for row in rows}
     assert "--encoding" not in " ".join(landing.notices)
+
+
+def sacct_of(*names):
+    row = b"%d|%s|COMPLETED|0:0|2026-03-02T10:00:00|2026-03-02T12:00:00|gpu01\n"
+    return b"JobID|JobName|State|ExitCode|Start|End|NodeList\n" + b"".join(
+        row % each for each in enumerate(names, 1)
+    )
+
+
+def job_names(content):
+    return [row["name"] for row in parse("sacct", content)[0] if "name" in row]
+
+
+def test_a_bad_byte_in_one_jobs_name_loses_no_job():
+    whole = "训练任务".encode()
+    assert job_names(sacct_of(whole, whole[:-2], whole)) == ["训练任务", "训练任\ufffd", "训练任务"]
+    assert len(job_names(sacct_of(whole[:-2], whole))) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("réglage-modèle-été", "cp1252"), ("größe", "cp1252"), ("обучение", "cp1251")]
+)
+def test_job_names_survive_a_windows_editor(name, encoding):
+    assert job_names(sacct_of(name.encode(encoding))) == [name]

@@ -12,6 +12,7 @@ from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.slurm.layout import Layout, delimited_header
 from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_LINE_BYTES
+from gpuledger.models.text.encodings import OF_COMMAND_OUTPUT
 
 _FIXED_WIDTH_ROWS = 50_000
 # Irregular records wait for company, since their patterns are slow to compile.
@@ -73,7 +74,7 @@ class _Delimited(_Reader):
 
     def frames(self, file: InputFile) -> Iterator[pl.DataFrame]:
         count = 0
-        for block in file.in_any_encoding(self.landing.notice).blocks():
+        for block in file.in_any_encoding(self.landing.notice, OF_COMMAND_OUTPUT).blocks():
             texts = pl.Series("text", [block.decode(errors="replace").removesuffix("\n")]).str.split("\n")[0]
             lines = texts.to_frame("text").with_row_index("line", count + 1).cast({"line": pl.Int64})
             count += len(lines)
