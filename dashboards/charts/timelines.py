@@ -18,7 +18,7 @@ from gpuledger.queries.scope import Row, by_group
 MOST_MARKS = 400
 MOST_JOB_LANES = 8
 MOST_HOST_LANES = 6
-_SYMBOLS = {"fatal": "x", "warning": "triangle-up", "boot": "line-ns-open"}
+_SYMBOLS = {"fatal": "x", "warning": "triangle-up", "boot": "line-ns-open", "repair": "diamond"}
 _PHASE_SYMBOLS = {
     "first fault": "x",
     "cascade": "diamond",
@@ -95,7 +95,7 @@ def host_timeline(view: View, span: HostSpan, history: HostHistory, blocker: str
     traces = [_bars(view, name, colour, rows) for (name, colour), rows in groups.items()]
     for role, rows in by_group(history.marks[:MOST_MARKS], "role").items():
         colours = [CAUSE_COLOURS.get(row["cause"], MUTED) for row in rows]
-        name = role if role in ("boot", "warning") else f"{role} incident"
+        name = role if role in ("boot", "warning", "repair") else f"{role} incident"
         placed = [{**row, "lane": 1} for row in rows]
         traces.append(_markers(view, name, placed, symbol=_SYMBOLS.get(role, "circle-open"), color=colours))
     names: dict[float, str] = {0: "State", 1: "Events" if history.marks else "No events"} | (

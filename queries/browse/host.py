@@ -28,7 +28,7 @@ class HostHistory:
     states: list[Row]
     # Failed ones first, then the newest.
     stays: list[Row]
-    # Fatal incidents first, then other incidents and boots, newest first.
+    # Fatal incidents and repairs first, then other incidents and boots, newest first.
     marks: list[Row]
 
 
@@ -54,9 +54,11 @@ def host_history(ledger: Ledger, span: HostSpan) -> HostHistory:
             from incidents where {_OWN}
             union all
             select booted_at, 'Booted', 'boot', null from reboots where {_OWN}
+            union all
+            select repaired_at, 'Repair (' || step || '): ' || note, 'repair', null from repairs where {_OWN}
         )
         where occurred_at between $since and $until
-        order by role != 'fatal', occurred_at desc limit {MOST_ROWS}
+        order by role not in ('fatal', 'repair'), occurred_at desc limit {MOST_ROWS}
     """
     return HostHistory(*(span.rows(ledger, sql) for sql in (states, stays, marks)))
 

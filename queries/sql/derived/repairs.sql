@@ -1,0 +1,4 @@
+-- One row per repair that `record` stated, and host.
+select cluster, host, started_at as repaired_at, step, note, correction_id
+from fact_statements
+where action = 'repair' and withdrawn_at is null
