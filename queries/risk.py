@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gpuledger.models.stats.risk.hazard import Assessment, assess
-from gpuledger.models.stats.risk.history import TERMS, Floats
+from gpuledger.models.stats.risk.hazard import Assessment, assess_once
+from gpuledger.models.stats.risk.history import SIGNS, TERMS, Flags, Floats
 from gpuledger.models.text.durations import format_duration
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.risk_history import ClusterHistory, clusters_in, in_days, load_histories
@@ -27,6 +27,8 @@ _NOUNS = {
     "failed_check": "failed check",
     "job_failure": "unexplained job failure",
 }
+# By host number and sign: how many still count, and the last one's time and reason.
+_Tallies = dict[int, dict[str, Row]]
 
 
 @dataclass(frozen=True)
@@ -41,42 +43,33 @@ class HostRisk:
     pool: str | None
 
 
-@dataclass(frozen=True)
-class _Grounds:
-    """What one cluster's scores rest on."""
-
-    assessment: Assessment
-    as_of: datetime
-    # One row per host and sign that still counts, by host: how many, and the last one's time and reason.
-    tallies: pl.DataFrame
-    first_tally: list[int]
-
-    def reasons(self, number: int) -> list[str]:
-        first, last = self.first_tally[number : number + 2]
-        signs = {row["sign"]: row for row in self.tallies.slice(first, last - first).to_dicts()}
-        return _reasons(
-            self.assessment.contributions[number], signs, self.assessment.down[number], self.as_of
-        )
-
-
 class Ranking:
     """Hosts, worst first. Wording a host's reasons costs more than scoring it, so that waits until asked."""
 
-    def __init__(self, rows: list[Row], grounds: dict[str, _Grounds]) -> None:
+    def __init__(self, rows: list[Row], clusters: dict[str, tuple[ClusterHistory, Assessment]]) -> None:
         # HostRisk's fields less the reasons, and the host's number in its cluster.
         self.rows = rows
-        self._grounds = grounds
+        self._clusters = clusters
 
     def reasons(self, row: Mapping[str, Any]) -> list[str]:
-        return [UNWATCHED] if row["score"] is None else self._grounds[row["cluster"]].reasons(row["number"])
+        signs = self._clusters[row["cluster"]][0].signs
+        return self._reasons(row, _tallies(signs.filter(signs["number"] == row["number"])))
 
     def risks(self) -> list[HostRisk]:
+        tallies = {cluster: _tallies(past.signs) for cluster, (past, _) in self._clusters.items()}
         return [
             HostRisk(
-                row["cluster"], row["host"], row["score"], self.reasons(row), row["is_down"], row["pool"]
+                reasons=self._reasons(row, tallies[row["cluster"]]),
+                **{name: value for name, value in row.items() if name != "number"},
             )
             for row in self.rows
         ]
+
+    def _reasons(self, row: Mapping[str, Any], tallies: _Tallies) -> list[str]:
+        if row["score"] is None:
+            return [UNWATCHED]
+        (past, assessment), number = self._clusters[row["cluster"]], row["number"]
+        return _reasons(assessment.contributions[number], tallies[number], row["is_down"], past.until)
 
 
 def host_risks(ledger: Ledger, scope: Scope) -> list[HostRisk]:
@@ -90,40 +83,47 @@ def rank_hosts(ledger: Ledger, scope: Scope) -> Ranking:
     else:
         newest = {cluster: last for cluster, (_, last) in cluster_spans(ledger, scope).items()}
         as_of = {cluster: last + timedelta(microseconds=1) for cluster, last in newest.items()}
-    scored, grounds = [], {}
-    for past in load_histories(ledger, as_of):
-        (assessment,) = assess(past.history, [in_days(past.until)])
-        grounds[past.cluster] = _grounds(past, assessment)
-        scored.append(_scored(past, assessment, retired_before=newest[past.cluster]))
-    if not scored:
-        return Ranking([], {})
-    hosts = pl.concat(scored).filter(scope.pool is None or pl.col("pool") == scope.pool)
-    order = hosts.sort("score", "cluster", "host", descending=[True, False, False], nulls_last=True)
-    return Ranking(order.to_dicts(), grounds)
-
-
-def _scored(past: ClusterHistory, assessment: Assessment, retired_before: datetime) -> pl.DataFrame:
-    is_watched = past.history.watched_from <= assessment.moment
-    columns = {
-        "cluster": pl.Series([past.cluster] * len(past.hosts), dtype=pl.String),
-        "score": pl.Series(np.where(is_watched, assessment.chances, np.nan), nan_to_null=True),
-        "is_down": assessment.down,
-        **{name: past.hosts[name] for name in ("host", "pool", "number")},
+    clusters = {
+        past.cluster: (past, assess_once(past.history, in_days(past.until)))
+        for past in load_histories(ledger, as_of)
     }
-    return pl.DataFrame(columns).filter(past.history.retired_at >= in_days(retired_before))
-
-
-def _grounds(past: ClusterHistory, assessment: Assessment) -> _Grounds:
-    tallies = (
-        past.signs.lazy()
-        .filter(pl.col("forgotten_at").is_null(), pl.col("sign").is_in(["repair", *_NOUNS]))
-        .group_by("number", "sign")
-        .agg(pl.len(), pl.last("occurred_at", "reason"))
-        .sort("number")
-        .collect()
+    if not clusters:
+        return Ranking([], {})
+    columns = [_columns(*each, retired_before=newest[cluster]) for cluster, each in clusters.items()]
+    hosts = (
+        pl.concat(past.hosts for past, _ in clusters.values())
+        .with_columns(
+            pl.Series(name, np.concatenate([each[name] for each in columns])) for name in columns[0]
+        )
+        .filter(~pl.col("is_retired"), scope.pool is None or pl.col("pool") == scope.pool)
+        .select("cluster", pl.col("score").fill_nan(None), "is_down", "host", "pool", "number")
+        .sort("score", "cluster", "host", descending=[True, False, False], nulls_last=True)
     )
-    first = np.searchsorted(tallies["number"].to_numpy(), np.arange(len(past.hosts) + 1))
-    return _Grounds(assessment, past.until, tallies, first.tolist())
+    return Ranking(hosts.to_dicts(), clusters)
+
+
+def _columns(
+    past: ClusterHistory, assessment: Assessment, retired_before: datetime
+) -> dict[str, Floats | Flags]:
+    return {
+        "score": np.where(past.history.watched_from <= assessment.moment, assessment.chances, np.nan),
+        "is_down": assessment.down,
+        "is_retired": past.history.retired_at < in_days(retired_before),
+    }
+
+
+def _tallies(signs: pl.DataFrame) -> _Tallies:
+    counted = (
+        signs.lazy()
+        .filter(pl.col("forgotten_at").is_null())
+        .sort("occurred_at", "reason")
+        .group_by("number", "sign_index")
+        .agg(pl.len(), pl.last("occurred_at", "reason"))
+    )
+    tallies: _Tallies = defaultdict(dict)
+    for row in counted.collect().iter_rows(named=True):
+        tallies[row["number"]][SIGNS[row["sign_index"]]] = row
+    return tallies
 
 
 def _reasons(contributions: Floats, signs: dict[str, Row], is_down: bool, as_of: datetime) -> list[str]:

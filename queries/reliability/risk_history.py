@@ -3,23 +3,31 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from gpuledger.models.stats.risk.history import SIGNS, Floats, History, Spans
 from gpuledger.models.text.durations import DAY
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import IN_FLEET, Scope
 
+_Arrays = dict[str, NDArray[Any]]
+
 # All clusters are read at once, since a query for each would cost more than its rows.
 _KNOWN_HOSTS = """
+asked as (
+    select unnest($clusters) as cluster, unnest($untils) as until,
+        unnest(range(len($clusters))) as cluster_index
+),
+
 known_hosts as (
-    select place, cluster, host, until, pool, watched_from, in_service_to,
-        row_number() over (partition by place order by host) - 1 as number
-    from (
-        select unnest($clusters) as cluster, unnest($untils) as until, unnest(range(len($clusters))) as place
-    )
+    select cluster_index, cluster, host, until, pool, watched_from, in_service_to,
+        row_number() over (partition by cluster_index order by host) - 1 as number
+    from asked
     join watched_hosts using (cluster)
     join hosts using (cluster, host)
     where known_from <= until
@@ -27,41 +35,43 @@ known_hosts as (
 
 _HOSTS = f"""
 with {_KNOWN_HOSTS}
-select place, number, host, pool, watched_from, in_service_to from known_hosts order by place, number
+select cluster_index, number, cluster, host, pool, watched_from, in_service_to from known_hosts
+order by cluster_index, number
 """
 
 _SIGNS = f"""
 with {_KNOWN_HOSTS},
 
-known_failures as (
-    select *, shared_event_id is not null
-        and count(distinct host) over (partition by shared_event_id, family) >= shared_from as is_shared
-    from failures join (select distinct cluster, until from known_hosts) using (cluster)
-    where started_at < until
+shared_events as (
+    select shared_event_id, family, true as is_shared
+    from failures join asked using (cluster)
+    where shared_event_id is not null and started_at < until
+    group by all having count(distinct host) >= min(shared_from)
 ),
 
 signs as (
-    select cluster, host, unnest(if(is_shared, ['shared_failure'], ['failure', 'family:' || family])) as sign,
-        started_at as occurred_at, 1 as weight, gpu_uuid, reason
-    from known_failures
+    select cluster, host, if(is_shared, 'shared_failure', 'failure') as sign, started_at as occurred_at,
+        if(is_shared, null, 'family:' || family) as family_sign, 1 as weight, gpu_uuid, reason
+    from failures left join shared_events using (shared_event_id, family)
     union all by name
     from risk_signs
 )
 
-select place, number, sign, occurred_at, weight::double as weight, reason,
+select cluster_index, number, occurred_at, weight::double as weight, reason,
+    enum_code(sign::enum{SIGNS}) as sign_index,
+    coalesce(enum_code(try_cast(family_sign as enum{SIGNS}))::tinyint, -1) as family_index,
     if(replaced_at < until, greatest(replaced_at, occurred_at), null) as forgotten_at
 from signs
 join known_hosts using (cluster, host)
 left join (select cluster, host, gpu_uuid, replaced_at from gpus where replaced_at is not null)
     using (cluster, host, gpu_uuid)
 where occurred_at < until
-order by place, occurred_at, number, sign, weight
 """
 
 _OUTAGES = f"""
 with {_KNOWN_HOSTS}
-select place, number, started_at, ended_at from outages join known_hosts using (cluster, host)
-where started_at < until order by place
+select cluster_index, number, started_at, ended_at from outages join known_hosts using (cluster, host)
+where started_at < until
 """
 
 
@@ -69,10 +79,17 @@ where started_at < until order by place
 class ClusterHistory:
     cluster: str
     until: datetime
-    # `number` is the host's place in the history.
+    # `number` is the host's index in the history. Signs are in no order.
     hosts: pl.DataFrame
     signs: pl.DataFrame
     history: History
+
+
+@dataclass(frozen=True)
+class _Part:
+    frame: pl.DataFrame
+    # Its numbers, and its times in days.
+    arrays: _Arrays
 
 
 def in_days(moment: datetime) -> float:
@@ -91,42 +108,48 @@ def load_histories(ledger: Ledger, untils: Mapping[str, datetime]) -> Iterator[C
         ledger.frame(sql, clusters=list(untils), untils=list(untils.values()))
         for sql in (_HOSTS, _SIGNS, _OUTAGES)
     ]
-    frames[1] = frames[1].cast({"sign": pl.Enum(SIGNS)}, strict=False).drop_nulls("sign")
-    edges = [np.searchsorted(frame["place"].to_numpy(), range(len(untils) + 1)) for frame in frames]
-    for place, (cluster, until) in enumerate(untils.items()):
-        hosts, signs, outages = (
-            frame[at[place] : at[place + 1]] for frame, at in zip(frames, edges, strict=True)
+    parts = (_by_cluster(frame, len(untils)) for frame in frames)
+    for (cluster, until), hosts, signs, outages in zip(untils.items(), *parts, strict=True):
+        history = _history(hosts.arrays, signs.arrays, outages.arrays, in_days(until))
+        yield ClusterHistory(cluster, until, hosts.frame, signs.frame, history)
+
+
+def _by_cluster(frame: pl.DataFrame, clusters: int) -> Iterator[_Part]:
+    """Each cluster's rows. Columns are converted whole, since each call to Polars has a fixed cost."""
+    indexes = frame["cluster_index"].to_numpy()
+    frame = frame[np.argsort(indexes.astype(np.min_scalar_type(clusters)), kind="stable")]
+    arrays = {
+        column.name: _days(column) if column.dtype.is_temporal() else column.to_numpy()
+        for column in frame
+        if column.dtype != pl.String
+    }
+    for first, last in pairwise([0, *np.cumsum(np.bincount(indexes, minlength=clusters)).tolist()]):
+        yield _Part(
+            frame.slice(first, last - first), {name: each[first:last] for name, each in arrays.items()}
         )
-        yield ClusterHistory(cluster, until, hosts, signs, _history(hosts, signs, outages, in_days(until)))
 
 
-def _history(hosts: pl.DataFrame, signs: pl.DataFrame, outages: pl.DataFrame, until: float) -> History:
-    watched_from = _days(hosts["watched_from"])
-    own, index = _spans(signs, "occurred_at", "forgotten_at"), signs["sign"].to_physical().to_numpy()
-    is_failure = np.isin(index, [SIGNS.index("failure"), SIGNS.index("shared_failure")])
-    # Entering service is a sign too.
-    arrivals = np.flatnonzero(watched_from < until)
+def _history(hosts: _Arrays, signs: _Arrays, outages: _Arrays, until: float) -> History:
+    # A failure is also a sign of its family, and entering service is a sign too.
+    with_family = np.flatnonzero(signs["family_index"] >= 0)
+    rows = np.append(np.arange(len(signs["number"])), with_family)
+    arrivals = np.flatnonzero(hosts["watched_from"] < until)
+    arrival_index = np.full(len(arrivals), SIGNS.index("in_service"))
     return History(
-        watched_from=watched_from,
-        retired_at=_days(hosts["in_service_to"]),
+        watched_from=hosts["watched_from"],
+        retired_at=hosts["in_service_to"],
         signs=Spans(
-            np.append(own.host, arrivals),
-            np.append(own.start, watched_from[arrivals]),
-            np.append(own.end, np.full(len(arrivals), np.inf)),
+            np.append(signs["number"][rows], arrivals),
+            np.append(signs["occurred_at"][rows], hosts["watched_from"][arrivals]),
+            np.append(signs["forgotten_at"][rows], np.full(len(arrivals), np.inf)),
         ),
-        sign_index=np.append(index, np.full(len(arrivals), SIGNS.index("in_service"))),
-        sign_weight=np.append(signs["weight"].to_numpy(), np.ones(len(arrivals))),
-        outages=_spans(outages, "started_at", "ended_at"),
-        failure_host=own.host[is_failure],
-        failure_time=own.start[is_failure],
+        sign_index=np.concatenate([signs["sign_index"], signs["family_index"][with_family], arrival_index]),
+        sign_weight=np.append(signs["weight"][rows], np.ones(len(arrivals))),
+        outages=Spans(outages["number"], outages["started_at"], outages["ended_at"]),
     )
 
 
-def _spans(frame: pl.DataFrame, start: str, end: str) -> Spans:
-    return Spans(frame["number"].to_numpy(), _days(frame[start]), _days(frame[end]))
-
-
 def _days(times: pl.Series) -> Floats:
-    """What has not happened yet is infinitely far ahead."""
-    moments = times.to_numpy()
-    return np.where(np.isnat(moments), np.inf, moments.view(np.int64) / 1e6 / DAY)
+    """The days since 1970. What has not happened yet is infinitely far ahead."""
+    microseconds: Floats = times.to_physical().cast(pl.Float64).fill_null(np.inf).to_numpy()
+    return microseconds / 1e6 / DAY

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuledger.models.ledger.tables.common import ATTEMPTS, COVERAGE, EVENTS, HOST_FACTS, NODE_RECORDS
+from gpuledger.models.stats.risk import hazard
 from gpuledger.models.stats.risk.capture import caught
 from gpuledger.queries.reliability.backtest import backtest
 from gpuledger.queries.risk import host_risks
@@ -142,6 +143,26 @@ def test_cutting_the_ledger_off_at_a_date_changes_no_score_as_of_that_date(year,
         expected = host_risks(part, Scope(until=at(cut)))
         assert host_risks(whole, Scope(until=at(cut))) == expected
         assert any(risk.is_down for risk in expected)
+
+
+def test_a_fit_is_reused_until_the_weeks_that_it_learnt_from_change(site, monkeypatch):
+    def reuses_its_fit():
+        with site.open() as ledger:
+            fits = len(hazard._fitted_weights)
+            risks = host_risks(ledger, Scope())
+            with monkeypatch.context() as restarted:
+                restarted.setattr(hazard, "_fitted_weights", {})
+                assert host_risks(ledger, Scope()) == risks
+        return len(hazard._fitted_weights) == fits
+
+    site.land(*fleet(HOSTS, 29), outage("n001", 3), outage("n001", 12), outage("n002", 20, days=None))
+    assert not reuses_its_fit()
+    site.land(*fleet(HOSTS, 30), outage("n003", 29.5), outage("n002", 20, days=9.5))
+    assert reuses_its_fit()
+    site.land(outage("n004", 10))
+    assert not reuses_its_fit()
+    site.land(*fleet(HOSTS, 31))
+    assert not reuses_its_fit()
 
 
 def test_the_backtest_judges_the_very_scores_that_risk_gives(year):

@@ -46,8 +46,8 @@ def capture_interval(
 
 
 def baselines(history: History, moment: float) -> dict[str, Floats]:
-    known = slice(int(np.searchsorted(history.failure_time, moment)))
-    hosts, times = history.failure_host[known], history.failure_time[known]
+    known = slice(int(np.searchsorted(history.failures.start, moment)))
+    hosts, times = history.failures.host[known], history.failures.start[known]
     latest = np.full(history.hosts, -np.inf)
     np.maximum.at(latest, hosts, times)
     return {

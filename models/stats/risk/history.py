@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 HORIZON_DAYS = 7.0
 # A young host's one failure is not yet a high rate.
@@ -44,15 +45,28 @@ TERMS = (
 SIGNS = tuple(dict.fromkeys(term.sign for term in TERMS))
 _LIFETIME_RATE = TERMS.index(Term("failure", np.inf, 0.2))
 _DECAY = np.array([np.log(2) / term.half_life_days for term in TERMS])
-# Row s marks the terms that sign s feeds.
+# Row s flags the terms that sign s feeds.
 _FEEDS = np.array([[term.sign == sign for term in TERMS] for sign in SIGNS])
+# Multiples of this add up exactly, so the order in which signs are read changes no score and breaks no tie.
+_QUANTUM = 2.0**-40
 
 
 @dataclass(frozen=True)
 class Spans:
-    host: NDArray[np.int64]
+    host: Integers
     start: Floats
     end: Floats
+
+    def fingerprint(self, until: float, *columns: Integers | Floats) -> int:
+        """The sum of a hash of each row that began before that moment, as it was then."""
+        hashes = np.zeros(len(self.host), np.uint64)
+        for column in (self.host, self.start, np.minimum(self.end, until), *columns):
+            hashes ^= column.view(np.uint64)
+            # SplitMix64's multipliers. Handing so few rows to Polars would cost more than hashing them.
+            for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+                hashes ^= hashes >> 32
+                hashes *= multiplier
+        return int(hashes.sum(where=self.start < until))
 
 
 @dataclass(frozen=True)
@@ -62,64 +76,82 @@ class History:
     retired_at: Floats
     # A sign counts from its start; at its end, such as its GPU's replacement, it is forgotten.
     signs: Spans
-    sign_index: NDArray[np.int64]
+    sign_index: Integers
     sign_weight: Floats
     outages: Spans
-    failure_host: NDArray[np.int64]
-    failure_time: Floats  # ascending
 
     @property
     def hosts(self) -> int:
         return len(self.watched_from)
 
+    @cached_property
+    def failures(self) -> Spans:
+        """The hosts' own failures and the shared ones, oldest first."""
+        rows = np.flatnonzero(
+            np.isin(self.sign_index, [SIGNS.index("failure"), SIGNS.index("shared_failure")])
+        )
+        rows = rows[np.lexsort((self.signs.host[rows], self.signs.start[rows]))]
+        return Spans(self.signs.host[rows], self.signs.start[rows], self.signs.end[rows])
+
+    def fingerprint(self, until: float) -> int:
+        """A hash of all that happened before that moment, whatever the order of the rows."""
+        service = Spans(np.arange(self.hosts), self.watched_from, self.retired_at)
+        signs = self.signs.fingerprint(until, self.sign_index, self.sign_weight)
+        return hash((service.fingerprint(until), signs, self.outages.fingerprint(until), self.hosts))
+
     def in_service(self, moment: float) -> Flags:
         return (self.watched_from <= moment) & (moment < self.retired_at)
 
     def down(self, moment: float) -> Flags:
-        return self._marking(self.outages.host[(self.outages.start < moment) & (moment < self.outages.end)])
+        return self._flagging(self.outages.host[(self.outages.start < moment) & (moment < self.outages.end)])
 
     def failing(self, moment: float) -> Flags:
         """Which hosts fail in the 7 days from this moment."""
-        first, last = np.searchsorted(self.failure_time, [moment, moment + HORIZON_DAYS])
-        return self._marking(self.failure_host[first:last])
+        first, last = np.searchsorted(self.failures.start, [moment, moment + HORIZON_DAYS])
+        return self._flagging(self.failures.host[first:last])
 
     def features(self, moments: Sequence[float]) -> Iterator[Floats]:
         """Hosts by terms at each of the ascending moments, from the signs before it and no others."""
         if not moments:
             return
-        time, origin, host, term, weight = self._changes
-        ends = np.searchsorted(time, moments)
-        due = slice(ends[-1])
-        first_seen_at = np.repeat(moments, np.diff(ends, prepend=0))
-        added = weight[due] * np.exp(-((first_seen_at - origin[due]) * _DECAY[term[due]]))
-        cells = host * len(TERMS) + term
+        step, cells, added = self._changes(np.array(moments))
+        ends = np.cumsum(np.bincount(step, minlength=len(moments)))
         levels = np.zeros((self.hosts, len(TERMS)))
-        done, previous = 0, moments[0]
-        for moment, end in zip(moments, ends, strict=True):
-            due = slice(done, done := end)
+        first, previous = 0, moments[0]
+        for moment, last in zip(moments, ends, strict=True):
             levels *= np.exp(-_DECAY * (moment - previous))
-            np.add.at(levels.reshape(-1), cells[due], added[due])
-            previous = moment
+            levels += np.bincount(cells[first:last], added[first:last], levels.size).reshape(levels.shape)
+            first, previous = last, moment
             # Forgetting leaves rounding dust, which would break ties.
-            seen = levels * (levels > 1e-12)
+            seen = levels * (levels > 1e-10)
             seen[:, 0] = 1
             age = np.maximum(moment - self.watched_from, 0)
             seen[:, _LIFETIME_RATE] *= HORIZON_DAYS / (age + RATE_DAMPING_DAYS)
             yield seen
 
-    @cached_property
-    def _changes(self) -> tuple[Floats, Floats, NDArray[np.int64], NDArray[np.int64], Floats]:
-        """Each term of each sign when it comes, and again with the opposite weight when it is forgotten."""
-        time = np.concatenate([self.signs.start, self.signs.end])
-        order = np.argsort(time, kind="stable")[: np.isfinite(time).sum()]
-        count = max(len(self.signs.start), 1)
-        change, term = np.divmod(np.flatnonzero(_FEEDS[self.sign_index[order % count]]), len(TERMS))
-        order = order[change]
-        each = order % count
-        weight = np.concatenate([self.sign_weight, -self.sign_weight])
-        return time[order], self.signs.start[each], self.signs.host[each], term, weight[order]
+    def _changes(self, moments: Floats) -> tuple[Integers, Integers, Floats]:
+        """What each sign adds to a cell of the features, by the number of the first moment that sees it.
 
-    def _marking(self, hosts: NDArray[np.int64]) -> Flags:
+        A sign that is forgotten comes again, with the opposite weight.
+        """
+        came = np.flatnonzero(self.signs.start < moments[-1])
+        went = np.flatnonzero(self.signs.end < moments[-1])
+        rows = np.append(came, went)
+        steps = np.searchsorted(
+            moments, np.append(self.signs.start[came], self.signs.end[went]), side="right"
+        )
+        weights = np.append(self.sign_weight[came], -self.sign_weight[went])
+        ages = moments[steps] - self.signs.start[rows]
+        # One entry for each change and each term that it feeds, in the order of the steps.
+        order = np.argsort(steps, kind="stable")
+        change, term = np.divmod(
+            np.flatnonzero(_FEEDS.take(self.sign_index[rows[order]], axis=0)), len(TERMS)
+        )
+        change = order[change]
+        added = np.rint(weights[change] * np.exp(-_DECAY[term] * ages[change]) / _QUANTUM) * _QUANTUM
+        return steps[change], self.signs.host[rows][change] * len(TERMS) + term, added
+
+    def _flagging(self, hosts: Integers) -> Flags:
         flags = np.zeros(self.hosts, dtype=bool)
         flags[hosts] = True
         return flags
