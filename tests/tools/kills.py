@@ -67,7 +67,8 @@ def write_forever(said, root, first, version, compacts):
     announce(say, writer, "rewrite", "rewrite")
     for batch in count(first):
         version += batch % 2
-        schema.FORMAT_VERSION, schema.MIGRATIONS = version, dict.fromkeys(range(version), MIGRATION)
+        schema.FORMAT_VERSION = version
+        schema.MIGRATIONS = dict.fromkeys(range(version), lambda connection: connection.execute(MIGRATION))
         files = [root / f"batch-{batch}-{part}.csv" for part in range(FILES_PER_BATCH)]
         for part, file in enumerate(files):
             start = 1_772_409_600 + (batch * FILES_PER_BATCH + part) * 100_000
@@ -116,7 +117,7 @@ class Run:
     def __init__(self, root, seconds):
         root.mkdir()
         self.root, self.seconds = root, seconds
-        self.next_batch, self.version, self.acknowledged = 0, 1, set()
+        self.next_batch, self.version, self.acknowledged = 0, schema.FORMAT_VERSION, set()
 
     def kill_in(self, phase, share):
         """Returns the phase that the writer was really in. With no phase, it ends a batch first."""
