@@ -155,28 +155,29 @@ def _timeline(ledger: Ledger, attempt: Row) -> list[Moment]:
     rows = ledger.rows(
         """
         with job as (
-            select *, greatest(plus_seconds(coalesce(ended_at, distant_future()), if(cause is null, 0, 300)),
-                $evidence_at::timestamptz) as until
+            select * exclude (hosts),
+                greatest(plus_seconds(coalesce(ended_at, distant_future()), if(cause is null, 0, 300)),
+                    $evidence_at::timestamptz) as until
             from jobs where attempt_id = $attempt_id
         ),
+        job_hosts as (select unnest(hosts) as host from jobs where attempt_id = $attempt_id),
         sightings as (
             select occurred_at, host, event_name(kind, code) || ': ' || meaning as what, role, repeats,
-                message,
-                events.source, events.line
+                message, events.source, events.line
             from events, job
-            where events.cluster = job.cluster and list_contains(job.hosts, host)
+            where events.cluster = job.cluster and host in (from job_hosts)
                 and occurred_at between job.started_at and job.until
             union all
             select record.started_at, host,
                 if(is_planned, 'Host left service, as planned', 'Host left service'),
                 'node', 1, record.reason, record.source, record.line
             from outage_records as record, job
-            where record.cluster = job.cluster and list_contains(job.hosts, host)
+            where record.cluster = job.cluster and host in (from job_hosts)
                 and record.started_at between job.started_at and job.until
             union all
             select requested_at, host, 'Drain requested', 'node', 1, drains.reason, drains.source, drains.line
             from drains, job
-            where drains.cluster = job.cluster and list_contains(job.hosts, host) and not is_idle
+            where drains.cluster = job.cluster and host in (from job_hosts) and not is_idle
                 and requested_at between job.started_at and job.until
             union all
             select occurred_at, host, 'Scheduler: ' || replace(kind, '_', ' '), 'node', 1, message,
@@ -184,7 +185,7 @@ def _timeline(ledger: Ledger, attempt: Row) -> list[Moment]:
             from job_notices as notice, job
             where notice.cluster = job.cluster
                 and occurred_at between coalesce(job.started_at, job.submitted_at) and job.until
-                and coalesce(notice.job_id in (job.job_id, job.raw_id), list_contains(job.hosts, host))
+                and coalesce(notice.job_id in (job.job_id, job.raw_id), host in (from job_hosts))
             union all
             select occurred_at, host, 'Output: ' || replace(kind, '_', ' '), 'output', 1, message, source,
                 line
@@ -196,22 +197,23 @@ def _timeline(ledger: Ledger, attempt: Row) -> list[Moment]:
             select ended_at, null, 'Ended: ' || state, 'job', 1, null, source, line from job
             where ended_at is not null
         )
-        select * from (select host, what, role, sum(repeats)::bigint as repeats, unnest(first(
-            {'occurred_at': occurred_at, 'message': message, 'source': source, 'line': line}
-            order by (source = $source and line = $line and message = $evidence) is not true, occurred_at,
-            line
-        ))
-        from sightings group by host, what, role)
+        select occurred_at, host, what, message, source, line, role,
+            (sum(repeats) over (partition by host, what, role))::bigint as repeats
+        from sightings
+        qualify row_number() over (
+            partition by host, what, role
+            order by (source = $source and line = $line and message = $evidence) is not true,
+                occurred_at, line
+        ) = 1
         order by occurred_at, what != 'Started', role = 'job', line, host
         """,
         **{name: attempt[name] for name in ("attempt_id", "source", "line", "evidence", "evidence_at")},
     )
     decisive = next((row for row in rows if _is_decisive(row, attempt)), None)
     phases = ["first fault" if row is decisive else _phase(row, decisive) for row in rows]
-    return [
-        Moment(phase=phase, **{name: value for name, value in row.items() if name != "role"})
-        for phase, row in zip(phases, rows, strict=True)
-    ]
+    for row in rows:
+        del row["role"]
+    return [Moment(phase=phase, **row) for phase, row in zip(phases, rows, strict=True)]
 
 
 def _is_decisive(row: Row, attempt: Row) -> bool:

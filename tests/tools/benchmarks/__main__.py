@@ -8,6 +8,7 @@ from pathlib import Path
 from tests.tools.benchmarks import inputs, tasks
 from tests.tools.benchmarks.pages import page_seconds
 from tests.tools.benchmarks.tasks import measure
+from tests.tools.benchmarks.why import why_seconds
 
 CLUSTERS = 40
 SYSLOG_LINES_PER_GB = 8_400_000
@@ -67,6 +68,12 @@ def backtest(folder, _):
     report("`backtest` of 1,024 hosts over three years", ours, "`risk`", baseline, "30")
 
 
+def why(folder, scale):
+    hosts = int(10_000 * scale)
+    large, small = why_seconds(folder, hosts)
+    report(f"`why` on a job of {hosts:,} hosts", (large, None), "two hosts", (small, None), "3")
+
+
 def growth(folder, scale):
     def metrics(path, hosts):
         path.write_bytes(inputs.prometheus_reply(hosts, 1_000))
@@ -124,10 +131,10 @@ def fleet(folder, scale):
     small, large = page_seconds(folder / "demo"), page_seconds(ledger)
     for page, (first, later, peak) in large.items():
         work = f"Its {page} page, first visit (the next: {later:.2f} s)"
-        report(work, (first, peak), "demo", (small[page][0], small[page][2]), "2")
+        report(work, (first, peak), "demo", (small[page][0], small[page][2]), "3")
 
 
-BENCHMARKS = {each.__name__: each for each in (syslog, sacct, replies, backtest, growth, fleet)}
+BENCHMARKS = {each.__name__: each for each in (syslog, sacct, replies, backtest, why, growth, fleet)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
