@@ -1,6 +1,6 @@
 """The rules. Each turns a host's history into the spans in which there is a case for excluding it."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -38,19 +38,22 @@ class Claim:
 
 
 @dataclass(frozen=True)
-class Reach:
+class Lookback:
     """How long a sign of each kind can keep a claim alive, or count towards one that is."""
 
     failures: timedelta
     faults: timedelta
     reboots: timedelta
+    # A repeat offender has at least this many failures in a row, each within `failures` of the next.
+    fewest_failures: int
 
 
-def reach_of(policies: Sequence[Policy]) -> Reach:
-    return Reach(
+def lookback_of(policies: Sequence[Policy]) -> Lookback:
+    return Lookback(
         failures=max(max(each.repeat_window, each.hold) for each in policies),
         faults=max(each.unresolved_for for each in policies),
         reboots=max(each.loop_window + each.hold for each in policies),
+        fewest_failures=min((each.repeat_failures for each in policies if each.repeat_failures), default=1),
     )
 
 
@@ -130,11 +133,11 @@ def _superseding(claims: list[Claim]) -> list[Claim]:
     return ended + claims[-1:]
 
 
-def _with_recent(signs: list[Sign], window: timedelta) -> Iterator[tuple[Sign, list[Sign]]]:
+def _with_recent(signs: Sequence[Sign], window: timedelta) -> Iterator[tuple[Sign, list[Sign]]]:
     """Each sign, with those of the window that it closes."""
     times = [sign.at for sign in signs]
     for index, sign in enumerate(signs):
-        yield sign, signs[bisect_right(times, sign.at - window - timedelta.resolution) : index + 1]
+        yield sign, list(signs[bisect_left(times, sign.at - window) : index + 1])
 
 
 def _counted(signs: list[Sign], noun: str) -> str:

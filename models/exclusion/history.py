@@ -1,5 +1,6 @@
 """What the policy knows of a host. It may reach past the time asked about; the rules never look there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -23,7 +24,7 @@ class Score:
     reasons: list[str] = field(default_factory=list)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class HostHistory:
     """Every list is in order of time."""
 
@@ -34,12 +35,12 @@ class HostHistory:
     known_from: datetime
     gone_at: datetime
     is_schedulable: bool
-    failures: list[Sign] = field(default_factory=list)
-    faults: list[Sign] = field(default_factory=list)
-    reboots: list[Sign] = field(default_factory=list)
+    failures: Sequence[Sign] = ()
+    faults: Sequence[Sign] = ()
+    reboots: Sequence[Sign] = ()
     # Out of service for any reason but our own list.
-    outages: list[Sign] = field(default_factory=list)
-    scores: list[Score] = field(default_factory=list)
+    outages: Sequence[Sign] = ()
+    scores: Sequence[Score] = ()
 
     def is_current(self, now: datetime) -> bool:
         return self.is_schedulable and self.known_from <= now < self.gone_at

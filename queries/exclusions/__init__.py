@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from gpuledger.models.exclusion.claims import RISK_HOLD, reach_of
+from gpuledger.models.exclusion.claims import RISK_HOLD, lookback_of
 from gpuledger.models.exclusion.history import HostHistory
 from gpuledger.models.exclusion.listing import Capacity, ExclusionList
 from gpuledger.models.exclusion.selection import Entry, decide, groups_of
@@ -30,10 +30,10 @@ def exclusion_list(
 
     A pool's list is its part of the cluster's, so that the two never disagree.
     """
-    reach = reach_of([settings.policy_for(pool, workload_class) for pool in (None, *settings.pools)])
+    lookback = lookback_of([settings.policy_for(pool, workload_class) for pool in (None, *settings.pools)])
     now = data_span(ledger, scope)[1] or datetime.now(UTC)
     clusters = clusters_in(ledger, scope)
-    hosts = recent_histories(ledger, clusters, now, reach)
+    hosts = recent_histories(ledger, clusters, now, lookback)
     pins, notes = _pinned(hosts, [pin for pin in settings.pin if pin.cluster in (None, *clusters)], now)
     groups = groups_of(hosts, settings, workload_class)
     add_scores(ledger, groups, now - RISK_HOLD, now)

@@ -1,8 +1,13 @@
 """Reads what the exclusion policy needs. Spans keep their true ends, which the rules never see early."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
-from gpuledger.models.exclusion.claims import Reach
+import polars as pl
+
+from gpuledger.models.exclusion.claims import Lookback
 from gpuledger.models.exclusion.history import NEVER, HostHistory, Sign
 from gpuledger.queries.ledger import Ledger
 
@@ -41,7 +46,7 @@ shared_events as (
     group by all
 ),
 
-signs as (
+signs as not materialized (
     select
         'failures' as list, cluster, host, started_at as "at", least(replaced_at, shared_at) as until,
         coalesce(reason, 'an outage with no reason given') as text
@@ -66,27 +71,27 @@ signs as (
     select 'outages', cluster, host, started_at, ended_at, '' from outage_records where family != 'excluded'
 ),
 
-known as (
-    from signs
-    where list_contains($clusters, cluster) and "at" <= $until
-        and (list = 'outages' or until is null or until > "at")
+known as not materialized (
+    from signs where "at" <= $until and (list = 'outages' or until is null or until > "at")
 )
 
-select list, cluster, host, "at", coalesce(text, 'a fatal fault'), coalesce(until, $never)
+select cluster, host, list, "at", coalesce(text, 'a fatal fault') as text, coalesce(until, $never) as until
 from {signs}
+semi join (select unnest($clusters) as cluster) using (cluster)
 order by "at", text, until
 """
 
 _RECENT = """(
-    from known where case list
-        when 'outages' then coalesce(until > $until, true)
-        when 'faults' then coalesce(until > $until, true) and "at" >= $faults_since
-        when 'reboots' then "at" >= $reboots_since
-        -- Each failure can prolong a listing, so a host that failed of late needs all of its own.
-        else (cluster, host) in (
-            select cluster, host from known where list = 'failures' and "at" >= $failures_since
+    from known where list = 'outages' and coalesce(until > $until, true)
+    union all from known where list = 'faults' and coalesce(until > $until, true) and "at" >= $faults_since
+    union all from known where list = 'reboots' and "at" >= $reboots_since
+    union all from known where list = 'failures'
+        -- Each failure can prolong a listing, so a host that may be a repeat offender needs all of its own.
+        and (cluster, host) in (
+            select cluster, host from (select *, seconds_between(started_at, $until) as age from failures)
+            where age between 0 and $fewest_failures * $failure_seconds
+            group by all having count(*) >= $fewest_failures and min(age) <= $failure_seconds
         )
-    end
 )"""
 
 
@@ -94,21 +99,43 @@ def host_histories(ledger: Ledger, clusters: list[str], until: datetime) -> list
     return _histories(ledger, "known", clusters, until)
 
 
-def recent_histories(ledger: Ledger, clusters: list[str], now: datetime, reach: Reach) -> list[HostHistory]:
-    """With only the signs that can bear on the list of that moment."""
-    since = {f"{name}_since": now - length for name, length in vars(reach).items()}
-    return _histories(ledger, _RECENT, clusters, now, **since)
+def recent_histories(
+    ledger: Ledger, clusters: list[str], now: datetime, lookback: Lookback
+) -> list[HostHistory]:
+    """Every host, with only the signs that can bear on the list of that moment."""
+    return _histories(
+        ledger,
+        _RECENT,
+        clusters,
+        now,
+        faults_since=now - lookback.faults,
+        reboots_since=now - lookback.reboots,
+        failure_seconds=lookback.failures.total_seconds(),
+        fewest_failures=lookback.fewest_failures,
+    )
 
 
 def _histories(
-    ledger: Ledger, signs: str, clusters: list[str], until: datetime, **since: datetime
+    ledger: Ledger, signs: str, clusters: list[str], until: datetime, **parameters: object
 ) -> list[HostHistory]:
     if not clusters:
         return []
-    rows = ledger.frame(_HOSTS, clusters=clusters, never=NEVER).iter_rows()
-    hosts = {row[:2]: HostHistory(*row) for row in rows}
-    frame = ledger.frame(_SIGNS.format(signs=signs), clusters=clusters, until=until, never=NEVER, **since)
-    for name, cluster, host, *sign in frame.iter_rows():
-        if history := hosts.get((cluster, host)):
-            getattr(history, name).append(Sign(*sign))
-    return list(hosts.values())
+    rows = ledger.frame(_SIGNS.format(signs=signs), clusters=clusters, until=until, never=NEVER, **parameters)
+    lists: dict[tuple[str, str], dict[str, list[Sign]]] = defaultdict(dict)
+    for cluster, host, name, *sign in _rows(rows):
+        lists[cluster, host].setdefault(name, []).append(Sign(*sign))
+    hosts = ledger.frame(_HOSTS, clusters=clusters, never=NEVER)
+    return [HostHistory(*row, **lists.get(row[:2], {})) for row in _rows(hosts)]
+
+
+def _rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
+    """The rows as tuples. Zoned times are slow to make and most hosts share theirs, so each is made once."""
+    columns = []
+    for column in frame:
+        if column.dtype.is_temporal():
+            distinct = column.unique()
+            times = dict(zip(distinct.to_physical().to_list(), distinct.to_list(), strict=True))
+            columns.append([times[number] for number in column.to_physical().to_list()])
+        else:
+            columns.append(column.to_list())
+    return zip(*columns, strict=True)

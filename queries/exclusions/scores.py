@@ -36,7 +36,7 @@ def add_scores(ledger: Ledger, groups: list[Group], since: datetime, until: date
             chances = -np.expm1(-hazards)
             for number in np.flatnonzero(seen.in_service & (chances >= thresholds)):
                 if host := hosts[number][0]:
-                    host.scores.append(Score(at, float(chances[number])))
+                    host.scores = [*host.scores, Score(at, float(chances[number]))]
 
 
 def explain_scores(ledger: Ledger, groups: list[Group]) -> None:
