@@ -63,11 +63,14 @@ def availability_by(ledger: Ledger, scope: Scope, by: Split | None) -> list[Avai
         scope.rows(
             ledger,
             f"""
-            select {group_of(by)} as "group", state, cause, sum(seconds) as seconds,
-                if(count(gpus) = count(*), sum(seconds * gpus), null) as gpu_seconds,
-                count(distinct (cluster, host)) as hosts
-            from {HOST_TIME}
-            group by grouping sets (("group", state, cause), ("group"))
+            with spans as (select {group_of(by)} as "group", * from {HOST_TIME})
+            from (
+                select "group", state, cause, sum(seconds) as seconds,
+                    if(count(gpus) = count(*), sum(seconds * gpus), null) as gpu_seconds
+                from spans group by all
+            )
+            join (select "group", count(distinct (cluster, host)) as hosts from spans group by all)
+                using ("group")
             """,
         )
     )

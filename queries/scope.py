@@ -30,6 +30,8 @@ HOST_TIME = f"""(
             least(ended_at, valid_to, coalesce($until::timestamptz, last_at, distant_past())) as closes_at
         from host_time join host_spans using (cluster, host) join clusters using (cluster)
         where {COUNTED_HOSTS} and opens_at < closes_at
+            -- Implied, but tested before the joins.
+            and ended_at > {SINCE} and started_at < {UNTIL}
     )
 )"""
 

@@ -7,18 +7,43 @@ from gpuledger.queries.ledger import Ledger
 
 _COVERAGE = """
 -- One row per cluster and subject. In a gap, no host at all was seen.
-with spans as (
-    select
-        *,
-        seconds_between(max(ended_at) over of_cluster, started_at) as gap_seconds,
-        seconds_between(lag(ended_at) over of_host, started_at) as own_gap_seconds
-    from coverage
-    where coalesce(cluster = $cluster, true)
-    window of_host as (partition by cluster, subject, host order by started_at),
-    of_cluster as (
-        partition by cluster, subject order by started_at, ended_at
-        rows between unbounded preceding and 1 preceding
+with spans as (from coverage where coalesce(cluster = $cluster, true)),
+
+cluster_gaps as (
+    select cluster, subject, count(*) as gaps, max(seconds) as longest_gap_seconds
+    from (
+        select cluster, subject, seconds_between(max(ended_at) over earlier, started_at) as seconds
+        from (select distinct cluster, subject, started_at, ended_at from spans)
+        window earlier as (
+            partition by cluster, subject order by started_at, ended_at
+            rows between unbounded preceding and 1 preceding
+        )
     )
+    where is_gap(seconds)
+    group by all
+),
+
+-- Most hosts have one span, and need no sorting.
+by_host as (
+    select cluster, subject, host, min(started_at) as first_at, max(ended_at) as last_at, count(*) as spans
+    from spans group by all
+),
+
+host_gaps as (
+    select cluster, subject, count(distinct host) as hosts_with_gaps
+    from (
+        from spans semi join (from by_host where spans > 1) using (cluster, subject, host)
+        qualify is_gap(seconds_between(
+            lag(ended_at) over (partition by cluster, subject, host order by started_at), started_at
+        ))
+    )
+    group by all
+),
+
+totals as (
+    select cluster, subject, count(host) as named, bool_or(host is null) as is_whole_cluster,
+        min(first_at) as first_at, max(last_at) as last_at
+    from by_host group by all
 ),
 
 fleets as (select cluster, count(*) filter (is_listed) as listed from hosts group by all)
@@ -26,16 +51,17 @@ fleets as (select cluster, count(*) filter (is_listed) as listed from hosts grou
 select
     cluster,
     subject,
-    greatest(count(distinct host), if(bool_or(host is null), any_value(listed), 0)) as hosts,
-    min(started_at) as first_at,
-    max(ended_at) as last_at,
+    greatest(named, if(is_whole_cluster, listed, 0)) as hosts,
+    first_at,
+    last_at,
     greatest(0, seconds_between(last_at, $now)) as age_seconds,
-    count(*) filter (is_gap(gap_seconds)) as gaps,
-    max(gap_seconds) filter (is_gap(gap_seconds)) as longest_gap_seconds,
-    count(distinct host) filter (is_gap(own_gap_seconds)) as hosts_with_gaps
-from spans
+    coalesce(gaps, 0) as gaps,
+    longest_gap_seconds,
+    coalesce(hosts_with_gaps, 0) as hosts_with_gaps
+from totals
 left join fleets using (cluster)
-group by cluster, subject
+left join cluster_gaps using (cluster, subject)
+left join host_gaps using (cluster, subject)
 order by cluster, subject
 """
 

@@ -14,11 +14,8 @@ BACKTEST_DAYS = 70
 _STOCK = """
 -- One row per cluster: how much there is of each thing that an answer needs.
 with seen as (
-    select cluster, hosts.host, list(distinct subject) as subjects
-    from hosts
-    join coverage using (cluster)
-    where coverage.host = hosts.host
-    group by all
+    select cluster, host, list(subject) as subjects
+    from (select distinct cluster, host, subject from coverage) group by all
 ),
 
 seen_everywhere as (
@@ -69,7 +66,7 @@ select
     coalesce(columns(host_counts.* exclude (cluster)), 0),
     coalesce(failed_jobs, 0) as failed_jobs,
     coalesce(watched_jobs, 0) as watched_jobs,
-    (select count(*) from jobs where cluster = clusters.cluster) as attempts,
+    cluster in (select distinct cluster from jobs) as has_jobs,
     (select count(*) from drains where cluster = clusters.cluster) as drains,
     (select count(*) from drains where cluster = clusters.cluster and is_measurable) as timed_drains,
     exists (from coverage where cluster = clusters.cluster and subject = 'drains') as sees_drains,
@@ -106,7 +103,7 @@ class _Stock:
     with_metrics: int
     failed_jobs: int
     watched_jobs: int
-    attempts: int
+    has_jobs: bool
     drains: int
     timed_drains: int
     sees_drains: bool
@@ -139,8 +136,8 @@ def _judge(stock: _Stock) -> Iterator[tuple[str, Answer, str, str]]:
         "No jobs are loaded.",
         f"Run `gpuledger ingest sacct FILE` (see docs/sources/slurm.md), {_OR_SYNC}.",
     )
-    yield "How many jobs succeeded?", "yes" if stock.attempts else "no", *no_jobs
-    yield "Why did each job fail?", *(_attribution(stock) if stock.attempts else ("no", *no_jobs))
+    yield "How many jobs succeeded?", "yes" if stock.has_jobs else "no", *no_jobs
+    yield "Why did each job fail?", *(_attribution(stock) if stock.has_jobs else ("no", *no_jobs))
     yield (
         "Where did drain time go?",
         *_drain_timing(stock),

@@ -53,21 +53,20 @@ def costliest_incidents(ledger: Ledger, scope: Scope, limit: int = 5) -> list[Co
             group by all
         )
         select
-            totals.* replace (
+            incident.* exclude (are_jobs_known) replace (
                 if(are_jobs_known, failed_attempts, null) as failed_attempts,
                 if(are_jobs_known, job_gpu_hours, null) as job_gpu_hours
             ),
-            down_gpu_hours + totals.job_gpu_hours as lost_gpu_hours, cluster, started_at, cause,
-            family, reason
-        from totals join (
-            select *, exists (
+            down_gpu_hours + incident.job_gpu_hours as lost_gpu_hours
+        from (
+            select totals.*, cluster, started_at, cause, family, reason, failed_attempts > 0 or exists (
                 from coverage where subject = 'jobs' and coverage.cluster = failures.cluster
                     and failures.started_at between coverage.started_at and coverage.ended_at
-            ) or failure_id in (select failure_id from totals where failed_attempts > 0) as are_jobs_known
-            from failures
-        ) using (failure_id)
+            ) as are_jobs_known
+            from totals join failures using (failure_id)
+        ) as incident
         -- Where GPU counts are unknown, a host ranks as one GPU.
-        order by coalesce(down_gpu_hours, down_seconds / 3600) + coalesce(totals.job_gpu_hours, 0) desc,
+        order by coalesce(down_gpu_hours, down_seconds / 3600) + coalesce(incident.job_gpu_hours, 0) desc,
             cluster, started_at, hosts
         limit $limit
         """,
