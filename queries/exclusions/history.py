@@ -121,7 +121,7 @@ def _histories(
     if not clusters:
         return []
     rows = ledger.frame(_SIGNS.format(signs=signs), clusters=clusters, until=until, never=NEVER, **parameters)
-    lists: dict[tuple[str, str], dict[str, list[Sign]]] = defaultdict(dict)
+    lists: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
     for cluster, host, name, *sign in _rows(rows):
         lists[cluster, host].setdefault(name, []).append(Sign(*sign))
     hosts = ledger.frame(_HOSTS, clusters=clusters, never=NEVER)
