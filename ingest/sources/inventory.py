@@ -74,7 +74,7 @@ def _entry(row: Row, times: Times, now: datetime) -> Entry:
     valid_from = times.read(row, "valid_from")
     if valid_from and (reason := why_impossible(valid_from, now)):
         raise ValueError(f"valid_from: {reason}")
-    return {"values": _values(row, times), "valid_from": valid_from}
+    return {"values": _values(row, times), "valid_from": valid_from, "ends_in": row.ends_in}
 
 
 def _values(row: Row, times: Times) -> dict[str, str | None]:
@@ -122,8 +122,8 @@ def _cells(entries: list[Entry]) -> Iterator[Entry]:
                 f"Lines {one} and {other} disagree about {field} of {first['host']}. "
                 "Keep one row for each host, or date each row in a column `valid_from`."
             )
-        value = min(lines, default=None)
-        yield name | {"field": field, "value": value, "valid_from": valid_from, "line": own[0]["line"]}
+        cell = {"field": field, "value": min(lines, default=None), "valid_from": valid_from}
+        yield name | cell | {"is_unfinished": own[0]["ends_in"] == field or None, "line": own[0]["line"]}
 
 
 def _date_successive_services(entries: list[Entry]) -> None:

@@ -92,7 +92,9 @@ def _moves(connection: DuckDBPyConnection, table: Table, has_removals: bool) -> 
     key = _quoted(("cluster", *table.key))
     others = [f'"{name}"' for name in table.columns if name not in ("cluster", *table.key)]
     emptiness = " + ".join(f"({name} is null)::int" for name in others)
-    best_first = ", ".join([*table.newest_first, emptiness, "source", "line", *others, "place", "load_id"])
+    # A value that was cut short is less than the whole one, be it text or a number.
+    values = [f'"{name}" desc' for name in table.fields if name not in table.key]
+    best_first = ", ".join([*table.newest_first, emptiness, *values, "source", "line", "place", "load_id"])
     bounds, same_key = _search(connection, table)
     shares_key = f"{bounds} and exists (from {incoming} as new where {same_key})"
     # Only the latest reading of a source matters.

@@ -23,13 +23,13 @@ def _date_inventories_and_bookings(connection: DuckDBPyConnection) -> None:
         create or replace table landed.inventory_cells as
         select * exclude (source, line),
             lower(if(regexp_full_match(host, '[0-9.]+'), host, split_part(host, '.', 1))) as listed_as,
-            null::timestamptz as valid_from, source, line
+            null::timestamptz as valid_from, null::boolean as is_unfinished, source, line
         from landed.inventory_cells;
 
         create or replace table landed.node_records as
         select * exclude (source, line, read_at),
             if(origin = 'list' and coalesce(ended_at, started_at) > read_at, read_at, null) as booked_at,
-            source, line
+            null::boolean as is_unfinished, source, line
         from landed.node_records
         left join (select source, max(read_at) as read_at from landed.readings group by all) using (source)"""
     )

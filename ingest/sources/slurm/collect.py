@@ -41,7 +41,7 @@ def collect(source: SlurmSource, landing: Landing) -> None:
     # Named by Slurm, so that a changed prefix keeps its place and two clusters never share one.
     stored = landing.cursor(cluster)
     before = msgspec.json.decode(stored, type=_Progress) if stored else None
-    now = datetime.now(UTC).replace(microsecond=0)
+    now = landing.options.now.replace(microsecond=0)
     first = since = now - source.history
     if before and before.collected_from <= first:
         first = before.collected_from

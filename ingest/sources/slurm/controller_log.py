@@ -12,6 +12,7 @@ from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.slurm.fields import Expander
 from gpuledger.ingest.sources.slurm.log_messages import NEEDLES, meaning_of
+from gpuledger.ingest.unfinished_lines import LOOKS_CUT
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.tables.common import COVERAGE, JOB_NOTICES
 from gpuledger.models.ledger.tables.slurm import NODE_REPORTS
@@ -86,6 +87,9 @@ class LogReader:
             )
             lines_before += len(lines)
             self._landing.records_read += len(lines)
+            if not block.endswith(b"\n") and _stops_in_a_name(last := lines["text"][-1]):
+                self._landing.reject(lines_before, LOOKS_CUT, last)
+                lines = lines[:-1]
             lines = lines.filter(pl.col("text").str.contains(_CANDIDATE))
             # The lines at either end date the block.
             position = pl.int_range(pl.len())
@@ -165,6 +169,15 @@ class LogReader:
             f"Its lines have no year; by the file's age the last is of {year}. Else pass --year."
         )
         return year
+
+
+def _stops_in_a_name(line: str) -> bool:
+    """Whether one more digit would make the line about another host or job."""
+    entry = None if line.startswith("{") else _unwrapped(line)
+    own, longer = (meaning_of(entry[1] + more) if entry else None for more in ("", "0"))
+    return bool(
+        own and longer and (own.hosts, own.job_id) != (longer.hosts, longer.job_id) and line[-1] != "]"
+    )
 
 
 def _unwrapped(line: str) -> tuple[str, str] | None:

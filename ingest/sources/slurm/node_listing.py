@@ -12,6 +12,7 @@ from gpuledger.ingest.sources.slurm.advice import SAVE_NODES
 from gpuledger.ingest.sources.slurm.json_values import decoded, document_items, list_at, text_at
 from gpuledger.ingest.sources.slurm.layout import Layout
 from gpuledger.ingest.sources.slurm.tabular import records
+from gpuledger.ingest.unfinished_lines import LOOKS_CUT, is_shorter_form
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.tables.slurm import NODE_REPORTS, NODE_SIZES
 
@@ -71,11 +72,19 @@ def from_scontrol(file: InputFile) -> Iterator[Listed]:
 
 def from_reasons(file: InputFile, landing: Landing) -> Iterator[Listed]:
     """Without -l, `sinfo -R` does not tell a drain from a node that is down; the event table will."""
-    is_below_header = False
-    for number, line in enumerate(file.lines(), 1):
-        if REASONS_HEADER.match(line):
-            is_below_header = True
+    is_below_header, has_states, above = False, False, ""
+    lines = b"".join(file.blocks()).decode(errors="replace").split("\n")
+    for number, line in enumerate(lines, 1):
+        if header := REASONS_HEADER.match(line):
+            is_below_header, has_states = True, bool(header[1])
         elif is_below_header and (row := _REASONS_ROW.fullmatch(" ".join(line.split())[:4096])):
+            # The line may stop in its state, which then passes for the names.
+            is_cut = is_shorter_form(row["names"], above) or (has_states and not row["state"])
+            if number == len(lines) and is_cut:
+                landing.records_read += 1
+                landing.reject(number, LOOKS_CUT, line)
+                return
+            above = above if "[" in row["names"] else row["names"]
             yield Listed(number, row["names"], row["state"] or "drain", row["reason"], row["since"])
         elif is_below_header and len(line.split()) > 3 and not re.search(r"\d\d:\d\d:\d\d \d{4}$", line):
             landing.records_read += 1

@@ -10,6 +10,7 @@ import polars as pl
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.slurm.layout import Layout, delimited_header
+from gpuledger.ingest.unfinished_lines import LOOKS_CUT, MAY_BE_CUT, is_shorter_form
 from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_LINE_BYTES
 from gpuledger.models.text.encodings import OF_COMMAND_OUTPUT
@@ -18,6 +19,10 @@ _FIXED_WIDTH_ROWS = 50_000
 # Irregular records wait for company, since their patterns are slow to compile.
 _IRREGULAR_ROWS = 5_000
 _PROMPT = re.compile(r"(?:\[[^\]]*\]|\S*@\S*|\S*)? ?[$#%>](?: .*)?|sacct(?:mgr)?: .*|```\w*")
+_NO_VALUE = ("None", "None assigned", "Unknown", "(null)")
+_TIMES = {"submit", "start", "end", "timestamp"}
+_WHOLE_TIME = re.compile(r"\d:\d\d:\d\d|\d{10}")
+_IDENTIFYING = {"jobid", "jobidraw", "cluster", "nodename"}
 _MISFIT = "its fields do not fit the header"
 
 
@@ -44,6 +49,24 @@ class _Reader:
         columns = {name: [cells[index] for _, cells in rows] for name, index in self.positions.items()}
         lines = pl.Series("line", [line for line, _ in rows], pl.Int64)
         return pl.DataFrame(columns, dict.fromkeys(columns, pl.String)).with_columns(lines)
+
+    def looks_cut(self, cells: list[str], above: str) -> bool:
+        """Of a last line with no line end, given the last cell of the line above it."""
+        name, cell = self.layout.names[-1], cells[-1].strip()
+        if name not in self.positions:
+            return False
+        if name in _TIMES and cell not in _NO_VALUE:
+            return not _WHOLE_TIME.search(cell) or is_shorter_form(cell, above)
+        if name in (*_IDENTIFYING, "nodelist") and not cell:
+            return self.layout.has("jobid") or bool(above.strip())
+        if name in _IDENTIFYING or (name == "nodelist" and self.layout.has("timestamp")):
+            return is_shorter_form(cell, above)
+        is_keyword = len(cells) - 1 not in self.layout.free and cell not in ("", "None")
+        return is_keyword and any(word.startswith(cell) and word != cell for word in _NO_VALUE)
+
+    def reject_as_cut(self, line: int, text: str) -> None:
+        self.landing.records_read += 1
+        self.landing.reject(line, LOOKS_CUT, text)
 
     def reject(self, line: int, text: str) -> None:
         if text.strip(' \t\n"' + self.layout.delimiter) and not _PROMPT.fullmatch(text.strip()[:500]):
@@ -73,8 +96,15 @@ class _Delimited(_Reader):
         self.whole: list[tuple[int, str]] = []
 
     def frames(self, file: InputFile) -> Iterator[pl.DataFrame]:
-        count = 0
+        count, before = 0, b""
         for block in file.in_any_encoding(self.landing.notice, OF_COMMAND_OUTPUT).blocks():
+            if (
+                not block.endswith(b"\n")
+                and count >= self.layout.line
+                and self._drops(block, before, count + 1)
+            ):
+                break
+            before = block
             texts = pl.Series("text", [block.decode(errors="replace").removesuffix("\n")]).str.split("\n")[0]
             lines = texts.to_frame("text").with_row_index("line", count + 1).cast({"line": pl.Int64})
             count += len(lines)
@@ -84,6 +114,18 @@ class _Delimited(_Reader):
             yield pl.concat([regular, *self._fit_whole()]) if len(self.whole) >= _IRREGULAR_ROWS else regular
         self._close()
         yield pl.concat(self._fit_whole())
+
+    def _drops(self, last: bytes, before: bytes, number: int) -> bool:
+        """Whether the last line, which has no line end, was rejected."""
+        text = last.decode(errors="replace")
+        if len(cells := self._split(text)) <= self.last:
+            return False
+        above = before[before.rfind(b"\n", 0, -1) + 1 :].decode(errors="replace")
+        if self.looks_cut(cells, above.rpartition(self.layout.delimiter)[2]):
+            self.reject_as_cut(number, text)
+            return True
+        self.landing.notice(MAY_BE_CUT)
+        return False
 
     def _sort_out(self, lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         cells = pl.col("cells")
@@ -187,7 +229,7 @@ class _FixedWidth(_Reader):
 
     def frames(self, file: InputFile) -> Iterator[pl.DataFrame]:
         rows: list[tuple[int, list[str]]] = []
-        for number, record in self._joined(file.blocks()):
+        for number, record in self._joined(self._without_cut_line(file.blocks())):
             cells = self._cells(record)
             text = record.decode(errors="replace")
             if cells:
@@ -198,6 +240,21 @@ class _FixedWidth(_Reader):
                 yield self.frame_of(rows)
                 rows = []
         yield self.frame_of(rows)
+
+    def _without_cut_line(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        """Slurm pads every line to the full width, though an editor may have stripped that."""
+        count, above = 0, b""
+        start, end = self.layout.spans[-1]
+        for block in blocks:
+            cells = None if block.endswith(b"\n") or len(block) >= end else self._cells(block)
+            if cells and count >= self.layout.line:
+                is_short = len(block) <= start < len(above.rstrip())
+                if is_short or self.looks_cut(cells, above[start:].decode(errors="replace")):
+                    self.reject_as_cut(count + 1, block.decode(errors="replace"))
+                    return
+                self.landing.notice(MAY_BE_CUT)
+            count, above = count + block.count(b"\n"), block[block.rfind(b"\n", 0, -1) + 1 :]
+            yield block
 
     def _joined(self, blocks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
         """A line break inside a cell leaves two lines that together are one line wide."""

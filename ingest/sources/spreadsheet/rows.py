@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.spreadsheet.layout import Layout, fold
+from gpuledger.ingest.unfinished_lines import LOOKS_CUT, is_shorter_form
 from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_TABLE_ROWS
 
@@ -18,6 +19,7 @@ _TOTAL = re.compile(r"(?:grand |sub ?)?(?:totals?|sum|summe|gesamt|合计|合計
 _DECORATION = re.compile(r"#.*|```.*|[\s|:+=,;\"-]*")
 # A ticket such as `#4711`, or the error of a formula.
 _NO_COMMENT = re.compile(r"#(?:\d|[A-Z/0]+[!?]|N/A)")
+_IDENTIFYING = {"host", "cluster", "start", "start_date", "time", "date", "valid_from", "in_service_from"}
 _DIGIT = re.compile(r"\d")
 
 
@@ -27,6 +29,8 @@ class Row:
     text: str
     cells: Mapping[str, str]  # by our column names
     headings: Mapping[str, str]  # the file's name for each
+    # The file ends in this row, with no line end: in this column of ours, or (empty) in none of them.
+    ends_in: str | None = None
 
 
 @dataclass(frozen=True)
@@ -79,10 +83,24 @@ def read_rows(lines: Sequence[str], layout: Layout, landing: Landing) -> list[Ro
                 f"A quote on line {index + 1} takes in lines that look like rows. Check that it should."
             )
         try:
-            rows.append(Row(index + 1, text, _named(cells, header, places, layout), headings))
+            named = _named(cells, header, places, layout)
+            is_last = index + text.count("\n") == len(lines) - 1
+            ends_in = _last_column(cells, places, rows[-1] if rows else None) if is_last else None
+            rows.append(Row(index + 1, text, named, headings, ends_in))
         except ValueError as error:
             landing.reject(index + 1, str(error), text)
     return rows
+
+
+def _last_column(cells: Sequence[str], places: Mapping[str, int], above: Row | None) -> str:
+    """Our column in which a row with no line end stops. Raises ValueError if the row looks cut."""
+    missing = [ours for ours, place in places.items() if place >= len(cells)]
+    if missing and (above is None or any(above.cells.get(ours) for ours in missing)):
+        raise ValueError(LOOKS_CUT)
+    last = next((ours for ours, place in places.items() if place == len(cells) - 1), "")
+    if last in _IDENTIFYING and above and is_shorter_form(cells[-1], above.cells.get(last, "")):
+        raise ValueError(LOOKS_CUT)
+    return last
 
 
 def _accept(header: Header, layout: Layout, landing: Landing) -> tuple[dict[str, int], dict[str, str]]:

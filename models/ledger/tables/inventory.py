@@ -1,6 +1,6 @@
 """What inventories say, cell by cell, so that a file of racks does not erase a file of GPU counts."""
 
-from gpuledger.models.ledger.tables.table import TEXT, TIME, Table
+from gpuledger.models.ledger.tables.table import FLAG, TEXT, TIME, Table
 
 INVENTORY_CELLS = Table(
     "inventory_cells",
@@ -11,6 +11,7 @@ INVENTORY_CELLS = Table(
         "observed_at": TIME,
         "listed_as": TEXT,  # the host's short name before aliases apply, in lower case
         "valid_from": TIME,  # null: from when it was observed
+        "is_unfinished": FLAG,  # the file ends in this cell, with no line end
     },
     key=("host", "field", "observed_at", "valid_from"),
     unchecked_times=("observed_at",),

@@ -21,8 +21,8 @@ class Table:
     """Facts of one kind.
 
     Of the rows that share a cluster and `key`, one is landed: the first by `newest_first` (SQL sort
-    terms), then the fullest. That choice does not depend on the order of arrival, so repeated,
-    overlapping and reordered input all give the same table.
+    terms), then the fullest, then the greatest. That choice does not depend on the order of arrival, so
+    repeated, overlapping and reordered input all give the same table.
 
     A column named `host` or `hosts` holds names as the source spelt them; derivation resolves them.
     """

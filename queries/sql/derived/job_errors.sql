@@ -9,7 +9,12 @@ with ids as (
 ),
 
 errors as (
-    select row_number() over () as error_id, * from all_job_errors
+    -- Without a line that another copy of the output has whole.
+    select row_number() over () as error_id, *
+    from all_job_errors as cut
+    anti join all_job_errors as whole
+        on whole.cluster = cut.cluster and whole.job_id = cut.job_id and whole.line = cut.line
+            and whole.message != cut.message and starts_with(whole.message, cut.message)
 )
 
 select

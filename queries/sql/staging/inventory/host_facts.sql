@@ -1,7 +1,19 @@
 -- One row per host in an inventory and moment at which a file described it: each column as it stood then.
-with service_cells as (
+with cells as (
+    -- A cell that may be cut yields to a whole one that begins like it.
     select *
-    from fact_inventory_cells
+    from fact_inventory_cells as cell
+    where is_unfinished is null or not exists (
+        from fact_inventory_cells as whole
+        where whole.cluster = cell.cluster and whole.host = cell.host and whole.field = cell.field
+            and whole.is_unfinished is null and whole.value != coalesce(cell.value, '')
+            and starts_with(whole.value, coalesce(cell.value, ''))
+    )
+),
+
+service_cells as (
+    select *
+    from cells
     where field in ('host', 'in_service_from', 'in_service_to')
     qualify row_number() over (partition by cluster, host, listed_as, field order by observed_at desc, value, source) = 1
 ),
@@ -30,7 +42,7 @@ services as (
 -- A backdated value replaces what older files said from that moment on.
 standing as (
     select cell.*, coalesce(valid_from, observed_at) as since
-    from fact_inventory_cells as cell
+    from cells as cell
     left join names using (cluster, host, listed_as)
     window newer as (
         partition by cluster, host, field
