@@ -16,6 +16,9 @@ EARLIEST = datetime(1990, 1, 1, tzinfo=UTC)
 AHEAD = timedelta(hours=26)
 # Beyond this, a booking is more likely a mistyped year.
 BOOKED_AHEAD = timedelta(days=730)
+# One of this many records or more is a stray if it lies further off than this, and than the rest are long.
+FEWEST_BESIDE_A_STRAY = 10
+STRAY_BEYOND = timedelta(days=30)
 TOO_EARLY = f"is before {EARLIEST.year}"
 TOO_LATE = "is in the future"
 BACKWARDS = "it ends before it starts"
@@ -27,6 +30,17 @@ def why_impossible(moment: datetime, now: datetime) -> str | None:
     """The reason for which to reject a record of this moment, if there is one."""
     fault = TOO_EARLY if moment < EARLIEST else TOO_LATE if moment > now + AHEAD else None
     return fault and f"its time {fault}"
+
+
+def credible_span(moments: pl.Series, records: int, now: datetime) -> tuple[datetime, datetime] | None:
+    """The span that a source of so many records covers. No impossible time or lone stray stretches it."""
+    ordered = moments.drop_nulls().sort()
+    known = ordered[ordered.search_sorted(EARLIEST) : ordered.search_sorted(now + AHEAD, "right")]
+    if len(known) < 4 or records < FEWEST_BESIDE_A_STRAY:
+        return (known[0], known[-1]) if len(known) else None
+    first, second, last_but_one, last = (known[index] for index in (0, 1, -2, -1))
+    far = max(STRAY_BEYOND, last_but_one - second)
+    return second if second - first > far else first, last_but_one if last - last_but_one > far else last
 
 
 def time_faults(frame: pl.DataFrame, titles: dict[str, str], now: datetime) -> dict[str, pl.Expr]:

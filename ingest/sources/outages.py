@@ -101,5 +101,5 @@ def _record(row: Row, times: Times, now: datetime) -> dict[str, Any]:
         "cause": None if cause in ("planned", "unplanned") else cause,
         "reason": reason,
         "booked_at": now if (ended_at or started_at) > now else None,
-        "is_unfinished": row.ends_in is not None or None,
+        "is_unfinished": row.ends_in in ("end", "end_date", "cause", "planned") or None,
     }

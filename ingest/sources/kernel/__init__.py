@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 import polars as pl
 
+from gpuledger.ingest.impossible_times import credible_span
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.kernel import wrappers
@@ -105,6 +106,11 @@ def _placed(records: pl.DataFrame, file: InputFile, head: str, log: Log, landing
         return zone_named(told.timezone) if told.timezone else landing.zone()
 
     records = dated(records, zone, told.year, written_by)
+    if wrong := records["has_wrong_clock"].arg_true().to_list():
+        landing.notice(
+            f"A host's clock was wrong for a while from line {records['line'][wrong[0]]} on, as it can be "
+            "after a boot. Those lines are not dated."
+        )
     if not told.year and written_by and records["is_yearless"].any():
         landing.notice(
             "The stamps have no year, so it was taken from the file's date. Pass --year if that is wrong."
@@ -178,9 +184,10 @@ def _land_coverage(records: pl.DataFrame, log: Log, landing: Landing) -> None:
         return
     moment = pl.col("occurred_at")
     is_witness = pl.col("is_kernel") | (pl.col("is_program") & ~pl.col("is_dmesg"))
-    hosts = records.filter(is_witness, pl.col("host").is_not_null(), moment.is_not_null()).group_by(
-        "log_id", "revision", "host", "named_host"
-    )
+    witnesses = records.filter(is_witness, pl.col("host").is_not_null())
+    if not (span := credible_span(witnesses["occurred_at"], landing.records_read, landing.options.now)):
+        return
+    hosts = witnesses.filter(moment.is_between(*span)).group_by("log_id", "revision", "host", "named_host")
     edges = pl.concat(
         [hosts.agg(seen_at=moment.min(), is_last=False), hosts.agg(seen_at=moment.max(), is_last=True)]
     )

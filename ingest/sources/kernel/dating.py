@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 import polars as pl
 
+from gpuledger.ingest.sources.kernel.wrong_clocks import has_wrong_clock
 from gpuledger.models.ledger.frames import UTC_TIME
 from gpuledger.models.text.times import ZoneSource
 
@@ -78,8 +79,15 @@ def dated(
     days = pl.DataFrame([(text, *day_in(text)) for text in texts if "@" in text], _DAY, orient="row")
     lines = lines.join(days, on="day_text", how="left", maintain_order="left")
     lines = lines.with_columns(
-        is_yearless=pl.col("year").is_null() & (pl.col("month") + pl.col("day")).is_not_null()
+        is_yearless=pl.col("year").is_null() & (pl.col("month") + pl.col("day")).is_not_null(),
+        has_wrong_clock=False,
     )
+    if len(days) > 1 and (is_wrong := has_wrong_clock(lines, STREAM, None if year else written_by)).any():
+        lines = lines.with_columns(
+            has_wrong_clock=is_wrong,
+            is_yearless=pl.col("is_yearless") & ~is_wrong,
+            month=pl.when(~is_wrong).then("month"),
+        )
     if lines["is_yearless"].any() and (year or written_by):
         lines = _with_years(lines, year, written_by)
 

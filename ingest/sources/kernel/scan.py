@@ -152,11 +152,15 @@ def _survey(lines: pl.DataFrame) -> pl.DataFrame:
         pl.col("text").str.extract(r'"_BOOT_ID": ?"(\w+)'),
     )
     turns_back = (pl.col("clock") < pl.col("clock").shift()).fill_null(False)
+    position = pl.int_range(pl.len())
     return (
         lines.with_columns(stream=pl.struct(part.alias(str(n)) for n, part in enumerate(parts)).hash())
         .filter(
             stream.is_first_distinct()
             | stream.is_last_distinct()
+            # These tell whether the log's first or last line is a stray.
+            | (position == 1)
+            | (position + 2 == pl.len())
             | turns_back
             | turns_back.shift(-1)
             | text.str.contains(_MINUTE_STAMP)

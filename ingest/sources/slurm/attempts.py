@@ -5,6 +5,7 @@ from datetime import datetime
 
 import polars as pl
 
+from gpuledger.ingest.impossible_times import credible_span
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.slurm import fields
 from gpuledger.ingest.sources.slurm.advice import SAVE_JOBS
@@ -93,9 +94,10 @@ class JobReader:
 
     def _land_coverage(self, cluster: str | None, jobs: pl.DataFrame) -> None:
         options = self._landing.options
-        last = fields.latest(jobs["observed_at"], jobs["submitted_at"])
-        if last is None:
+        moments = jobs.select(moment=pl.max_horizontal("observed_at", "submitted_at"))["moment"]
+        if not (span := credible_span(moments, len(jobs), options.now)):
             return
+        jobs, last = jobs.filter(moments >= span[0]), span[1]
         first = options.since or fields.safe_start(jobs["started_at"], jobs["ended_at"], last)
         cover_jobs(self._landing, cluster, first, min(last, options.until or last))
 
@@ -125,6 +127,7 @@ class JobReader:
             "its State is not one that Slurm prints": pl.col("state").is_null(),
             "its Start is not a time": fields.is_unreadable("start", "started_at"),
             "its End is not a time": fields.is_unreadable("end", "ended_at"),
+            **self._clock.impossible(frame, started_at="Start", ended_at="End"),
         }
         return fields.without_faulty(frame, faults, self._landing).with_columns(
             started_at=pl.when(pl.col("state") != "PENDING").then("started_at"),
@@ -143,6 +146,7 @@ class JobReader:
         is_over = ~pl.col("state").is_in(_OPEN_STATES)
         faults = {
             "its Submit is not a time": fields.is_unreadable("submit", "submitted_at"),
+            **self._clock.impossible(jobs, submitted_at="Submit", reached_at="Start plus Elapsed"),
             "its NodeList is not a host list": pl.col("hosts").is_null() & ~had_no_hosts,
             "it is over but has no End": is_over & pl.col("ended_at").is_null(),
             "it ends before it starts": pl.col("ended_at") < pl.col("started_at"),

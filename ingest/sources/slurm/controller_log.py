@@ -8,12 +8,14 @@ from typing import Any
 
 import polars as pl
 
+from gpuledger.ingest.impossible_times import credible_span, why_impossible
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.slurm.fields import Expander
 from gpuledger.ingest.sources.slurm.log_messages import NEEDLES, meaning_of
 from gpuledger.ingest.unfinished_lines import LOOKS_CUT
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.frames import UTC_TIME
 from gpuledger.models.ledger.tables.common import COVERAGE, JOB_NOTICES
 from gpuledger.models.ledger.tables.slurm import NODE_REPORTS
 from gpuledger.models.text.times import parse_time
@@ -105,14 +107,18 @@ class LogReader:
         self._landing.add(JOB_NOTICES, [{"cluster": cluster, **row} for row in self._notices])
 
     def _interpret(self) -> None:
-        previous = None
+        previous, moments, now = None, [], self._landing.options.now
         for (number, _, text), stamp in zip(self._entries, self._stamps_with_years(), strict=True):
             try:
                 moment = previous = self._moment(stamp, previous)
-                self.first, self.last = min(self.first or moment, moment), max(self.last or moment, moment)
+                if reason := why_impossible(moment, now):
+                    raise ValueError(reason)
+                moments.append(moment)
                 self._take(number, moment, text[:_MESSAGE_KEPT])
             except ValueError as error:
                 self._landing.reject(number, str(error), text)
+        if span := credible_span(pl.Series(moments, dtype=UTC_TIME), len(moments), now):
+            self.first, self.last = min(self.first or span[0], span[0]), max(self.last or span[1], span[1])
         self._entries = []
 
     def _take(self, number: int, moment: datetime, text: str) -> None:

@@ -7,6 +7,7 @@ from math import inf
 
 import polars as pl
 
+from gpuledger.ingest.impossible_times import time_faults
 from gpuledger.ingest.landing import Landing
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet import hostlist
@@ -35,7 +36,7 @@ class Clock:
         seconds = pl.when(pl.col("s").is_between(*_EPOCH_RANGE)).then("s")
         moments = epochs.select((seconds * 1_000_000).cast(UTC_TIME)).to_series()
         local = texts.str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False, cache=False)
-        local = local.set(~local.dt.year().is_between(1971, 2200).fill_null(True), None)
+        local = local.set(~local.dt.year().is_between(1969, 2200).fill_null(True), None)
         if local.count():
             zoned = local.dt.replace_time_zone(
                 str(self._landing.zone()),
@@ -51,6 +52,10 @@ class Clock:
 
     def time(self, text: str) -> datetime | None:
         return None if text.lower() in NO_TIME else self._parse([text])[0]
+
+    def impossible(self, frame: pl.DataFrame, **titles: str) -> dict[str, pl.Expr]:
+        """The faults of these columns, for `without_faulty`. Such rows must not count toward coverage."""
+        return time_faults(frame, titles, self._landing.options.now)
 
     def with_span(self, frame: pl.DataFrame, seconds: pl.Expr) -> pl.DataFrame:
         """Adds `started_at`, `ended_at` and `seconds`. The length settles the hour that comes twice."""

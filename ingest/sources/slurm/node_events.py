@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from gpuledger.ingest.impossible_times import EARLIEST, credible_span
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.slurm import fields
@@ -32,8 +33,11 @@ def read(file: InputFile, layout: Layout, landing: Landing) -> None:
     rows = parse(file, layout, landing)
     options = landing.options
     for (cluster,), own in rows.group_by("cluster"):
-        last = _window_end(own, options.until)
-        first = options.since or fields.safe_start(own["started_at"], own["ended_at"], last)
+        earliest, latest = credible_span(own["started_at"], len(own), options.now) or (EARLIEST, options.now)
+        # A cluster's own row may be open for years before its first event.
+        usual = own.filter(pl.col("started_at").is_between(earliest, latest) | pl.col("nodename").is_null())
+        last = _window_end(usual, options.until)
+        first = options.since or fields.safe_start(usual["started_at"], usual["ended_at"], last)
         land(own, landing, cluster, first, last)
         if not (options.since and options.until):
             landing.notice(
@@ -52,7 +56,8 @@ def parse(file: InputFile, layout: Layout, landing: Landing) -> pl.DataFrame:
         raise Refusal(f"It has no State column. {SAVE_EVENTS}")
     empty = pl.DataFrame(schema={**dict.fromkeys(_COLUMNS, pl.String), "line": pl.Int64})
     frame = pl.concat([empty, *records(file, layout, _COLUMNS, landing)], how="diagonal")
-    frame = fields.Clock(landing, SAVE_EVENTS).with_span(frame, fields.duration_seconds("duration"))
+    clock = fields.Clock(landing, SAVE_EVENTS)
+    frame = clock.with_span(frame, fields.duration_seconds("duration"))
     states = [_decoded(*pair) for pair in frame.select("state", fields.whole_number("stateraw")).iter_rows()]
     frame = frame.with_columns(
         verdict="state",
@@ -68,6 +73,7 @@ def parse(file: InputFile, layout: Layout, landing: Landing) -> pl.DataFrame:
     faults = {
         "its Start is not a time": pl.col("started_at").is_null(),
         "its End is not a time": fields.is_unreadable("end", "ended_at"),
+        **clock.impossible(frame, started_at="Start", ended_at="End", seen_open_at="Start plus Duration"),
         "it ends before it starts": pl.col("ended_at") < pl.col("started_at"),
         "its NodeName is not a host name": is_node & pl.col("nodes").is_null(),
         "it has a State but no NodeName": ~is_node & pl.col("verdict").is_not_null() & is_about_a_node,

@@ -68,7 +68,7 @@ def read_rows(lines: Sequence[str], layout: Layout, landing: Landing) -> list[Ro
         raise Refusal(f"It has over {MAX_TABLE_ROWS:,} lines. Split it into smaller files.")
     header = find_header(lines, layout, chosen)
     places, headings = _accept(header, layout, landing)
-    rows = []
+    rows: list[Row] = []
     for index, text, cells in _split(lines, header):
         if _is_total(cells, places):
             continue

@@ -182,7 +182,7 @@ NODE_RECORDS = Table(
         "cause": TEXT,  # null leaves it to the reason rules
         "reason": TEXT,
         "booked_at": TIME,  # when a list was read, if the record's start or end was then still to come
-        "is_unfinished": FLAG,  # a list's last line, with no line end
+        "is_unfinished": FLAG,  # a list ends in its end, cause or flag, with no line end
     },
     key=("host", "origin", "started_at", "state", "reason"),
     newest_first=("ended_at desc", "booked_at desc nulls first", "is_unfinished nulls first"),

@@ -22,12 +22,16 @@ from_changes as (
 
 records as (
     select * from all_node_records
+    window alike as (
+        partition by cluster, host, origin, started_at, ended_at, cause, is_planned order by reason nulls first
+    )
     -- Whoever closes an outage in a list often rewrites its reason too.
     qualify (origin != 'list' or ended_at is not null
         or count(ended_at) over (partition by cluster, host, origin, started_at) = 0)
         -- A line that may be cut yields to a whole one that reaches as far.
         and (is_unfinished and coalesce(ended_at, started_at) <= max(coalesce(ended_at, started_at))
             filter (is_unfinished is null) over (partition by cluster, host, origin, started_at)) is not true
+        and (origin = 'list' and starts_with(lead(reason) over alike, coalesce(reason, ''))) is not true
     union all by name
     select * from from_changes where origin != 'slurm' or cluster not in (select cluster from event_tables)
 ),
