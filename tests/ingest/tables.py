@@ -17,7 +17,9 @@ class _Kept(Batch):
 
     def hold(self, table, frame):
         if table.name not in ("rejects", "readings"):
-            self.rows += frame.drop("source", "line", "load_id", "observed_at", strict=False).to_dicts()
+            self.rows += frame.drop(
+                "source", "line", "load_id", "observed_at", "is_unfinished", strict=False
+            ).to_dicts()
 
 
 def _with_file(content, action):
