@@ -58,7 +58,7 @@ def availability(ledger: Ledger, scope: Scope) -> Availability:
 
 
 def availability_by(ledger: Ledger, scope: Scope, by: Split | None) -> list[Availability]:
-    """Worst first."""
+    """The availability of each group, worst first."""
     times = by_group(
         scope.rows(
             ledger,
@@ -143,7 +143,7 @@ def _available(seconds: dict[str, float] | None, *lost: str) -> float | None:
 
 
 def clusters_without_inventory(ledger: Ledger, scope: Scope) -> list[str]:
-    """Known only from an outage list, so the hosts that never failed are missing from the total."""
+    """The clusters known only from an outage list, which lacks the hosts that never failed."""
     rows = scope.rows(
         ledger,
         f"""

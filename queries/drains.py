@@ -104,7 +104,7 @@ def drain_times(ledger: Ledger, scope: Scope) -> DrainTimes:
 
 
 def drain_times_by(ledger: Ledger, scope: Scope, by: Split) -> list[DrainTimes]:
-    """Longest drain first."""
+    """The drain times of each group, longest first."""
     groups = by_group(scope.rows(ledger, f'select *, {group_of(by)} as "group" from {_DRAINS}'))
     return sorted(
         (_summarise(*group) for group in groups.items()), key=lambda each: -(each.longest_seconds or 0)
@@ -112,7 +112,7 @@ def drain_times_by(ledger: Ledger, scope: Scope, by: Split) -> list[DrainTimes]:
 
 
 def slowest_drains(ledger: Ledger, scope: Scope, limit: int = 20) -> list[Drain]:
-    """Open ones first, then the longest."""
+    """The open drains, then the longest."""
     rows = scope.rows(
         ledger,
         f"""
@@ -128,7 +128,10 @@ def slowest_drains(ledger: Ledger, scope: Scope, limit: int = 20) -> list[Drain]
 def deadline_effect(
     ledger: Ledger, scope: Scope, deadline_seconds: float, by: Split | None = None, group: str = EVERYTHING
 ) -> DeadlineEffect | None:
-    """Had whatever still ran been killed that long after each request. None when no drain is measurable."""
+    """What a deadline on drains would have saved and cost.
+
+    Had whatever still ran been killed that long after each request. None when no drain is measurable.
+    """
     (row,) = scope.rows(
         ledger,
         f"""
@@ -193,7 +196,7 @@ def _summarise(group: str, everything: list[Row]) -> DrainTimes:
     measurable = [row for row in rows if row["is_measurable"]]
     busy = [row for row in measurable if not row["is_idle"]]
     curve = survival_curve((row["waited_seconds"], row["drained_at"] is not None) for row in busy)
-    marks = {f"p{mark}": percentile(curve, mark / 100) for mark in (50, 90, 99)}
+    percentiles = {f"p{each}": percentile(curve, each / 100) for each in (50, 90, 99)}
     stranded = [row["stranded_gpu_hours"] for row in busy if row["stranded_gpu_hours"] is not None]
     return DrainTimes(
         group=group,
@@ -201,10 +204,10 @@ def _summarise(group: str, everything: list[Row]) -> DrainTimes:
         open=sum(row["is_open"] for row in everything),
         idle=len(measurable) - len(busy),
         not_measurable=len(rows) - len(measurable),
-        p50_seconds=marks["p50"].seconds,
-        p90_seconds=marks["p90"].seconds,
-        p99_seconds=marks["p99"].seconds,
-        intervals_seconds={name: (mark.low, mark.high) for name, mark in marks.items()},
+        p50_seconds=percentiles["p50"].seconds,
+        p90_seconds=percentiles["p90"].seconds,
+        p99_seconds=percentiles["p99"].seconds,
+        intervals_seconds={name: (each.low, each.high) for name, each in percentiles.items()},
         longest_seconds=max((row["waited_seconds"] for row in busy), default=None),
         stranded_gpu_hours=sum(stranded) if stranded else None,
         phases=[_phase(name, busy if name == "drain" else rows) for name in PHASES],

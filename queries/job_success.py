@@ -61,7 +61,7 @@ def job_success(ledger: Ledger, scope: Scope) -> JobSuccess:
 
 
 def job_success_by(ledger: Ledger, scope: Scope, by: Split) -> list[JobSuccess]:
-    """Worst first."""
+    """The job success of each group, worst first."""
     results = [_summarise(*group) for group in _counts(ledger, scope, group_of(by)).items()]
     return sorted(
         results, key=lambda each: (each.platform_success is None, each.platform_success or 0, each.group)
@@ -74,7 +74,7 @@ def job_success_by_size(ledger: Ledger, scope: Scope) -> list[JobSuccess]:
 
 
 def failed_attempts(ledger: Ledger, scope: Scope, limit: int, cause: str | None = None) -> list[Row]:
-    """Costliest first."""
+    """The failed attempts, costliest first."""
     return scope.rows(
         ledger,
         f"""

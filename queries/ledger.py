@@ -46,7 +46,7 @@ def attach_current(connection: duckdb.DuckDBPyConnection, folder: LedgerFolder) 
 
 @contextmanager
 def refusing_damage(snapshot: Path) -> Iterator[None]:
-    """A block is checked when it is first read, so damage can show in any query."""
+    """Turn damage into a Refusal. Any query can meet it, since a block is checked when read."""
     try:
         yield
     except (duckdb.Error, OSError) as error:
@@ -56,8 +56,8 @@ def refusing_damage(snapshot: Path) -> Iterator[None]:
 
 
 def _unreadable(snapshot: Path, cause: object) -> Refusal:
-    said = str(cause).partition("\n")[0].rstrip(".!")
-    return Refusal(f"Cannot read {snapshot}: {said}. Run `gpuledger rebuild` to publish it anew.")
+    first_line = str(cause).partition("\n")[0].rstrip(".!")
+    return Refusal(f"Cannot read {snapshot}: {first_line}. Run `gpuledger rebuild` to publish it anew.")
 
 
 class Ledger:

@@ -10,8 +10,8 @@ from gpuledger.queries.scope import Row
 
 
 @dataclass(frozen=True)
-class Moment:
-    """Repeats of one kind of event on one host are one moment, shown by the first."""
+class TimelineEntry:
+    """One entry of a timeline. Repeats of one kind of event on one host are shown by the first."""
 
     occurred_at: datetime | None
     phase: str  # first fault, cascade, clean-up, warning, context or job
@@ -24,7 +24,7 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class AttemptStory:
+class AttemptReport:
     attempt: int
     name: str | None
     user: str | None
@@ -46,7 +46,7 @@ class AttemptStory:
     line: int | None
     has_failed_step: bool
     hosts_without_logs: list[str]
-    timeline: list[Moment]
+    timeline: list[TimelineEntry]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Postmortem:
     advice: str
     # The culprits of all its attempts.
     avoid_hosts: list[str]
-    attempts: list[AttemptStory]
+    attempts: list[AttemptReport]
 
 
 def find_attempts(ledger: Ledger, job_id: str, cluster: str | None = None) -> list[Row]:
@@ -91,11 +91,11 @@ def find_attempts(ledger: Ledger, job_id: str, cluster: str | None = None) -> li
 
 def postmortem(ledger: Ledger, job_id: str, cluster: str | None = None) -> Postmortem:
     rows = find_attempts(ledger, job_id, cluster)
-    stories = [
-        AttemptStory(
+    reports = [
+        AttemptReport(
             **{
                 name: row[name]
-                for name in AttemptStory.__dataclass_fields__
+                for name in AttemptReport.__dataclass_fields__
                 if name in row and name != "hosts"
             },
             hosts=row["hosts"] or [],
@@ -104,9 +104,9 @@ def postmortem(ledger: Ledger, job_id: str, cluster: str | None = None) -> Postm
         )
         for row in rows
     ]
-    last = next((story for story in reversed(stories) if story.ended_at), stories[-1])
-    is_retry_safe, advice = _advise(stories[-1])
-    culprits = sorted({story.culprit_host for story in stories if story.culprit_host})
+    last = next((report for report in reversed(reports) if report.ended_at), reports[-1])
+    is_retry_safe, advice = _advise(reports[-1])
+    culprits = sorted({report.culprit_host for report in reports if report.culprit_host})
     return Postmortem(
         rows[0]["cluster"],
         rows[0]["job_id"],
@@ -115,11 +115,11 @@ def postmortem(ledger: Ledger, job_id: str, cluster: str | None = None) -> Postm
         is_retry_safe,
         advice,
         culprits,
-        stories,
+        reports,
     )
 
 
-def _advise(last: AttemptStory) -> tuple[bool, str]:
+def _advise(last: AttemptReport) -> tuple[bool, str]:
     if last.outcome in ("running", "pending"):
         return False, f"No retry is needed: it is {last.outcome}."
     if last.cause is None:
@@ -134,7 +134,7 @@ def _advise(last: AttemptStory) -> tuple[bool, str]:
 
 
 def _hosts_without_logs(ledger: Ledger, attempt: Row) -> list[str]:
-    """No kernel log covers the attempt's end there, so a fault could have gone unseen."""
+    """The hosts where no kernel log covers the attempt's end, so a fault could go unseen."""
     rows = ledger.rows(
         """
         select host from (
@@ -151,7 +151,7 @@ def _hosts_without_logs(ledger: Ledger, attempt: Row) -> list[str]:
     return [row["host"] for row in rows]
 
 
-def _timeline(ledger: Ledger, attempt: Row) -> list[Moment]:
+def _timeline(ledger: Ledger, attempt: Row) -> list[TimelineEntry]:
     rows = ledger.rows(
         """
         with job as (
@@ -161,7 +161,7 @@ def _timeline(ledger: Ledger, attempt: Row) -> list[Moment]:
             from jobs where attempt_id = $attempt_id
         ),
         job_hosts as (select unnest(hosts) as host from jobs where attempt_id = $attempt_id),
-        sightings as (
+        entries as (
             select occurred_at, host, event_name(kind, code) || ': ' || meaning as what, role, repeats,
                 message, events.source, events.line
             from events, job
@@ -199,7 +199,7 @@ def _timeline(ledger: Ledger, attempt: Row) -> list[Moment]:
         )
         select occurred_at, host, what, message, source, line, role,
             (sum(repeats) over (partition by host, what, role))::bigint as repeats
-        from sightings
+        from entries
         qualify row_number() over (
             partition by host, what, role
             order by (source = $source and line = $line and message = $evidence) is not true,
@@ -213,7 +213,7 @@ def _timeline(ledger: Ledger, attempt: Row) -> list[Moment]:
     phases = ["first fault" if row is decisive else _phase(row, decisive) for row in rows]
     for row in rows:
         del row["role"]
-    return [Moment(phase=phase, **row) for phase, row in zip(phases, rows, strict=True)]
+    return [TimelineEntry(phase=phase, **row) for phase, row in zip(phases, rows, strict=True)]
 
 
 def _is_decisive(row: Row, attempt: Row) -> bool:

@@ -77,7 +77,7 @@ def host_risks(ledger: Ledger, scope: Scope) -> list[HostRisk]:
 
 
 def rank_hosts(ledger: Ledger, scope: Scope) -> Ranking:
-    """From what was known before `scope.until`; by default, from everything."""
+    """The ranking, from what was known before `scope.until`; by default, from everything."""
     if scope.until:
         newest = as_of = dict.fromkeys(clusters_in(ledger, scope), scope.until)
     else:

@@ -38,7 +38,7 @@ HOST_TIME = f"""(
 
 @dataclass(frozen=True)
 class Scope:
-    """`since` is included and `until` is not, so that adjacent periods add up."""
+    """The hosts and the period. `since` is included and `until` is not, so that adjacent periods add up."""
 
     cluster: str | None = None
     pool: str | None = None
@@ -106,7 +106,7 @@ def cluster_spans(ledger: Ledger, scope: Scope) -> dict[str, tuple[datetime, dat
 
 
 def check_scope(ledger: Ledger, scope: Scope) -> None:
-    """A misspelt name would otherwise give an empty result that looks like a quiet fleet."""
+    """Refuse an unknown cluster or pool, whose empty result would look like a quiet fleet."""
     for kind, name, table in (("cluster", scope.cluster, "clusters"), ("pool", scope.pool, "host_spans")):
         known = [
             row[kind] for row in ledger.rows(f"select distinct {kind} from {table} order by all") if row[kind]
@@ -118,7 +118,7 @@ def check_scope(ledger: Ledger, scope: Scope) -> None:
 
 
 def hosts_without_gpus(ledger: Ledger, scope: Scope) -> int:
-    """Those that are counted beside hosts with GPUs, and so dilute the figures of these."""
+    """How many hosts without a GPU are counted beside GPU hosts, and dilute their figures."""
     (row,) = scope.rows(
         ledger,
         f"""

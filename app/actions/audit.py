@@ -31,7 +31,7 @@ class Trail:
         actions: Sequence[dict[str, Any]] = (),
         is_about_the_past: bool = False,
     ) -> Diff:
-        """An export that changes nothing leaves no line."""
+        """Add a line to the trail, unless it is an export that changes nothing."""
         before = last_export(self._folder, listing, destination)
         if actions or not before or (before.hosts, before.settings) != (listing.hosts, self._settings):
             record = Record(
@@ -47,11 +47,11 @@ class Trail:
                 settings=self._settings,
                 actions=list(actions),
             )
-            self._stream.write(self._mending() + msgspec.json.encode(record) + b"\n")
+            self._stream.write(self._missing_newline() + msgspec.json.encode(record) + b"\n")
         return diff(before, listing.hosts)
 
-    def _mending(self) -> bytes:
-        """Ends a line that a crash cut short, which would otherwise swallow the next."""
+    def _missing_newline(self) -> bytes:
+        """A newline if a crash cut the last line short, which would otherwise swallow the next."""
         if not self._stream.seek(0, os.SEEK_END):
             return b""
         self._stream.seek(-1, os.SEEK_END)
@@ -60,7 +60,7 @@ class Trail:
 
 @contextmanager
 def auditing(folder: Path, settings: ExclusionSettings) -> Iterator[Trail]:
-    """Opened before anything is changed, so that nothing is changed unrecorded."""
+    """The audit trail, opened before anything is changed so that nothing is changed unrecorded."""
     path = LedgerFolder(folder).audit_trail
     try:
         with path.open("a+b", buffering=0) as stream:

@@ -12,7 +12,7 @@ from gpuledger.models.fleet.hostlist import compress
 from gpuledger.models.text.tabular import counted, format_share
 
 if TYPE_CHECKING:
-    from gpuledger.queries.postmortem import AttemptStory
+    from gpuledger.queries.postmortem import AttemptReport
 
 commands = typer.Typer()
 Job = Annotated[str, typer.Argument(help="As the scheduler prints it: 4711, 24_2 or namespace/name.")]
@@ -106,48 +106,48 @@ def why(
     with workspace_of(context).reading(cluster) as (ledger, _):
         result = postmortem(ledger, job, cluster)
     if output == "table":
-        parts = [f"Job {result.job_id} in {result.cluster}", *map(_tell, result.attempts), result.advice]
+        parts = [f"Job {result.job_id} in {result.cluster}", *map(_describe, result.attempts), result.advice]
         if result.avoid_hosts:
             parts[-1] += f" Hosts to avoid: {compress(result.avoid_hosts)}"
         print(printable("\n\n".join(parts)))
     else:
         moments = [
             {
-                "attempt": story.attempt,
-                "cause": story.cause,
-                "culprit_host": story.culprit_host,
+                "attempt": report.attempt,
+                "cause": report.cause,
+                "culprit_host": report.culprit_host,
                 **asdict(moment),
             }
-            for story in result.attempts
-            for moment in story.timeline
+            for report in result.attempts
+            for moment in report.timeline
         ]
         emit(output, result, tables={"": moments})
     if exit_code and not result.is_retry_safe:
         raise typer.Exit(RETRY_UNSAFE if result.attempts[-1].cause else NOT_FAILED)
 
 
-def _tell(story: "AttemptStory") -> str:
+def _describe(report: "AttemptReport") -> str:
     verdict = "no failure"
-    if story.cause:
-        place = f" on {story.culprit_host}" if story.culprit_host else ""
-        verdict = f"{story.cause}{place} ({story.confidence} confidence, rule {story.rule})"
-    place = ":".join(str(part) for part in (story.source, story.line) if part)
+    if report.cause:
+        place = f" on {report.culprit_host}" if report.culprit_host else ""
+        verdict = f"{report.cause}{place} ({report.confidence} confidence, rule {report.rule})"
+    place = ":".join(str(part) for part in (report.source, report.line) if part)
     facts = {
-        "Name": story.name,
-        "User": story.user,
-        "Hosts": compress(story.hosts),
-        "GPUs": story.gpus,
-        "Why": story.summary,
-        "Evidence": story.evidence,
+        "Name": report.name,
+        "User": report.user,
+        "Hosts": compress(report.hosts),
+        "GPUs": report.gpus,
+        "Why": report.summary,
+        "Evidence": report.evidence,
         "Found in": place,
-        "No logs": compress(story.hosts_without_logs) if story.cause else None,
-        "Note": "a step failed although the job completed" if story.has_failed_step else None,
+        "No logs": compress(report.hosts_without_logs) if report.cause else None,
+        "Note": "a step failed although the job completed" if report.has_failed_step else None,
     }
-    lines = [f"Attempt {story.attempt}: {story.state}, {verdict}"]
+    lines = [f"Attempt {report.attempt}: {report.state}, {verdict}"]
     lines += [f"  {name + ':':<10}{value}".replace("\n", "\\n") for name, value in facts.items() if value]
     # Clean-up on hundreds of hosts is one line.
     alike: dict[tuple[str, str], list[int]] = {}
-    for index, moment in enumerate(story.timeline):
+    for index, moment in enumerate(report.timeline):
         has_reason = moment.message and moment.what.startswith(("Host", "Drain"))
         what = f"{moment.what}: {moment.message}" if has_reason else moment.what
         alike.setdefault((moment.phase, what), []).append(index)
@@ -160,7 +160,7 @@ def _tell(story: "AttemptStory") -> str:
             "what": what,
         }
         for (phase, what), indexes in alike.items()
-        for moments in [[story.timeline[index] for index in indexes]]
+        for moments in [[report.timeline[index] for index in indexes]]
     ]
     return "\n".join([*lines, "", *(f"  {line}" for line in render(rows).splitlines())]).rstrip()
 

@@ -96,7 +96,7 @@ class Failures:
         return fault
 
     def stop(self, hosts: list[Host], cause: str, story: str) -> None:
-        """The hosts go silent. Their jobs stall until Slurm gives the hosts up."""
+        """Silence the hosts. Their jobs stall until Slurm gives the hosts up."""
         for host in hosts:
             host.is_on = host.takes_work = False
             for attempt in host.running:
@@ -104,7 +104,7 @@ class Failures:
                 attempt.blame = attempt.blame or Blame(cause, story, culprits)
 
     def storm(self, fault: Fault, lines_left: int = STORM_LINES) -> None:
-        """The driver repeats itself for as long as anything calls it."""
+        """Repeat the driver's complaint, as it does for as long as anything calls it."""
         if lines_left and fault.host.is_on and self.operations.faults.get(fault.host) is fault:
             self.kernel.report(fault.host, fault.gpu, fault.kind.signs[0])
             self.world.after(6, self.storm, fault, lines_left - 1)

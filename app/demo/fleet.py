@@ -46,7 +46,7 @@ class Host:
 
 @dataclass(eq=False)
 class Pool:
-    """Also a Slurm partition."""
+    """A set of like hosts, which is also a Slurm partition."""
 
     name: str
     model: str

@@ -40,7 +40,7 @@ class Kernel:
             self._world.kernel_log.append((self._world.now, host, f"[{uptime:12.6f}] {text}"))
 
     def report(self, host: Host, gpu: Gpu, sign: int | str) -> None:
-        """An Xid by its code, or any other line."""
+        """Log an Xid by its code, or any other line."""
         if isinstance(sign, str):
             self.say(host, sign.format(pci=gpu.pci))
             return
@@ -79,6 +79,6 @@ class Kernel:
         )
 
     def chatter(self) -> None:
-        """Ordinary lines, which show that the hosts' logs were being collected."""
+        """Log ordinary lines, which show that the hosts' logs were being collected."""
         for host in self._world.hosts:
             self.say(host, self._world.random.choice(_NOISE))

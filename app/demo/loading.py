@@ -36,7 +36,10 @@ def load(folder: Path, ledger: Path, settings: Settings) -> list[Landing]:
 def replace_with_simulation(
     scenario: Scenario, ledger: Path, settings: Settings, notify: Notify, progress: Callable[[str], None]
 ) -> list[Landing]:
-    """One transaction under the writer's lock, so an open app sees the old fleet and then the new."""
+    """Swap the ledger's simulated data for the new.
+
+    One transaction under the writer's lock, so an open app sees the old fleet and then the new.
+    """
     folder = ledger / FOLDER_NAME
     with updating(ledger, settings, notify, derive_with=derive) as batch:
         _forget_simulation(batch.connection, ledger)
@@ -64,7 +67,10 @@ def _land(batch: Batch, folder: Path, progress: Callable[[str], None]) -> None:
 
 
 def _forget_simulation(connection: DuckDBPyConnection, ledger: Path) -> None:
-    """A row is simulated if it came from a simulated file: a real log can be loaded into any cluster."""
+    """Delete the simulated rows.
+
+    A row is simulated if it came from a simulated file: a real log can be loaded into any cluster.
+    """
     sources = json.loads(schema.read_meta(connection, "simulated_sources") or "[]")
     for table in landed_tables():
         # A verdict on a simulated job goes with the job.
@@ -90,7 +96,10 @@ def _simulated_files(folder: Path) -> dict[str, str | None]:
 
 
 def _move_files(new: Path, folder: Path) -> None:
-    """Only files that an earlier simulation listed as its own are removed or overwritten."""
+    """Put the new simulation's files in place.
+
+    Only files that an earlier simulation listed as its own are removed or overwritten.
+    """
     ours = set(_simulated_files(folder))
     names = [MANIFEST, *_simulated_files(new)]
     for name in names:

@@ -65,7 +65,7 @@ class Nodes:
         self._world.controller_says(f"update_node: node {host.name} state set to {state}")
 
     def _empty(self, host: Host, state: str, reason: str) -> None:
-        """The event table gets its row only when the last job has left."""
+        """Record that a draining host is empty: the event table gets its row only then."""
         host.takes_work = False
         if host.running:
             self._draining[host] = state, reason

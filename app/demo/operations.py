@@ -43,7 +43,7 @@ class Operations:
         return host.is_on and host not in self._tasks and host not in self.faults
 
     def assign(self, host: Host, task: Task) -> None:
-        """The newest task takes the host over."""
+        """Start a task on a host, in place of any earlier one."""
         self._tasks[host] = task
         self._advance(host, task)
 
@@ -143,7 +143,7 @@ class Operations:
             self._world.after(max(wait, 1), self._advance, host, task)
 
     def _run_epilog(self, attempt: Attempt) -> None:
-        """A health check follows every job."""
+        """Run the health check that follows every job."""
         for host in attempt.held:
             if host in self.faults and host.is_on:
                 self._world.after(2, self.notice, self.faults[host])

@@ -32,7 +32,7 @@ class Programs:
         scheduler.on_end.append(self._clean_up)
 
     def wreck(self, attempt: Attempt, kind: FaultKind, host: Host) -> None:
-        """The attempt can no longer succeed. It crashes, or hangs until something ends it."""
+        """Doom an attempt. It crashes, or hangs until something ends it."""
         if attempt.blame:
             return
         world = self._world
@@ -102,7 +102,7 @@ class Programs:
             )
 
     def _clean_up(self, attempt: Attempt) -> None:
-        """Killing a busy process leaves Xid 45 on its GPUs, healthy or not."""
+        """Log the Xid 45 that killing a busy process leaves on its GPUs, healthy or not."""
         if attempt.state in ("COMPLETED", "FAILED"):
             status = attempt.exit_code.partition(":")[0]
             self._world.controller_says(f"_job_complete: JobId={attempt.job.id} WEXITSTATUS {status}")

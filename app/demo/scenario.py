@@ -13,7 +13,10 @@ MIN_HOSTS = 8
 
 @dataclass(frozen=True)
 class Scenario:
-    """The same seed and size give the same history; `until` only moves it in time."""
+    """The size, span and seed of a simulated fleet.
+
+    The same seed and size give the same history; `until` only moves it in time.
+    """
 
     seed: int = 1
     hosts: int = 512
@@ -56,5 +59,5 @@ class Scenario:
 
     @property
     def monitoring_gap(self) -> range:
-        """While the monitoring server was down, taking syslog and metrics with it."""
+        """The span in which the monitoring server was down, taking syslog and metrics with it."""
         return range(self.moment(0.92), self.moment(0.92) + min(DAY // 3, self.seconds // 40))

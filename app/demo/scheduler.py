@@ -28,7 +28,7 @@ class Scheduler:
             self._world.after(self._world.random.randint(5, 30), self._schedule, pool)
 
     def end(self, attempt: Attempt, state: str, exit_code: str = "0:0", blame: Blame | None = None) -> None:
-        """An attempt that a fault has already wrecked keeps that blame, whatever finally ends it."""
+        """End an attempt. One that a fault has already wrecked keeps that blame."""
         if attempt.ended_at is not None:
             return
         job = attempt.job
@@ -105,7 +105,10 @@ def _usable(pool: Pool) -> list[Host]:
 
 
 def _place(job: Job, usable: list[Host]) -> dict[Host, list[Gpu]]:
-    """A pool's jobs either all take whole hosts or all share them."""
+    """The hosts and GPUs for a job, if it fits now.
+
+    A pool's jobs either all take whole hosts or all share them.
+    """
     if job.gpus >= GPUS_PER_HOST:
         count = job.host_count
         return {host: list(host.gpus) for host in usable[:count]} if len(usable) >= count else {}

@@ -18,7 +18,10 @@ def inventory(world: World) -> Iterator[str]:
 
 
 def syslog(world: World, span: range) -> Iterator[str]:
-    """Each host stamps lines by its own clock, and some hosts may not forward theirs at all."""
+    """The central syslog.
+
+    Each host stamps lines by its own clock, and some hosts may not forward theirs at all.
+    """
     scenario = world.scenario
     random = Random(scenario.seed)
     skew = scenario.clock_skew_seconds

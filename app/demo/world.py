@@ -45,7 +45,7 @@ class World:
         self.at(self.now + int(seconds), action, *arguments)
 
     def repeatedly(self, per_second: float, action: Callable[[], object]) -> None:
-        """A Poisson process."""
+        """Run an action at the random moments of a Poisson process."""
 
         def act_and_wait(due: float, is_first: bool) -> None:
             if not is_first:

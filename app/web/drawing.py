@@ -103,7 +103,10 @@ def _write_to_url(control: Control, key: str) -> None:
 
 
 def show_control(control: Control) -> None:
-    """The URL is the only state: it sets the widget on each run, and a change goes straight back to it."""
+    """Draw one input.
+
+    The URL is the only state: it sets the widget on each run, and a change goes straight back to it.
+    """
     key = f"control_{control.parameter}"
     st.session_state[key] = float(control.value) if control.kind == "number" else control.value
     changed = partial(_write_to_url, control, key)

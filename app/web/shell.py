@@ -44,19 +44,19 @@ def draw(page: Page, folder: Path, settings: Settings) -> None:
         st.html(f"<script>{_REMEMBER_LINK}</script>", unsafe_allow_javascript=True)
         return
     parameters = st.query_params.to_dict()
-    edition = _edition(folder)
+    version = _snapshot_version(folder)
     with st.container(key="unseen"):
         st.html(f"<script>{_LINKS}</script>", unsafe_allow_javascript=True)
-        _watch(folder, edition)
+        _watch(folder, version)
     with st.container(horizontal=True, vertical_alignment="center"):
         show_markup(menu(page, parameters))
         if settings.web.oidc:
             st.button("Log out", on_click=st.logout, type="tertiary")
     try:
-        if edition is None:
+        if version is None:
             show_markup(welcome(page))
         else:
-            _draw_view(page, View(_snapshot(folder, edition), settings, page.path, parameters))
+            _draw_view(page, View(_snapshot(folder, version), settings, page.path, parameters))
     except Refusal as refusal:
         show_markup(answer("This view cannot be shown.", str(refusal), ("Start again", href(page.path, {}))))
     except Exception:
@@ -80,8 +80,8 @@ def _draw_view(page: Page, view: View) -> None:
     show(view, page.blocks(view))
 
 
-def _edition(folder: Path) -> tuple[Path, int] | None:
-    """A ledger that is made anew numbers its snapshots from the start, so the path alone is not enough."""
+def _snapshot_version(folder: Path) -> tuple[Path, int] | None:
+    """The snapshot's path and time, since a ledger that is made anew reuses the paths."""
     if (path := LedgerFolder(folder).current_snapshot()) is None:
         return None
     try:
@@ -91,11 +91,11 @@ def _edition(folder: Path) -> tuple[Path, int] | None:
 
 
 @st.cache_resource(max_entries=1, show_spinner=False)
-def _snapshot(folder: Path, edition: tuple[Path, int]) -> Snapshot:
+def _snapshot(folder: Path, version: tuple[Path, int]) -> Snapshot:
     return Snapshot(Ledger(folder))
 
 
 @st.fragment(run_every=REFRESH_SECONDS)
 def _watch(folder: Path, shown: tuple[Path, int] | None) -> None:
-    if _edition(folder) != shown:
+    if _snapshot_version(folder) != shown:
         st.rerun()

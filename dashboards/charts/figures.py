@@ -42,7 +42,7 @@ def label(*lines: object) -> str:
 
 
 def local(view: View, moment: datetime) -> datetime:
-    """Plotly knows no zones."""
+    """The time on the reader's clock, without its zone: Plotly knows no zones."""
     return moment.astimezone(view.zone).replace(tzinfo=None)
 
 
@@ -115,8 +115,8 @@ def causes_over_time(view: View, steps: Sequence[Row]) -> Figure:
     return figure(traces, x, y, 300).update_layout(barmode="stack", showlegend=True)
 
 
-def survival(curve: Sequence[SurvivalStep], longest: float, marks: dict[str, float | None]) -> Figure:
-    """On a logarithmic axis, since drains take from seconds to days."""
+def survival(curve: Sequence[SurvivalStep], longest: float, percentiles: dict[str, float | None]) -> Figure:
+    """The survival curve of drains, on a logarithmic axis since they take from seconds to days."""
     stride = len(curve) // MOST_POINTS + 1
     # The tail is the point of the chart, so only the body is thinned.
     steps = [*curve[:-100:stride], *curve[-100:]]
@@ -127,7 +127,7 @@ def survival(curve: Sequence[SurvivalStep], longest: float, marks: dict[str, flo
     seconds = [*(max(start, step.seconds) for step in steps), max(start, longest)]
     steps.append(steps[-1])
     edge = {"mode": "lines", "line": {"shape": "hv", "width": 0}, "hoverinfo": "skip"}
-    reached = {name: value for name, value in marks.items() if value is not None}
+    reached = {name: value for name, value in percentiles.items() if value is not None}
     traces = [
         Scatter(x=seconds, y=[step.remaining_share_high for step in steps], showlegend=False, **edge),
         Scatter(

@@ -26,7 +26,10 @@ _UNKNOWN = "repeating-linear-gradient(45deg,#8f8f8f 0 1px,transparent 1px 4px)"
 
 
 def fleet_map(view: View, hosts: Sequence[Row], risks: Sequence[Row]) -> Markup:
-    """In a fleet too large to draw, neighbours share a square, which shows and opens the worst of them."""
+    """The map with its legend.
+
+    In a fleet too large to draw, neighbours share a square, which shows and opens the worst of them.
+    """
     risk_of = {(risk["cluster"], risk["host"]): risk for risk in risks}
     ranked = [(row, risk_of[key]) for row in hosts if (key := (row["cluster"], row["host"])) in risk_of]
     scores = [risk["score"] for _, risk in ranked if risk["score"] is not None]

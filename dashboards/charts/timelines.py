@@ -12,10 +12,10 @@ from gpuledger.dashboards.kit.view import View
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import format_time
 from gpuledger.queries.browse.host import HostHistory, HostSpan
-from gpuledger.queries.postmortem import AttemptStory
+from gpuledger.queries.postmortem import AttemptReport
 from gpuledger.queries.scope import Row, by_group
 
-MOST_MARKS = 400
+MOST_DRAWN = 400
 MOST_JOB_LANES = 8
 MOST_HOST_LANES = 6
 _SYMBOLS = {"fatal": "x", "warning": "triangle-up", "boot": "line-ns-open", "repair": "diamond"}
@@ -74,7 +74,7 @@ def host_timeline(view: View, span: HostSpan, history: HostHistory, blocker: str
             {"since": row["started_at"], "until": row["ended_at"], "lane": 0, "text": text}
         )
     free_at: list[datetime] = []
-    stays = sorted(history.stays, key=lambda row: row["job_id"] != blocker)[:MOST_MARKS]
+    stays = sorted(history.stays, key=lambda row: row["job_id"] != blocker)[:MOST_DRAWN]
     for row in sorted(stays, key=lambda row: row["started_at"]):
         since, until = max(row["started_at"], span.since), min(row["ended_at"] or span.until, span.until)
         lane = next((index for index, at in enumerate(free_at) if at <= since), len(free_at))
@@ -93,23 +93,26 @@ def host_timeline(view: View, span: HostSpan, history: HostHistory, blocker: str
             }
         )
     traces = [_bars(view, name, colour, rows) for (name, colour), rows in groups.items()]
-    for role, rows in by_group(history.marks[:MOST_MARKS], "role").items():
+    for role, rows in by_group(history.events[:MOST_DRAWN], "role").items():
         colours = [CAUSE_COLOURS.get(row["cause"], MUTED) for row in rows]
         name = role if role in ("boot", "warning", "repair") else f"{role} incident"
         placed = [{**row, "lane": 1} for row in rows]
         traces.append(_markers(view, name, placed, symbol=_SYMBOLS.get(role, "circle-open"), color=colours))
-    names: dict[float, str] = {0: "State", 1: "Events" if history.marks else "No events"} | (
+    names: dict[float, str] = {0: "State", 1: "Events" if history.events else "No events"} | (
         {2: "Jobs"} if stays else {}
     )
     depth = 2 + (min(len(free_at), MOST_JOB_LANES) - 1) / 2 if stays else 1
     return _lanes(traces, time_axis(view, span.since, span.until), names, depth)
 
 
-def attempt_timeline(view: View, story: AttemptStory, since: datetime, until: datetime) -> Figure:
-    """The culprit first, then the hosts that said anything. Those that do not fit share the last lane."""
-    moments = [vars(moment) for moment in story.timeline if moment.occurred_at and moment.phase != "job"]
-    speakers = {row["host"] for row in moments}
-    hosts = sorted(story.hosts, key=lambda host: (host != story.culprit_host, host not in speakers))
+def attempt_timeline(view: View, report: AttemptReport, since: datetime, until: datetime) -> Figure:
+    """A figure with a lane for each of an attempt's hosts.
+
+    The culprit first, then the hosts that said anything. Those that do not fit share the last lane.
+    """
+    moments = [vars(moment) for moment in report.timeline if moment.occurred_at and moment.phase != "job"]
+    with_events = {row["host"] for row in moments}
+    hosts = sorted(report.hosts, key=lambda host: (host != report.culprit_host, host not in with_events))
     names = [label(host) for host in hosts[:MOST_HOST_LANES]]
     if len(hosts) > MOST_HOST_LANES:
         names.append(f"{len(hosts) - MOST_HOST_LANES:,} more hosts")
@@ -121,9 +124,9 @@ def attempt_timeline(view: View, story: AttemptStory, since: datetime, until: da
         names.append("no host named")
     traces = [_bars(view, "running", FAINT, runs)]
     for phase, rows in by_group(moments, "phase").items():
-        placed = [{**row, "lane": lane_of.get(row["host"], len(names) - 1)} for row in rows[:MOST_MARKS]]
+        placed = [{**row, "lane": lane_of.get(row["host"], len(names) - 1)} for row in rows[:MOST_DRAWN]]
         is_first = phase == "first fault"
-        colour = CAUSE_COLOURS.get(story.cause or "", MUTED) if is_first else MUTED
+        colour = CAUSE_COLOURS.get(report.cause or "", MUTED) if is_first else MUTED
         symbol = _PHASE_SYMBOLS.get(phase, "circle")
         traces.append(_markers(view, phase, placed, symbol=symbol, color=colour, size=15 if is_first else 9))
     times = [since, until, *(row["occurred_at"] for row in moments)]

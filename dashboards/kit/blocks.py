@@ -12,7 +12,7 @@ from gpuledger.dashboards.kit.table import Table
 
 @dataclass(frozen=True)
 class Chart:
-    """A point whose `customdata` is a link within the page opens it when clicked."""
+    """A Plotly figure. A point whose `customdata` is a link within the page opens it when clicked."""
 
     key: str
     figure: Figure

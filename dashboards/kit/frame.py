@@ -43,7 +43,10 @@ def menu(current: Page, parameters: Mapping[str, str]) -> Markup:
 
 
 def filters(view: View) -> Iterator[Control]:
-    """A value that the ledger lacks stays on show, so that the message about it makes sense."""
+    """The controls for the period, cluster, pool and search.
+
+    A value that the ledger lacks stays on show, so that the message about it makes sense.
+    """
     periods = _PERIODS | {
         name: _PERIODS.get(name, f"Last {name}") for name in (view.default_period, view.period)
     }

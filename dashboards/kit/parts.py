@@ -7,7 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from gpuledger.dashboards.charts.timelines import MOST_MARKS, host_timeline
+from gpuledger.dashboards.charts.timelines import MOST_DRAWN, host_timeline
 from gpuledger.dashboards.kit.blocks import Blocks, Chart
 from gpuledger.dashboards.kit.markup import heading, joined, link, note, raw, tabs
 from gpuledger.dashboards.kit.table import LONGEST_CELL, Column, Table
@@ -62,7 +62,7 @@ def quoted(line: str | None, row: Row) -> Markup:
 
 
 def evidence_table(key: str, rows: Sequence[Row], columns: Sequence[Column | str], empty: str) -> Table:
-    """Each row ends in its raw line, with the file and line that it came from."""
+    """A table whose rows end in their raw line, with the file and line that it came from."""
     shown = [{**row, "raw_line": quoted(row["message"], row)} for row in rows]
     return Table(key, shown, [*columns, "raw_line"], empty, 15, plain_rows=rows)
 
@@ -142,8 +142,8 @@ def around(view: View, host: Row, since: datetime, until: datetime) -> HostSpan:
 def timeline(view: View, span: HostSpan, blocker: str | None = None) -> Blocks:
     history = view.snapshot.ask(host_history, span)
     yield Chart("timeline", host_timeline(view, span, history, blocker))
-    if max(len(history.stays), len(history.marks)) > MOST_MARKS:
+    if max(len(history.stays), len(history.events)) > MOST_DRAWN:
         yield note(
-            f"Only {MOST_MARKS} jobs and {MOST_MARKS} events are drawn, failures first. Choose a "
+            f"Only {MOST_DRAWN} jobs and {MOST_DRAWN} events are drawn, failures first. Choose a "
             "shorter period."
         )

@@ -20,7 +20,7 @@ _MEASURES = ("gpu_hours", "availability", "success", "coverage", "gpus")
 
 @dataclass(frozen=True)
 class Column:
-    """The name decides how a value reads, as on the command line, unless `show` does."""
+    """One column. Its name decides how a value reads, as on the command line, unless `show` does."""
 
     name: str
     label: str | None = None

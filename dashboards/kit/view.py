@@ -55,7 +55,7 @@ class Snapshot:
 
 
 def href(page: str, parameters: Mapping[str, object]) -> str:
-    """Relative, so that the app also works under a path of a proxy."""
+    """A link to a page. It is relative, so that the app also works under a path of a proxy."""
     texts = {
         name: f"{value.astimezone(UTC).isoformat().removesuffix('+00:00')}Z"
         if isinstance(value, datetime)
@@ -152,7 +152,7 @@ class View:
 
     @cached_property
     def window(self) -> Window:
-        """It ends at the newest data, and a named period starts no earlier than the oldest."""
+        """The chosen period. It ends at the newest data; a named one starts no earlier than the oldest."""
         first, last = self.data_span
         if self.period in ("all", "custom"):
             since, until = self.time("from") or first, self.time("to") or last
@@ -168,7 +168,10 @@ class View:
 
     @cached_property
     def scope(self) -> Scope:
-        """An end that is the data's own stays open, so that the very first and last records count."""
+        """The chosen hosts and period.
+
+        An end that is the data's own stays open, so that the very first and last records count.
+        """
         first, last = self.data_span
         since, until = self.window.since, self.window.until
         return replace(
@@ -197,7 +200,7 @@ class View:
         return href(self.page, {**self.parameters, **changes})
 
     def link_into(self, page: str, cluster: str, **parameters: object) -> str:
-        """To a host or a job, whose name another cluster may also use."""
+        """A link to a host or a job, with its cluster, since another may use the same name."""
         return self.link(page, **parameters, **{"in": cluster if len(self.clusters) > 1 else None})
 
     def host_link(self, row: Mapping[str, Any], column: str = "host") -> str:

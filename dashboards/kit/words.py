@@ -29,7 +29,7 @@ def amount(number: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    """For shares where a tenth of a point does not matter. Availability uses `format_share`."""
+    """A share rounded for a sentence. Availability needs more digits, and uses `format_share`."""
     if share is None:
         return "unknown"
     if 0 < share < 0.001:

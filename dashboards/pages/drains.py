@@ -104,7 +104,7 @@ def _link(view: View, drain: Row) -> str:
 
 
 def _percentile_card(view: View, times: DrainTimes, drains: Sequence[Row], name: str) -> Card:
-    """It opens the very drain that the percentile falls on, or the longest when it is not reached."""
+    """A card that opens the drain on that percentile, or the longest when it is not reached."""
     seconds = getattr(times, f"{name}_seconds")
     waited = times.longest_seconds if seconds is None else seconds
     drain = next((row for row in drains if row["waited_seconds"] == waited), None)
@@ -146,8 +146,8 @@ def _summary(view: View, times: DrainTimes, drains: Sequence[Row]) -> Blocks:
     yield heading(
         "How long drains take", "A Kaplan-Meier curve: an unfinished drain counts as at least that long."
     )
-    marks = {name: getattr(times, f"{name}_seconds") for name in times.intervals_seconds}
-    yield Chart("survival", survival(times.curve, times.longest_seconds or 1, marks))
+    percentiles = {name: getattr(times, f"{name}_seconds") for name in times.intervals_seconds}
+    yield Chart("survival", survival(times.curve, times.longest_seconds or 1, percentiles))
     yield heading("The slowest drains")
     yield _table(view, "drains", [row for row in drains if not row["is_open"]], 5)
     phases: list[Column | str] = [

@@ -25,7 +25,7 @@ from gpuledger.queries.exclusions.backtest import policy_backtest
 from gpuledger.queries.exclusions.freshness import freshness
 
 # Setting: label, the size of one unit of the control, and its least, most and step.
-_DIALS: dict[str, tuple[str, float | timedelta, tuple[float, float, float]]] = {
+_POLICY_CONTROLS: dict[str, tuple[str, float | timedelta, tuple[float, float, float]]] = {
     "repeat_failures": ("Failures (0: rule off)", 1, (0, 100, 1)),
     "repeat_window": ("Within (days)", timedelta(days=1), (0.01, 3650, 1)),
     "hold": ("Until quiet for (days)", timedelta(days=1), (0.01, 3650, 1)),
@@ -45,7 +45,7 @@ def page(view: View) -> Blocks:
     settings, tried = _policy(view)
     classes = {"": "Any work", **{name: name for name in settings.classes}}
     workload_class = view.choice("class", classes) or None
-    as_of, is_current = _moment(view)
+    as_of, is_current = _as_of(view)
     listing = view.snapshot.ask(exclusion_list, replace(view.fleet, until=as_of), settings, workload_class)
     cost = listing.capacity
     yield answer(
@@ -85,8 +85,8 @@ def page(view: View) -> Blocks:
     if added:
         columns.append(Column("is_new", "New", show=lambda is_new: "new" if is_new else ""))
     yield Table("list", rows, columns, "No host is listed.", plain_rows=as_rows(listing.hosts))
-    yield from _taking(view, settings, workload_class, as_of, is_current, bool(tried))
-    yield from _dials(view, tried, classes)
+    yield from _how_to_apply(view, settings, workload_class, as_of, is_current, bool(tried))
+    yield from _policy_controls(view, tried, classes)
     yield from _replay(view, settings, workload_class)
     if changes.removed:
         yield heading("No longer listed", "They were in the last export.")
@@ -106,8 +106,11 @@ def _lines(evidence: list[str]) -> str:
     return joined(note(escape(line)) for line in (*more, *evidence[-3:]))
 
 
-def _moment(view: View) -> tuple[datetime, bool]:
-    """Now, as on the command line. Where that would refuse stale data, the end of the data."""
+def _as_of(view: View) -> tuple[datetime, bool]:
+    """The time that the list is as of, and whether that is now.
+
+    Now, as on the command line. Where that would refuse stale data, the end of the data.
+    """
     if view.scope.until:
         return view.scope.until, False
     last = view.data_span[1]
@@ -129,17 +132,17 @@ def _warnings(view: View, listing: ExclusionList, is_current: bool) -> Blocks:
         yield notice(text)
 
 
-def _dial_value(view: View, name: str) -> float:
+def _configured_value(view: View, name: str) -> float:
     value = getattr(view.settings.exclusion, name)
-    return 0.0 if value is None else round(float(value / _DIALS[name][1]), 8)
+    return 0.0 if value is None else round(float(value / _POLICY_CONTROLS[name][1]), 8)
 
 
 def _policy(view: View) -> tuple[ExclusionSettings, dict[str, float | timedelta | None]]:
     """The settings with the link's changes, and those changes."""
     tried: dict[str, float | timedelta | None] = {}
-    for name, (_, unit, (least, most, _)) in _DIALS.items():
-        value = view.number(name, _dial_value(view, name), least, most)
-        if value != _dial_value(view, name):
+    for name, (_, unit, (least, most, _)) in _POLICY_CONTROLS.items():
+        value = view.number(name, _configured_value(view, name), least, most)
+        if value != _configured_value(view, name):
             setting = value * unit if isinstance(unit, timedelta) else round(value * unit, 10)
             tried[name] = (
                 round(value) if unit == 1 else (setting or None) if name == "risk_above" else setting
@@ -147,20 +150,22 @@ def _policy(view: View) -> tuple[ExclusionSettings, dict[str, float | timedelta 
     return view.settings.exclusion.model_copy(update=tried), tried
 
 
-def _dials(view: View, tried: dict[str, float | timedelta | None], classes: dict[str, str]) -> Blocks:
+def _policy_controls(
+    view: View, tried: dict[str, float | timedelta | None], classes: dict[str, str]
+) -> Blocks:
     yield heading(
         "Try another policy",
         "It changes only this page and its link. What a pool or a class sets for itself still holds.",
     )
     controls = []
-    for name, (label, _, bounds) in _DIALS.items():
-        value = view.number(name, _dial_value(view, name), *bounds[:2])
+    for name, (label, _, bounds) in _POLICY_CONTROLS.items():
+        value = view.number(name, _configured_value(view, name), *bounds[:2])
         controls.append(Control("number", name, label, value, bounds=bounds))
     if len(classes) > 1:
         controls.append(Control("select", "class", "Workload class", view.choice("class", classes), classes))
     yield Toolbar(controls)
     if tried:
-        reset = link("Back to your policy", view.here(**dict.fromkeys(_DIALS)), keeps_scroll=True)
+        reset = link("Back to your policy", view.here(**dict.fromkeys(_POLICY_CONTROLS)), keeps_scroll=True)
         yield note(joined(["To keep this policy, put these lines in gpuledger.toml. ", reset]))
         yield Code("\n".join(["[exclusion]", *(_toml_line(*change) for change in tried.items())]))
 
@@ -206,7 +211,7 @@ def _toml_line(name: str, value: float | timedelta | None) -> str:
     )
 
 
-def _taking(
+def _how_to_apply(
     view: View,
     settings: ExclusionSettings,
     workload_class: str | None,

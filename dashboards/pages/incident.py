@@ -20,7 +20,7 @@ from gpuledger.dashboards.kit.words import amount, family_name, minute, some_hos
 from gpuledger.models.errors import Refusal
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import counted
-from gpuledger.queries.browse.failure import failure_id_at, failure_story
+from gpuledger.queries.browse.failure import failure_id_at, failure_report
 from gpuledger.queries.browse.fleet import observed_subjects
 from gpuledger.queries.scope import Row, Scope
 
@@ -42,37 +42,37 @@ def _linked_failure(view: View) -> str:
 
 
 def page(view: View) -> Blocks:
-    story = view.snapshot.ask(failure_story, _linked_failure(view))
-    first = story.failures[0]
-    hosts = sorted({row["host"] for row in story.failures})
+    failure = view.snapshot.ask(failure_report, _linked_failure(view))
+    first = failure.failures[0]
+    hosts = sorted({row["host"] for row in failure.failures})
     subject = hosts[0] + " failed" if len(hosts) == 1 else f"{len(hosts):,} hosts failed together"
     yield answer(
         f"{subject} at {minute(first['started_at'], view.zone)}.",
         first["reason"] or "No reason was recorded.",
         ("All incidents", view.link("incidents")),
     )
-    down, ended = _total(story.outages, "down_gpu_hours"), _total(story.attempts, "lost_gpu_hours")
+    down, ended = _total(failure.outages, "down_gpu_hours"), _total(failure.attempts, "lost_gpu_hours")
     then = Scope(
         first["cluster"], since=first["started_at"], until=first["started_at"] + timedelta(seconds=1)
     )
-    has_jobs = bool(story.attempts) or "jobs" in view.snapshot.ask(observed_subjects, then)
-    is_open = any(row["ended_at"] is None for row in story.outages)
+    has_jobs = bool(failure.attempts) or "jobs" in view.snapshot.ask(observed_subjects, then)
+    is_open = any(row["ended_at"] is None for row in failure.outages)
     yield cards(
         Card(
             "GPU-hours lost",
             amount(
                 None
-                if down is None or ended is None or not (story.outages or story.attempts)
+                if down is None or ended is None or not (failure.outages or failure.attempts)
                 else down + ended
             ),
             "Over the whole incident, also outside the chosen period.",
         ),
         Card(
             "Host time down",
-            format_duration(_total(story.outages, "down_seconds")) if story.outages else "none on record",
-            f"{counted(len(story.outages), 'outage')}{', not yet over' if is_open else ''}.",
+            format_duration(_total(failure.outages, "down_seconds")) if failure.outages else "none on record",
+            f"{counted(len(failure.outages), 'outage')}{', not yet over' if is_open else ''}.",
         ),
-        Card("Jobs ended", f"{len(story.attempts):,}", f"They had run for {amount(ended)} GPU-hours.")
+        Card("Jobs ended", f"{len(failure.attempts):,}", f"They had run for {amount(ended)} GPU-hours.")
         if has_jobs
         else Card("Jobs ended", "unknown", "No jobs of that time are loaded."),
     )
@@ -83,26 +83,26 @@ def page(view: View) -> Blocks:
             "Hosts": link(hosts[0], view.host_link(first)) if len(hosts) == 1 else some_hosts(hosts, 400),
             "GPU": " ".join(filter(None, (first["pci"], first["gpu_uuid"]))),
             "Driver": first["driver_version"],
-            "Recorded in": place((story.events or story.outages)[0])
-            if story.events or story.outages
+            "Recorded in": place((failure.events or failure.outages)[0])
+            if failure.events or failure.outages
             else None,
         }
     )
-    ends = [row["ended_at"] or view.data_span[1] for row in story.outages if row["host"] == first["host"]]
+    ends = [row["ended_at"] or view.data_span[1] for row in failure.outages if row["host"] == first["host"]]
     yield heading(f"Timeline of {first['host']}")
     since = first["started_at"]
     yield from timeline(
-        view, around(view, first, since, max([since, *ends, *(row["occurred_at"] for row in story.events)]))
+        view, around(view, first, since, max([since, *ends, *(row["occurred_at"] for row in failure.events)]))
     )
-    if story.attempts:
+    if failure.attempts:
         yield heading("Jobs that it ended")
-        yield attempts_table(view, story.attempts)
-    if story.outages:
+        yield attempts_table(view, failure.attempts)
+    if failure.outages:
         yield heading("Outages")
-        yield outages_table(view, story.outages)
-    if story.events:
+        yield outages_table(view, failure.outages)
+    if failure.events:
         yield heading("What was logged")
         columns: list[Column | str] = [Column("occurred_at", "Time"), "host", "signal", "repeats"]
-        yield evidence_table("events", story.events, columns, "")
+        yield evidence_table("events", failure.events, columns, "")
     else:
         yield note(f"No log line or metric began this failure. {NO_SIGNALS}")

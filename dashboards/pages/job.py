@@ -14,7 +14,7 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet.hostlist import compress
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import format_time
-from gpuledger.queries.postmortem import AttemptStory, Moment, Postmortem, postmortem
+from gpuledger.queries.postmortem import AttemptReport, Postmortem, TimelineEntry, postmortem
 
 _BECAUSE = {
     "hardware": "because of hardware",
@@ -32,11 +32,11 @@ def page(view: View) -> Blocks:
     except Refusal as refusal:
         yield answer("That job cannot be shown.", str(refusal).replace("--cluster", "choose a cluster"), back)
         return
-    stories = {str(story.attempt): story for story in job.attempts}
-    telling = next((story for story in reversed(job.attempts) if story.cause), job.attempts[-1])
-    story = stories[view.choice("attempt", dict.fromkeys(stories, ""), str(telling.attempt))]
-    yield answer(_verdict(job, story), job.advice, back)
-    yield from _facts(view, job, story)
+    reports = {str(report.attempt): report for report in job.attempts}
+    last_failed = next((report for report in reversed(job.attempts) if report.cause), job.attempts[-1])
+    report = reports[view.choice("attempt", dict.fromkeys(reports, ""), str(last_failed.attempt))]
+    yield answer(_verdict(job, report), job.advice, back)
+    yield from _facts(view, job, report)
     if job.avoid_hosts:
         is_slurm = "/" not in job.job_id
         yield heading(
@@ -56,20 +56,20 @@ def page(view: View) -> Blocks:
             for row in as_rows(job.attempts)
         ]
         yield Table("all_attempts", rows, columns)
-    if story.started_at and story.hosts:
+    if report.started_at and report.hosts:
         yield heading(
             "Timeline across its hosts", "Drag across the chart to zoom in; double-click to zoom out."
         )
         yield Chart(
-            "attempt", attempt_timeline(view, story, story.started_at, story.ended_at or view.data_span[1])
+            "attempt", attempt_timeline(view, report, report.started_at, report.ended_at or view.data_span[1])
         )
-    yield from _record(view, job, story)
+    yield from _record(view, job, report)
 
 
-def _record(view: View, job: Postmortem, story: AttemptStory) -> Blocks:
+def _record(view: View, job: Postmortem, report: AttemptReport) -> Blocks:
     # Clean-up on hundreds of hosts is one row.
-    alike: dict[tuple[str, str], list[Moment]] = {}
-    for moment in story.timeline:
+    alike: dict[tuple[str, str], list[TimelineEntry]] = {}
+    for moment in report.timeline:
         alike.setdefault((moment.phase, moment.what), []).append(moment)
     rows = [
         {
@@ -89,47 +89,51 @@ def _record(view: View, job: Postmortem, story: AttemptStory) -> Blocks:
     ]
     yield heading("What was recorded", "Repeats of one event are one row, shown by the first.")
     table = evidence_table("moments", rows, columns, "Nothing: it has not started.")
-    yield replace(table, plain_rows=as_rows(story.timeline))
+    yield replace(table, plain_rows=as_rows(report.timeline))
 
 
-def _verdict(job: Postmortem, story: AttemptStory) -> str:
-    subject = f"Attempt {story.attempt} of job {job.job_id}" if len(job.attempts) > 1 else f"Job {job.job_id}"
-    if story.cause:
-        culprit = f" on {story.culprit_host}" if story.culprit_host else ""
-        return f"{subject} failed {_BECAUSE[story.cause]}{culprit}."
-    if story.outcome in ("running", "pending"):
-        return f"{subject} is {story.outcome}."
+def _verdict(job: Postmortem, report: AttemptReport) -> str:
+    subject = (
+        f"Attempt {report.attempt} of job {job.job_id}" if len(job.attempts) > 1 else f"Job {job.job_id}"
+    )
+    if report.cause:
+        culprit = f" on {report.culprit_host}" if report.culprit_host else ""
+        return f"{subject} failed {_BECAUSE[report.cause]}{culprit}."
+    if report.outcome in ("running", "pending"):
+        return f"{subject} is {report.outcome}."
     return (
-        f"{subject} completed." if story.outcome == "completed" else f"{subject} did not fail: {story.state}."
+        f"{subject} completed."
+        if report.outcome == "completed"
+        else f"{subject} did not fail: {report.state}."
     )
 
 
-def _facts(view: View, job: Postmortem, story: AttemptStory) -> Blocks:
-    culprit = {"cluster": job.cluster, "host": story.culprit_host}
+def _facts(view: View, job: Postmortem, report: AttemptReport) -> Blocks:
+    culprit = {"cluster": job.cluster, "host": report.culprit_host}
     ran = None
-    if story.started_at:
-        ran = f"from {format_time(story.started_at, view.zone)}"
-        if story.ended_at:
-            ran = f"{format_duration((story.ended_at - story.started_at).total_seconds())}, {ran}"
-    rule = f"({story.confidence} confidence; rule: {(story.rule or '').replace('_', ' ')})"
+    if report.started_at:
+        ran = f"from {format_time(report.started_at, view.zone)}"
+        if report.ended_at:
+            ran = f"{format_duration((report.ended_at - report.started_at).total_seconds())}, {ran}"
+    rule = f"({report.confidence} confidence; rule: {(report.rule or '').replace('_', ' ')})"
     yield facts(
         {
-            "Cause": story.cause and joined([cause_label(story.cause), rule], " "),
-            "Why": story.summary,
-            "Culprit": story.culprit_host and link(story.culprit_host, view.host_link(culprit)),
-            "Evidence": story.evidence and quoted(story.evidence, vars(story)),
-            "Name": story.name,
-            "User": story.user,
-            "State": story.state,
+            "Cause": report.cause and joined([cause_label(report.cause), rule], " "),
+            "Why": report.summary,
+            "Culprit": report.culprit_host and link(report.culprit_host, view.host_link(culprit)),
+            "Evidence": report.evidence and quoted(report.evidence, vars(report)),
+            "Name": report.name,
+            "User": report.user,
+            "State": report.state,
             "Ran": ran,
-            "Hosts": some_hosts(story.hosts, 400),
-            "GPUs": "unknown" if story.gpus is None else f"{story.gpus:,}",
+            "Hosts": some_hosts(report.hosts, 400),
+            "GPUs": "unknown" if report.gpus is None else f"{report.gpus:,}",
         }
     )
-    if story.has_failed_step:
+    if report.has_failed_step:
         yield notice("A step failed although the job completed.", "warn")
-    if story.cause and story.hosts_without_logs:
+    if report.cause and report.hosts_without_logs:
         yield notice(
-            f"No kernel log covers {some_hosts(story.hosts_without_logs)}, so a fault there could have gone "
+            f"No kernel log covers {some_hosts(report.hosts_without_logs)}, so a fault there could have gone "
             f"unseen. {NO_SIGNALS}"
         )

@@ -107,7 +107,7 @@ def _objective_card(view: View, status: SloStatus) -> Card:
 
 
 def _losses(view: View) -> list[Row]:
-    """Empty when no GPU count is known."""
+    """The GPU-hours lost by cause, most first. Empty when no GPU count is known."""
     hosts, jobs = view.ask(availability), view.ask(job_success)
     has_hosts = hosts.gpu_availability is not None
     down = view.ask(down_gpu_hours_by_cause)

@@ -20,13 +20,13 @@ RISK_HOLD = timedelta(days=2)
 
 @dataclass(frozen=True, eq=False)
 class Claim:
-    """All but `ends_at` was known when it began."""
+    """A span in which one rule would exclude one host. All but `ends_at` was known when it began."""
 
     host: HostHistory
     rule: Rule
     starts_at: datetime
     expires_at: datetime
-    # Its expiry, or earlier news that withdrew or replaced it.
+    # Its expiry, or an earlier sign that withdrew or replaced it.
     ends_at: datetime
     # Orders the claims of one rule.
     weight: float
@@ -70,7 +70,10 @@ def claims_on(host: HostHistory, policy: Policy) -> list[Claim]:
 
 
 def _repeat_offences(host: HostHistory, policy: Policy) -> Iterator[Claim]:
-    """Whenever a failure stops counting, the past is judged again without it."""
+    """The claims for repeated failures.
+
+    Whenever a failure stops counting, the past is judged again without it.
+    """
     if not 0 < policy.repeat_failures <= len(host.failures):
         return
     turns = sorted({host.failures[0].at, NEVER, *(failure.until for failure in host.failures)})
@@ -82,7 +85,10 @@ def _repeat_offences(host: HostHistory, policy: Policy) -> Iterator[Claim]:
 
 
 def _offences_in(host: HostHistory, failures: list[Sign], policy: Policy) -> Iterator[Claim]:
-    """Getting on the list takes several failures; staying on it takes only one more."""
+    """The claims that these failures raise.
+
+    Getting on the list takes several failures; staying on it takes only one more.
+    """
     expires_at = None
     for failure, recent in _with_recent(failures, policy.repeat_window):
         if len(recent) >= policy.repeat_failures:
@@ -128,7 +134,7 @@ def _claim(
 
 
 def _superseding(claims: list[Claim]) -> list[Claim]:
-    """Each ends where the next begins."""
+    """The claims, each ending where the next begins."""
     ended = [replace(one, ends_at=min(one.ends_at, other.starts_at)) for one, other in pairwise(claims)]
     return ended + claims[-1:]
 

@@ -26,7 +26,7 @@ class Score:
 
 @dataclass(eq=False, slots=True)
 class HostHistory:
-    """Every list is in order of time."""
+    """A host and its signs, each list in order of time."""
 
     cluster: str
     host: str

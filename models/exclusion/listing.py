@@ -43,7 +43,7 @@ class ExclusionList:
     clusters: list[str]
     pool: str | None
     workload_class: str | None
-    # Gravest first.
+    # Most urgent first.
     hosts: list[Entry]
     left_out: list[LeftOut]
     capacity: Capacity

@@ -11,7 +11,10 @@ Span = tuple[datetime, datetime]
 
 
 def stays_on_list(group: Group, until: datetime) -> dict[HostHistory, list[Span]]:
-    """The list changes only with a claim, an outage or the fleet, so only those moments are judged."""
+    """The spans that each host spent on the list.
+
+    The list changes only with a claim, an outage or the fleet, so only those moments are judged.
+    """
     starting = defaultdict(list)
     moments = {moment for host in group.hosts for moment in (host.known_from, host.gone_at)}
     for claim in group.claims():

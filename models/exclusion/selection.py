@@ -52,13 +52,13 @@ class Group:
         return [claim for host in self.hosts for claim in claims_on(host, self.policy)]
 
     def places(self, now: datetime) -> int:
-        joined, gone = (bisect_right(times, now) for times in self._joinings_and_leavings)
+        joined, gone = (bisect_right(times, now) for times in self._service_starts_and_ends)
         size = joined - gone
         # The small term keeps 29% of 100 from rounding down to 28.
         return max(int(size * self.policy.cap + 1e-9), self.policy.cap_at_least) if self.policy.cap else 0
 
     @cached_property
-    def _joinings_and_leavings(self) -> tuple[list[datetime], list[datetime]]:
+    def _service_starts_and_ends(self) -> tuple[list[datetime], list[datetime]]:
         served = [host for host in self.hosts if host.is_current(host.known_from)]
         return sorted(host.known_from for host in served), sorted(host.gone_at for host in served)
 
@@ -66,7 +66,10 @@ class Group:
 def groups_of(
     hosts: Iterable[HostHistory], settings: ExclusionSettings, workload_class: str | None
 ) -> list[Group]:
-    """Hosts without GPUs are capped apart, or a share of a large CPU fleet could be every GPU host."""
+    """The hosts, split into those that share a policy and a cap.
+
+    Hosts without GPUs are capped apart, or a share of a large CPU fleet could be every GPU host.
+    """
     members = defaultdict(list)
     for host in hosts:
         members[host.cluster, host.pool if host.pool in settings.pools else None, host.gpus == 0].append(host)
@@ -74,9 +77,9 @@ def groups_of(
 
 
 def ranked(claims: Iterable[Claim], now: datetime) -> list[list[Claim]]:
-    """Each host's claims, in the order in which hosts get a place. Only news changes the order."""
+    """Each host's claims, in the order in which hosts get a place. Only a new sign changes the order."""
     by_host = defaultdict(list)
-    for claim in sorted(claims, key=_gravity):
+    for claim in sorted(claims, key=_priority):
         by_host[claim.host].append(claim)
     queues: dict[str, list[list[Claim]]] = defaultdict(list)
     for host, own in by_host.items():
@@ -93,7 +96,10 @@ def ranked(claims: Iterable[Claim], now: datetime) -> list[list[Claim]]:
 
 
 def decide(group: Group, pins: dict[HostHistory, Pin], now: datetime) -> tuple[list[Entry], list[LeftOut]]:
-    """Pins that exclude are a person's decision, and take no place under the cap."""
+    """The hosts to list, and those that meet a rule but are left out.
+
+    Pins that exclude are a person's decision, and take no place under the cap.
+    """
     entries, left_out, contenders = [], [], []
     claims = [claim for claim in group.claims() if claim.holds(now)]
     claims += [
@@ -102,7 +108,7 @@ def decide(group: Group, pins: dict[HostHistory, Pin], now: datetime) -> tuple[l
         if (pin := pins.get(host)) and pin.action == "exclude"
     ]
     by_host = defaultdict(list)
-    for claim in sorted(claims, key=_gravity):
+    for claim in sorted(claims, key=_priority):
         by_host[claim.host].append(claim)
     for host, own in by_host.items():
         if not host.is_current(now):
@@ -124,15 +130,15 @@ def decide(group: Group, pins: dict[HostHistory, Pin], now: datetime) -> tuple[l
     return entries, [_left_out(own, "cap", why) for own in order[places:]] + left_out
 
 
-def _gravity(claim: Claim) -> tuple[int, float, float, str]:
+def _priority(claim: Claim) -> tuple[int, float, float, str]:
     return _RULES.index(claim.rule), -claim.weight, -claim.starts_at.timestamp(), claim.host.host
 
 
 def _reason(claims: list[Claim]) -> str:
-    gravest: dict[Rule, str] = {}
+    first_of_rule: dict[Rule, str] = {}
     for claim in claims:
-        gravest.setdefault(claim.rule, claim.reason.rstrip("."))
-    return ". ".join(gravest.values())
+        first_of_rule.setdefault(claim.rule, claim.reason.rstrip("."))
+    return ". ".join(first_of_rule.values())
 
 
 def _entry(claims: list[Claim]) -> Entry:

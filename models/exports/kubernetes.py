@@ -17,7 +17,10 @@ def taints(listing: ExclusionList) -> str:
 
 
 def affinity(listing: ExclusionList) -> str:
-    """A term with no requirement would match no node, so the one on the label is always there."""
+    """A pod's node affinity, as YAML.
+
+    A term with no requirement would match no node, so the one on the label is always there.
+    """
     lines = [
         "affinity:",
         "  nodeAffinity:",

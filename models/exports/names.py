@@ -24,13 +24,13 @@ def accepted(listing: ExclusionList, scheduler: Scheduler) -> list[Entry]:
 
 
 def comment(entry: Entry) -> str:
-    """One line of a script or of YAML, whatever the reason holds."""
+    """A comment of one line for a script or YAML, whatever the reason holds."""
     text = "".join(character if character.isprintable() else " " for character in entry.reason)
     return f"# {entry.host} until {format_time(entry.expires_at)}: {text[:_COMMENT_LENGTH]}."
 
 
 def script(*lines: str) -> str:
-    """A command that fails does not stop the others, and makes the exit status 1."""
+    """A shell script. A command that fails does not stop the others, and makes the exit status 1."""
     return "\n".join(["#!/bin/sh", "status=0", *lines, 'exit "$status"']) + "\n"
 
 

@@ -12,7 +12,7 @@ RESERVATION = "gpuledger"
 
 
 def drain_command(entry: Entry) -> list[str]:
-    """The reason is one word, so that it survives a prefix such as ssh."""
+    """The command that drains a host. Its reason is one word, so that it survives ssh."""
     return [
         "scontrol",
         "update",
@@ -23,7 +23,10 @@ def drain_command(entry: Entry) -> list[str]:
 
 
 def host_list(listing: ExclusionList) -> str:
-    """Empty for an empty list, which `--exclude=` accepts as a value, though not as a file."""
+    """The hosts as a Slurm host list.
+
+    Empty for an empty list, which `--exclude=` accepts as a value, though not as a file.
+    """
     names = hostlist.compress(entry.host for entry in accepted(listing, "slurm"))
     return names and f"{names}\n"
 
@@ -54,7 +57,10 @@ def resumes(listing: ExclusionList) -> str:
 
 
 def reservation(listing: ExclusionList) -> str:
-    """It ends with the last expiry. Root can still test the hosts, with --reservation."""
+    """A script that reserves the listed hosts.
+
+    It ends with the last expiry. Root can still test the hosts, with --reservation.
+    """
     name, entries = f"reservationname={RESERVATION}", accepted(listing, "slurm")
     exists = f"if scontrol show reservation {RESERVATION} >/dev/null 2>&1; then"
     if not entries:

@@ -30,7 +30,10 @@ class Outlook:
 
 
 def outlook(job: TrainingJob, failures_per_1000_host_days: float, repair_seconds: float | None) -> Outlook:
-    """Hosts fail independently at a steady rate, and any one failure stops the job."""
+    """How often a job is interrupted, and what that costs.
+
+    Hosts fail independently at a steady rate, and any one failure stops the job.
+    """
     from scipy.stats import poisson
 
     per_second = job.hosts * failures_per_1000_host_days / 1000 / DAY

@@ -7,7 +7,7 @@ TOO_FEW = "too few to tell"
 
 
 def share(part: float, whole: float) -> float | None:
-    """A share of nothing is unknown, not zero."""
+    """The part over the whole, or None: a share of nothing is unknown, not zero."""
     return part / whole if whole else None
 
 

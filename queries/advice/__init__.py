@@ -27,7 +27,10 @@ class Advice:
 
 
 def advise(ledger: Ledger, scope: Scope, settings: AdviceSettings) -> Advice:
-    """As of `scope.until`, or else of the newest data. It learns from all history before that."""
+    """What to do about flagged hosts and the jobs on them.
+
+    As of `scope.until`, or else of the newest data. It learns from all history before that.
+    """
     now = data_span(ledger, scope)[1] or datetime.now(UTC)
     scope = replace(scope, since=None, until=now)
     flags = open_flags(ledger, scope, settings, now)

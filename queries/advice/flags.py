@@ -8,7 +8,7 @@ from gpuledger.models.settings.advice import AdviceSettings, ProtectedRun
 from gpuledger.models.stats.survival import percentile, survival_curve
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import format_share, format_time
-from gpuledger.queries.advice.present import HOSTS, RUNNING, lasts
+from gpuledger.queries.advice.present import HOSTS, RUNNING, is_ongoing
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FEWEST_FAILURES
 from gpuledger.queries.reliability.warning_time import HORIZON, WarningTime, warning_times
@@ -43,7 +43,8 @@ signs as (
     select fault.cluster, fault.host, fault.family, fault.started_at, meaning, true
     from faults as fault
     join incidents using (incident_id)
-    where {lasts("fault.started_at", "known_ended_at")} and fault.started_at > plus_seconds($until, -$memory)
+    where {is_ongoing("fault.started_at", "known_ended_at")}
+        and fault.started_at > plus_seconds($until, -$memory)
 ),
 
 flags as (
@@ -85,7 +86,7 @@ class Flag:
 
 
 def open_flags(ledger: Ledger, scope: Scope, settings: AdviceSettings, now: datetime) -> list[Flag]:
-    """Most urgent first."""
+    """The warnings and faults that nothing has answered yet, most urgent first."""
     scope = replace(scope, since=None, until=now)
     rows = scope.rows(ledger, _FLAGS, horizon=HORIZON.total_seconds(), memory=FAULT_MEMORY.total_seconds())
     flags = []
@@ -111,7 +112,10 @@ def open_flags(ledger: Ledger, scope: Scope, settings: AdviceSettings, now: date
 
 
 def _drain_seconds(ledger: Ledger, scope: Scope) -> float | None:
-    """As known at the end of the scope. Where too many drains are unfinished, the longest so far."""
+    """How long a slow drain takes.
+
+    As known at the end of the scope. Where too many drains are unfinished, the longest so far.
+    """
     rows = scope.rows(
         ledger,
         """
@@ -141,12 +145,15 @@ def _judged(
         evidence = (
             f"{record.confirmed:,} of {record.alerts:,} {whose} ({format_share(record.precision)}) came true"
         )
-        flag = _timed(flag, evidence, settings, now)
+        flag = _with_deadline(flag, evidence, settings, now)
     return replace(flag, action="already draining", drain_by=None) if is_draining else flag
 
 
-def _timed(flag: Flag, evidence: str, settings: AdviceSettings, now: datetime) -> Flag:
-    """The host must be empty by its likely failure, and by the start of a run that it could spoil."""
+def _with_deadline(flag: Flag, evidence: str, settings: AdviceSettings, now: datetime) -> Flag:
+    """The flag with its action and deadline.
+
+    The host must be empty by its likely failure, and by the start of a run that it could spoil.
+    """
     deadlines = []
     if flag.lead_seconds is not None and (flag.precision or 0) >= settings.drain_above:
         usual = f"Failure usually follows in {format_duration(flag.lead_seconds)}"
@@ -170,7 +177,7 @@ def _timed(flag: Flag, evidence: str, settings: AdviceSettings, now: datetime) -
 
 
 def _next_run(flag: Flag, settings: AdviceSettings, now: datetime) -> ProtectedRun | None:
-    """One that starts after the warning has lapsed is in no danger from it."""
+    """The next protected run that starts before the warning lapses."""
     runs = [
         run
         for run in settings.protected_run

@@ -67,7 +67,7 @@ class Move:
 def job_moves(
     ledger: Ledger, scope: Scope, settings: AdviceSettings, flags: list[Flag], now: datetime
 ) -> list[Move]:
-    """One for each job that has a reason to move: its costliest. Most to gain first."""
+    """For each job that has a reason to move, its costliest reason. Most to gain first."""
     flags_on = defaultdict(list)
     for flag in flags:
         flags_on[flag.cluster, flag.host].append(flag)

@@ -6,7 +6,7 @@ from gpuledger.queries.scope import IN_FLEET
 LAG_SECONDS = 3600
 
 
-def lasts(start: str, end: str) -> str:
+def is_ongoing(start: str, end: str) -> str:
     return f"{start} <= $until and coalesce({end} > $until, true)"
 
 
@@ -14,13 +14,13 @@ HOSTS = f"""(
     select
         hosts.*,
         exists (from outages as outage where (outage.cluster, outage.host) = (hosts.cluster, hosts.host)
-            and {lasts("started_at", "ended_at")}) as is_out,
+            and {is_ongoing("started_at", "ended_at")}) as is_out,
         exists (from drains as drain where (drain.cluster, drain.host) = (hosts.cluster, hosts.host)
-            and {lasts("requested_at", "returned_at")}) as is_draining,
+            and {is_ongoing("requested_at", "returned_at")}) as is_draining,
         exists (from coverage where coverage.cluster = hosts.cluster and subject = 'jobs'
             and started_at <= $until and plus_seconds(ended_at, {LAG_SECONDS}) >= $until) as are_jobs_known
     from hosts
     where {IN_FLEET} and is_in_fleet and coalesce(in_service_from <= $until, true)
         and coalesce(in_service_to >= $until, true)
 )"""
-RUNNING = f"(from placements where {lasts('started_at', 'ended_at')})"
+RUNNING = f"(from placements where {is_ongoing('started_at', 'ended_at')})"

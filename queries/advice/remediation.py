@@ -72,7 +72,7 @@ class WholeHostCost:
 
 
 def reboot_loops(ledger: Ledger, scope: Scope) -> list[RebootLoop]:
-    """Newest first."""
+    """The reboot loops that touch the period, newest first."""
     rows = scope.rows(
         ledger,
         f"""
@@ -127,7 +127,10 @@ def _recurrence(group: str, faults: int, rebooted: int, came_back: int) -> Recur
 
 
 def next_steps(ledger: Ledger, scope: Scope) -> list[NextStep]:
-    """For each host with a fault in the last 28 days of the period, or an unresolved one. Gravest first."""
+    """The next repair for each host, most urgent first.
+
+    It covers hosts with a fault in the last 28 days of the period, or an unresolved one.
+    """
     rows = scope.rows(
         ledger,
         f"""

@@ -55,7 +55,7 @@ class RmaPack:
 
 
 def gpus_of_host(ledger: Ledger, cluster: str, host: str) -> list[Row]:
-    """Most faults first. `gpu_key` is what `rma_pack` takes."""
+    """The host's GPUs, most faults first. `gpu_key` is what `rma_pack` takes."""
     return ledger.rows(
         """
         select gpu_key, gpu_uuid, serial, pci, fatal_incidents, warnings, replaced_at from gpus
@@ -67,7 +67,10 @@ def gpus_of_host(ledger: Ledger, cluster: str, host: str) -> list[Row]:
 
 
 def rma_pack(ledger: Ledger, gpu: str, cluster: str | None = None) -> RmaPack:
-    """`gpu` is a UUID, a serial number, or HOST/PCI-ADDRESS for the board now in that slot."""
+    """One GPU's identity and evidence.
+
+    `gpu` is a UUID, a serial number, or HOST/PCI-ADDRESS for the board now in that slot.
+    """
     key = _find(ledger, gpu, cluster)
     slots = ledger.rows(
         """

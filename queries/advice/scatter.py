@@ -53,5 +53,5 @@ class Scatter:
 
 
 def scattered_gpus(ledger: Ledger, scope: Scope) -> list[Scatter]:
-    """At the end of the scope. Clusters whose jobs are not known then have no row."""
+    """The free GPUs at the end of the scope. A cluster whose jobs are unknown then has no row."""
     return [Scatter(**row) for row in scope.rows(ledger, _SCATTER)]

@@ -10,7 +10,7 @@ from gpuledger.queries.scope import Row, as_it_was
 
 
 @dataclass(frozen=True)
-class FailureStory:
+class FailureReport:
     # One for each host, the first to fail first.
     failures: list[Row]
     outages: list[Row]
@@ -34,7 +34,7 @@ def failure_id_at(ledger: Ledger, cluster: str, host: str, started_at: datetime)
     return int(rows[0]["id"])
 
 
-def failure_story(ledger: Ledger, failure_id: str) -> FailureStory:
+def failure_report(ledger: Ledger, failure_id: str) -> FailureReport:
     """The failure with this id and, if it is part of a shared event, the rest of that event."""
     failures = ledger.rows(
         """
@@ -53,7 +53,7 @@ def failure_story(ledger: Ledger, failure_id: str) -> FailureStory:
         return ledger.rows(sql, ids=[row["failure_id"] for row in failures])
 
     own = "failure_id in (select unnest($ids))"
-    return FailureStory(
+    return FailureReport(
         failures,
         outages=rows(
             f"""

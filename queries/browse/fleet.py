@@ -15,7 +15,7 @@ def pool_names(ledger: Ledger, cluster: str | None) -> list[str]:
 
 
 def find_host(ledger: Ledger, name: str, cluster: str | None) -> Row:
-    """Letter case matters only between hosts that differ in nothing else."""
+    """The host of that name. Letter case matters only between hosts that differ in nothing else."""
     rows = ledger.rows(
         """
         from hosts where lower(host) = lower($name) and ($cluster::varchar is null or cluster = $cluster)

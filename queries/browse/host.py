@@ -29,7 +29,7 @@ class HostHistory:
     # Failed ones first, then the newest.
     stays: list[Row]
     # Fatal incidents and repairs first, then other incidents and boots, newest first.
-    marks: list[Row]
+    events: list[Row]
 
 
 def host_history(ledger: Ledger, span: HostSpan) -> HostHistory:
@@ -48,7 +48,7 @@ def host_history(ledger: Ledger, span: HostSpan) -> HostHistory:
         order by culprit_host is distinct from $host, cause is null, stay.started_at desc, stay.job_id
         limit {MOST_ROWS}
     """
-    marks = f"""
+    events = f"""
         from (
             select started_at as occurred_at, event_name(kind, code) || ': ' || meaning as what, role, cause
             from incidents where {_OWN}
@@ -60,7 +60,7 @@ def host_history(ledger: Ledger, span: HostSpan) -> HostHistory:
         where occurred_at between $since and $until
         order by role not in ('fatal', 'repair'), occurred_at desc limit {MOST_ROWS}
     """
-    return HostHistory(*(span.rows(ledger, sql) for sql in (states, stays, marks)))
+    return HostHistory(*(span.rows(ledger, sql) for sql in (states, stays, events)))
 
 
 def host_telemetry(ledger: Ledger, span: HostSpan) -> list[Row]:

@@ -25,7 +25,7 @@ _OF_CAUSE = f"({_fits('cause', 'cause')} or ($cause = '{NOT_USER}' and cause != 
 
 
 def failed_attempt_rows(ledger: Ledger, scope: Scope, cause: str | None, size: str | None) -> list[Row]:
-    """Costliest first."""
+    """The failed attempts of that cause and size, costliest first."""
     return scope.rows(
         ledger,
         f"""
@@ -60,7 +60,7 @@ def outage_rows(ledger: Ledger, scope: Scope, cause: str | None, host: str | Non
 
 
 def failure_rows(ledger: Ledger, scope: Scope, filters: dict[str, str | None]) -> list[Row]:
-    """Newest first. `filters` has a value or None for each of FAILURE_FILTERS."""
+    """The failures, newest first. `filters` has a value or None for each of FAILURE_FILTERS."""
     return scope.rows(
         ledger,
         f"""
@@ -94,7 +94,7 @@ def signal_counts(ledger: Ledger, scope: Scope) -> list[Row]:
 
 
 def incident_rows(ledger: Ledger, scope: Scope, signal: str | None, host: str | None = None) -> list[Row]:
-    """Fatal ones first, then the newest."""
+    """The incidents: fatal ones first, then the newest."""
     return scope.rows(
         ledger,
         f"""

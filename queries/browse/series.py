@@ -38,7 +38,7 @@ def failed_attempts_by_step(ledger: Ledger, scope: Scope, edges: list[datetime])
 
 
 def down_gpu_hours_by_cause(ledger: Ledger, scope: Scope) -> dict[str, float]:
-    """Hosts whose GPU count is unknown add nothing."""
+    """The GPU-hours that hosts were down, by cause. An unknown GPU count adds nothing."""
     rows = scope.rows(
         ledger,
         f"""

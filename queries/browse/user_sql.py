@@ -25,7 +25,7 @@ def run_query(ledger: Ledger, query: str) -> tuple[list[str], list[dict[str, Any
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """Two columns of one name would be one key of a row."""
+    """The column names, made unique so that each can be a key of a row."""
     columns: list[str] = []
     for name in names:
         candidates = (name if copy == 0 else f"{name}_{copy}" for copy in range(len(names) + 1))

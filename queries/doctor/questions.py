@@ -11,7 +11,7 @@ Answer = Literal["yes", "partly", "no"]
 # Nine weeks before the first cut-off, and the week that it predicts.
 BACKTEST_DAYS = 70
 
-_STOCK = """
+_DATA_COUNTS = """
 -- One row per cluster: how much there is of each thing that an answer needs.
 with seen as (
     select cluster, host, list(subject) as subjects
@@ -93,7 +93,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class _Stock:
+class _DataCounts:
     cluster: str
     hosts: int
     with_gpu_count: int
@@ -112,22 +112,22 @@ class _Stock:
 
 
 def questions(ledger: Ledger, cluster: str | None) -> list[Question]:
-    stocks = [_Stock(**row) for row in ledger.rows(_STOCK, cluster=cluster)]
+    stocks = [_DataCounts(**row) for row in ledger.rows(_DATA_COUNTS, cluster=cluster)]
     return [
-        Question(stock.cluster, question, answer, *((None, None) if answer == "yes" else (lacking, fix)))
-        for stock in stocks
-        for question, answer, lacking, fix in _judge(stock)
+        Question(counts.cluster, question, answer, *((None, None) if answer == "yes" else (lacking, fix)))
+        for counts in stocks
+        for question, answer, lacking, fix in _judge(counts)
     ]
 
 
-def _judge(stock: _Stock) -> Iterator[tuple[str, Answer, str, str]]:
+def _judge(counts: _DataCounts) -> Iterator[tuple[str, Answer, str, str]]:
     availability = (
-        *_share(stock.with_state, stock.hosts, "No record of being in or out of service"),
+        *_share(counts.with_state, counts.hosts, "No record of being in or out of service"),
         f"Run `gpuledger ingest slurm-events FILE` or `gpuledger ingest outages FILE`, {_OR_SYNC}.",
     )
     yield "Were the hosts available?", *availability
     gpu_counts = (
-        *_share(stock.with_gpu_count, stock.hosts, "No GPU count"),
+        *_share(counts.with_gpu_count, counts.hosts, "No GPU count"),
         "Run `gpuledger ingest hosts FILE` on a table with the columns host and gpus.",
     )
     needs_state = availability[0] != "yes" and gpu_counts[0] != "no"
@@ -136,47 +136,50 @@ def _judge(stock: _Stock) -> Iterator[tuple[str, Answer, str, str]]:
         "No jobs are loaded.",
         f"Run `gpuledger ingest sacct FILE` (see docs/sources/slurm.md), {_OR_SYNC}.",
     )
-    yield "How many jobs succeeded?", "yes" if stock.has_jobs else "no", *no_jobs
-    yield "Why did each job fail?", *(_attribution(stock) if stock.has_jobs else ("no", *no_jobs))
+    yield "How many jobs succeeded?", "yes" if counts.has_jobs else "no", *no_jobs
+    yield "Why did each job fail?", *(_attribution(counts) if counts.has_jobs else ("no", *no_jobs))
     yield (
         "Where did drain time go?",
-        *_drain_timing(stock),
+        *_drain_timing(counts),
         f"Run `gpuledger ingest slurmctld /var/log/slurm/slurmctld.log*`, {_OR_SYNC} every few minutes.",
     )
     yield (
         "Which hosts should stay out?",
-        *_share(stock.with_evidence, stock.gpu_hosts, "No kernel log or GPU metric", bool(stock.failures)),
+        *_share(counts.with_evidence, counts.gpu_hosts, "No kernel log or GPU metric", bool(counts.failures)),
         _EVIDENCE,
     )
     yield (
         "Are GPUs wearing out or overheating?",
-        *_share(stock.with_metrics, stock.gpu_hosts, "No GPU metrics"),
+        *_share(counts.with_metrics, counts.gpu_hosts, "No GPU metrics"),
         "Run dcgm-exporter or `gpuledger agent` on each host, then `gpuledger ingest prometheus URL`.",
     )
     yield (
         "Does the risk ranking beat simple rules?",
-        "yes" if stock.failures and stock.history_seconds >= BACKTEST_DAYS * DAY else "no",
+        "yes" if counts.failures and counts.history_seconds >= BACKTEST_DAYS * DAY else "no",
         f"A backtest needs {BACKTEST_DAYS} days with failures in them; "
-        f"days loaded: {stock.history_seconds // DAY:,.0f}, failures: {stock.failures:,}.",
+        f"days loaded: {counts.history_seconds // DAY:,.0f}, failures: {counts.failures:,}.",
         "Load older history with `gpuledger ingest slurm-events FILE` or `gpuledger ingest outages FILE`.",
     )
 
 
-def _attribution(stock: _Stock) -> tuple[Answer, str, str]:
-    """The scheduler's own verdict is always there, but alone it blames users for GPU faults."""
-    answer, lacking = _share(stock.with_evidence, stock.gpu_hosts, "No kernel log or GPU metric", True)
-    if answer == "yes" and (unwatched := stock.failed_jobs - stock.watched_jobs):
+def _attribution(counts: _DataCounts) -> tuple[Answer, str, str]:
+    """How far job failures can be attributed, what is lacking, and the fix.
+
+    The scheduler's own verdict is always there, but alone it blames users for GPU faults.
+    """
+    answer, lacking = _share(counts.with_evidence, counts.gpu_hosts, "No kernel log or GPU metric", True)
+    if answer == "yes" and (unwatched := counts.failed_jobs - counts.watched_jobs):
         answer = "partly"
-        lacking = f"No log or metric spans {unwatched:,} of {stock.failed_jobs:,} failed attempts."
+        lacking = f"No log or metric spans {unwatched:,} of {counts.failed_jobs:,} failed attempts."
     return answer, f"{lacking} A GPU fault can look like a user's error.", _EVIDENCE
 
 
-def _drain_timing(stock: _Stock) -> tuple[Answer, str]:
-    if not stock.drains:
-        return "yes" if stock.sees_drains else "no", "No source records drain requests."
-    untimed = f"{stock.drains - stock.timed_drains:,} of {stock.drains:,} drains"
+def _drain_timing(counts: _DataCounts) -> tuple[Answer, str]:
+    if not counts.drains:
+        return "yes" if counts.sees_drains else "no", "No source records drain requests."
+    untimed = f"{counts.drains - counts.timed_drains:,} of {counts.drains:,} drains"
     return _answer(
-        stock.timed_drains, stock.drains
+        counts.timed_drains, counts.drains
     ), f"No request time, or no word of the jobs, for {untimed}."
 
 

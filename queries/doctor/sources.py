@@ -72,7 +72,10 @@ order by records desc, cluster, source, first_line
 
 @dataclass(frozen=True)
 class Source:
-    """The counts are of the latest reading, which for a live source or a growing log is only the new part."""
+    """How the latest reading of one source went.
+
+    The counts are of the latest reading, which for a live source or a growing log is only the new part.
+    """
 
     cluster: str
     kind: str
@@ -102,7 +105,7 @@ class RejectReason:
 
 
 def sources(ledger: Ledger, now: datetime, cluster: str | None) -> list[Source]:
-    """Worst first."""
+    """Each source's latest reading, worst first."""
     rows = ledger.rows(
         _SOURCES, now=now, cluster=cluster, live_kinds=list(LIVE_KINDS), stale_after=STALE_AFTER_SECONDS
     )
@@ -110,7 +113,10 @@ def sources(ledger: Ledger, now: datetime, cluster: str | None) -> list[Source]:
 
 
 def reject_reasons(ledger: Ledger, of: Sequence[Source]) -> list[RejectReason]:
-    """Old rejects no longer matter once their whole file has been read without any."""
+    """The commonest reasons for each source's rejects.
+
+    Old rejects no longer matter once their whole file has been read without any.
+    """
     open_cases = {
         (each.cluster, each.kind, each.source)
         for each in of

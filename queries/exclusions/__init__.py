@@ -26,7 +26,7 @@ Host = TypeVar("Host")
 def exclusion_list(
     ledger: Ledger, scope: Scope, settings: ExclusionSettings, workload_class: str | None = None
 ) -> ExclusionList:
-    """As of `scope.until`, or else of the newest data. Call `require_fresh` before acting on it.
+    """The list as of `scope.until`, or else of the newest data. Call `require_fresh` before acting on it.
 
     A pool's list is its part of the cluster's, so that the two never disagree.
     """
@@ -56,7 +56,7 @@ def exclusion_list(
 
 
 def narrowed_to(ledger: Ledger, scope: Scope, scheduler: Scheduler | None) -> Scope:
-    """Beside clusters that the other scheduler runs, the one that is left needs no naming."""
+    """The scope, narrowed to one cluster if the other scheduler runs all the rest."""
     if scheduler not in ("slurm", "k8s"):
         return scope
     rows = ledger.rows(
@@ -68,7 +68,10 @@ def narrowed_to(ledger: Ledger, scope: Scope, scheduler: Scheduler | None) -> Sc
 
 
 def hosts_named(hosts: Iterable[tuple[str, Host]], names: Iterable[str]) -> dict[str, list[Host]]:
-    """By the exact name, else in any letter case, else where one of the two leaves out the domain."""
+    """The hosts that each name means.
+
+    By the exact name, else in any letter case, else where one of the two leaves out the domain.
+    """
     index = defaultdict(list)
     for name, host in hosts:
         for key in (("exact", name), ("lower", name.lower()), ("short", name.lower().partition(".")[0])):
@@ -85,7 +88,7 @@ def hosts_named(hosts: Iterable[tuple[str, Host]], names: Iterable[str]) -> dict
 def _pinned(
     hosts: list[HostHistory], pins: list[Pin], now: datetime
 ) -> tuple[dict[HostHistory, Pin], list[str]]:
-    """Of two pins on one host, the later in the file holds."""
+    """Each pinned host's pin, and notes on unknown names. Of two pins, the later in the file holds."""
     if not pins:
         return {}, []
     pinned: dict[HostHistory, Pin] = {}

@@ -52,7 +52,7 @@ class Diff:
 
 
 def audit_trail(folder: Path) -> list[Record]:
-    """Oldest first. A line that a crash cut short is passed over."""
+    """The trail's records, oldest first. A line that a crash cut short is passed over."""
     path = LedgerFolder(folder).audit_trail
     try:
         lines = path.read_bytes().splitlines()
@@ -70,7 +70,7 @@ def audit_trail(folder: Path) -> list[Record]:
 
 
 def last_export(folder: Path, listing: ExclusionList, destination: str | None = None) -> Record | None:
-    """To that destination; with none, of the same clusters, pool and class to anywhere."""
+    """The last export to that destination; with none, of the same clusters, pool and class."""
     selection = listing.clusters, listing.pool, listing.workload_class, False
     for record in reversed(audit_trail(folder)):
         own = record.clusters, record.pool, record.workload_class, record.is_about_the_past
@@ -90,7 +90,7 @@ def diff(before: Record | None, hosts: list[Entry]) -> Diff:
 
 
 def audit_changes(folder: Path) -> list[Change]:
-    """Host by host, oldest first."""
+    """The changes to the list, host by host, oldest first."""
     changes = []
     latest: dict[str, Record] = {}
     for record in audit_trail(folder):

@@ -119,7 +119,7 @@ def policy_backtest(
 
 
 def _seconds_serving(host: HostHistory, since: datetime, until: datetime) -> float:
-    """In the fleet, and in no outage. Outage records can overlap."""
+    """The seconds that a host was in the fleet and in no outage. Outage records can overlap."""
     reached, until = max(since, host.known_from), min(until, host.gone_at)
     total = timedelta()
     for outage in host.outages:

@@ -43,7 +43,7 @@ newest as (
 -- Jobs, metrics and a polled scheduler report whether or not anything is wrong.
 steady as (select distinct cluster from {_SEEN} where subject in ('jobs', 'metrics', 'drains')),
 
-troubles as (
+problems as (
     select cluster, started_at as seen_at from incidents anti join steady using (cluster)
     union select cluster, started_at from outages anti join steady using (cluster)
 ),
@@ -53,7 +53,7 @@ silences as (
         seconds_between(lag(seen_at) over (partition by cluster order by seen_at), seen_at) as seconds
     from (
         select cluster, unnest(max(seen_at, $remembered + 1)) as seen_at
-        from troubles where seen_at <= $now group by cluster
+        from problems where seen_at <= $now group by cluster
     )
 )
 
@@ -80,7 +80,10 @@ class Lag:
 
 
 def freshness(ledger: Ledger, now: datetime, max_age: timedelta | None) -> list[Freshness]:
-    """A log or an outage list speaks only of trouble, so it may be silent twice as long as of late."""
+    """The age of each cluster's data, and whether that is stale.
+
+    A log or an outage list speaks only of trouble, so it may be silent twice as long as of late.
+    """
     judged = []
     floor = ledger.frame(_FLOOR, now=now).item()
     for row in ledger.rows(_NEWEST, now=now, floor=floor, remembered=SILENCES_REMEMBERED):

@@ -24,7 +24,7 @@ class HostCheck:
 def check_hosts(
     ledger: Ledger, scope: Scope, settings: ExclusionSettings, workload_class: str | None, names: list[str]
 ) -> list[HostCheck]:
-    """Refuses when the data of one of their clusters is stale. Other clusters do not matter."""
+    """Whether each host may take work. Refuses when the data of one of their clusters is stale."""
     known = scope.rows(ledger, f"select cluster, host from hosts where {IN_FLEET} order by all")
     named = hosts_named(((row["host"], row) for row in known), names)
     for name, rows in named.items():

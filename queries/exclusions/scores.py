@@ -17,7 +17,7 @@ _IS_REPAIR = np.array([term.sign == "repair" for term in TERMS])
 
 
 def add_scores(ledger: Ledger, groups: list[Group], since: datetime, until: datetime) -> None:
-    """Only those that reach a policy's threshold, and so nothing by default."""
+    """Give hosts the daily scores that reach their policy's threshold, and so none by default."""
     last = datetime.combine(until.astimezone(UTC).date(), time(), UTC)
     midnights = [last - timedelta(days=days) for days in reversed(range((last - since).days + 1))]
     judged = {

@@ -52,7 +52,7 @@ class Alerts:
 
 
 def current_alerts(ledger: Ledger, settings: Settings, now: datetime) -> Alerts:
-    """Gravest first. Old data raises no alert about a host, whenever it was loaded."""
+    """The alerts, most severe first. Old data raises none about a host, whenever it was loaded."""
     ages = freshness(ledger, now, settings.exclusion.max_age)
     found = list(_collection(ledger, ages, now))
     for age in ages:
@@ -68,7 +68,7 @@ def current_alerts(ledger: Ledger, settings: Settings, now: datetime) -> Alerts:
 
 
 def objectives(ledger: Ledger, settings: Settings, age: Freshness) -> list[SloStatus]:
-    """Over the window that ends with the cluster's newest data."""
+    """Each objective's status, over the window that ends with the cluster's newest data."""
     if age.newest_at is None:
         return []
     return slo_status(ledger, Scope(age.cluster), settings.slo, rolling(settings.slo.window, age.newest_at))
@@ -87,8 +87,8 @@ def _collection(ledger: Ledger, ages: list[Freshness], now: datetime) -> Iterato
             yield Alert(DATA_STALE, "critical", age.cluster, summary)
         elif age.newest_at and (age.age_seconds or 0) >= NEARLY_DUE * age.max_age_seconds:
             summary = f"The data of cluster {age.cluster} ends at {format_time(age.newest_at)}."
-            due = age.newest_at + timedelta(seconds=age.max_age_seconds)
-            yield Alert(DATA_STALE, "warning", age.cluster, summary, deadline_at=due)
+            deadline_at = age.newest_at + timedelta(seconds=age.max_age_seconds)
+            yield Alert(DATA_STALE, "warning", age.cluster, summary, deadline_at=deadline_at)
     for lag in lags(ledger, now, ages):
         yield Alert(SOURCE_STALE, "warning", lag.cluster, lag.note, subject=f"{lag.subject} data")
     for source in sources(ledger, now, None):
@@ -120,7 +120,7 @@ def _budget_burns(
 
 
 def _overdue_drains(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> Iterator[Alert]:
-    """Our own drains are in no hurry: they only keep new work off."""
+    """Alerts for slow drains, apart from our own, which only keep new work off."""
     deadline = settings.alerts.drain_deadline
     for drain in scope.rows(
         ledger,
@@ -131,12 +131,17 @@ def _overdue_drains(ledger: Ledger, scope: Scope, settings: Settings, now: datet
         """,
         near=now - NEARLY_DUE * deadline,
     ):
-        due, job = drain["requested_at"] + deadline, drain["blocking_job_id"]
+        deadline_at, job = drain["requested_at"] + deadline, drain["blocking_job_id"]
         summary = f"{drain['host']} has been draining since {format_time(drain['requested_at'])}"
         summary += f", held by job {job}." if job else "."
-        severity: Severity = "critical" if now >= due else "warning"
+        severity: Severity = "critical" if now >= deadline_at else "warning"
         yield Alert(
-            "GpuledgerDrainOverdue", severity, drain["cluster"], summary, drain["host"], deadline_at=due
+            "GpuledgerDrainOverdue",
+            severity,
+            drain["cluster"],
+            summary,
+            drain["host"],
+            deadline_at=deadline_at,
         )
 
 

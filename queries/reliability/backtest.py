@@ -61,7 +61,10 @@ class _Week:
 
 
 def backtest(ledger: Ledger, scope: Scope, scores: Scores | None = None) -> Backtest:
-    """Each cluster is ranked by itself. Given scores bring their own cut-offs."""
+    """The share of failures that each ranking caught.
+
+    Each cluster is ranked by itself. Given scores bring their own cut-offs.
+    """
     untils = {
         cluster: min(newest, scope.until or newest)
         for cluster, (oldest, newest) in cluster_spans(ledger, scope).items()

@@ -28,7 +28,7 @@ class CostlyIncident:
 
 
 def costliest_incidents(ledger: Ledger, scope: Scope, limit: int = 5) -> list[CostlyIncident]:
-    """By the GPU-hours lost inside the period: hosts down, and the attempts that it ended."""
+    """The incidents that lost most GPU-hours inside the period, in hosts down and attempts ended."""
     rows = scope.rows(
         ledger,
         f"""

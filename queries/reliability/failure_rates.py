@@ -67,7 +67,7 @@ def failure_rate(ledger: Ledger, scope: Scope) -> FailureRate:
 
 
 def failure_rates_by(ledger: Ledger, scope: Scope, by: Split | Literal["family"] | None) -> list[FailureRate]:
-    """Highest first. Every family has the same exposure."""
+    """The failure rate of each group, highest first. Every family has the same exposure."""
     host_group = group_of(None if by == "family" else by)
     exposures = scope.rows(
         ledger,
@@ -132,7 +132,7 @@ def _rate(group: str, count: Row, exposure: Row) -> FailureRate:
 
 
 def shared_events(ledger: Ledger, scope: Scope) -> list[SharedEvent]:
-    """Largest first."""
+    """The events that took several hosts out together, largest first."""
     rows = scope.rows(
         ledger,
         f"""

@@ -65,7 +65,7 @@ class _Measure:
 def slo_status(
     ledger: Ledger, scope: Scope, objectives: Objectives, window: Window, by: Split | None = None
 ) -> list[SloStatus]:
-    """The window takes the place of the scope's period."""
+    """Each objective's status over the window, which takes the place of the scope's period."""
     now, before, lately = (
         _measure(ledger, replace(scope, since=since, until=until), by)
         for since, until in (

@@ -26,7 +26,10 @@ HORIZON = timedelta(hours=48)
 
 @dataclass(frozen=True)
 class WarningTime:
-    """By family, the failure figures go by the failure's family and the alert figures by the warning's."""
+    """How early and how often warnings were right.
+
+    By family, the failure figures go by the failure's family and the alert figures by the warning's.
+    """
 
     group: str
     # Those on hosts that had logs or metrics at the time.
@@ -50,7 +53,7 @@ class WarningTime:
 def warning_times(
     ledger: Ledger, scope: Scope, by: Split | Literal["family"] | None = "family"
 ) -> list[WarningTime]:
-    """The whole fleet first, then each group by its number of failures."""
+    """Warning times for the whole fleet, then for each group by its number of failures."""
     group = "family" if by == "family" else group_of(by)
     failures = scope.rows(
         ledger,

@@ -59,8 +59,8 @@ def test_an_outage_is_stated_or_struck_out_and_a_repair_is_on_the_timeline(site)
         ("h2", at(hours=9), "driver", "Ticket 812")
     ]
     with site.open() as ledger:
-        [mark] = host_history(ledger, HostSpan("lab", "h2", at(), at(1))).marks
-    assert (mark["occurred_at"], mark["what"]) == (at(hours=13), "Repair (power-cycle): Ticket 812")
+        [event] = host_history(ledger, HostSpan("lab", "h2", at(), at(1))).events
+    assert (event["occurred_at"], event["what"]) == (at(hours=13), "Repair (power-cycle): Ticket 812")
 
 
 def test_a_statement_finds_a_host_by_its_alias_and_says_when_nothing_observed_it(site):

@@ -24,7 +24,10 @@ class Node:
 
 
 class Scheduler(Protocol):
-    """`exclude` and `release` look at the node again, and return why not if it has changed hands since."""
+    """A cluster's scheduler, whose nodes can be excluded and released.
+
+    `exclude` and `release` look at the node again, and return why not if it has changed hands since.
+    """
 
     name: str
     cluster: str
@@ -78,7 +81,7 @@ def refuse_mass_change(steps: list[Step], nodes: int, max_changes: int | None) -
 
 
 def carry_out(scheduler: Scheduler, steps: list[Step], listing: ExclusionList) -> Iterator[Step]:
-    """A host that fails does not stop the others."""
+    """Each step with its outcome, after acting on it. A host that fails does not stop the others."""
     entries = {entry.host: entry for entry in listing.hosts}
     for step in steps:
         if step.outcome != "planned":

@@ -38,7 +38,10 @@ class Kubernetes:
         self._mark(host, None)
 
     def _mark(self, host: str, rule: str | None) -> None:
-        """Taints are replaced as a whole, so the patch names the version that it was made from."""
+        """Set or clear our label and taint. Returns why not, if the node was left alone.
+
+        Taints are replaced as a whole, so the patch names the version that it was made from.
+        """
         core = client.CoreV1Api(self._api)
         own = [{"key": KEY, "value": rule, "effect": EFFECT}] if rule else []
         for tries_left in reversed(range(TRIES)):

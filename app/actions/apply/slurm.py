@@ -36,7 +36,10 @@ class Slurm:
         )
 
     def _update(self, host: str, expected: Node, command: list[str]) -> str | None:
-        """Slurm has no conditional update, so looking again just before is the best that can be done."""
+        """Drain or resume a node. Returns why not, if it was left alone.
+
+        Slurm has no conditional update, so looking again just before is the best that can be done.
+        """
         if not is_accepted(host, "slurm"):
             raise Refusal("Its name is not a plain host name. Change this node by hand.")
         if (node := self.nodes(host).get(host)) != expected:

@@ -158,6 +158,9 @@ class History:
 
 
 def as_if_repaired_now(features: Floats, down: Flags) -> Floats:
-    """A host that is out cannot fail; what matters is its risk on coming back."""
+    """The features, with a fresh repair for each host that is down.
+
+    A host that is out cannot fail; what matters is its risk on coming back.
+    """
     repaired: Floats = features + np.outer(down, _FEEDS[SIGNS.index("repair")])
     return repaired
