@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -16,7 +17,8 @@ from gpuledger.models.text.times import zone_named
 if TYPE_CHECKING:
     from gpuledger.app.pipeline.auto import Outcome
     from gpuledger.app.spark import Spark
-    from gpuledger.ingest.landing import Batch, Landing
+    from gpuledger.ingest.landing import Landing
+    from gpuledger.queries.build.derive import Stage
 
 commands = typer.Typer()
 Engine = Annotated[Literal["local", "spark"], typer.Option(help="Where to parse and derive.")]
@@ -57,14 +59,15 @@ def ingest(
     engine: Engine = "local",
     master: Master = None,
 ) -> None:
-    """Load files or a Prometheus server. Loading the same input again changes nothing.
+    """Load files or a Prometheus server. Loading a file again with other options replaces its load.
 
     Example: gpuledger ingest kernel /var/log/kern.log* --tz UTC
     """
     from gpuledger.app.pipeline.auto import Outcome, land_folder
-    from gpuledger.app.pipeline.update import land_files
-    from gpuledger.ingest.landing import AUTO
+    from gpuledger.app.pipeline.update import land_files, loading
+    from gpuledger.ingest.batch import AUTO
     from gpuledger.ingest.options import ReadOptions
+    from gpuledger.queries.build.refresh import refresh
 
     workspace = workspace_of(context)
     with progress() as show:
@@ -82,7 +85,10 @@ def ingest(
             columns=_column_names(column_map or []),
             progress=show,
         )
-        with _updating(workspace, engine, master) as (batch, spark):
+        with (
+            _engine(workspace, engine, master) as (spark, derive),
+            loading(workspace.folder, workspace.settings, notify, derive_with=derive or refresh) as batch,
+        ):
             if kind == "prometheus":
                 from gpuledger.app.pipeline.prometheus import land_servers
 
@@ -90,7 +96,9 @@ def ingest(
             elif spark:
                 from gpuledger.app.spark import land_in_tasks
 
-                outcome = land_in_tasks(spark, batch, kind, sources, options)
+                outcome = land_in_tasks(
+                    replace(spark, scratch=batch.spool.folder or spark.scratch), batch, kind, sources, options
+                )
             elif kind == AUTO:
                 outcome = land_folder(batch, sources, options)
             else:
@@ -107,34 +115,36 @@ def rebuild(context: typer.Context, engine: Engine = "local", master: Master = N
 
     Example: gpuledger rebuild
     """
+    from gpuledger.app.pipeline.update import updating
+    from gpuledger.queries.build.derive import derive
+
     workspace = workspace_of(context)
     workspace.require_ledger()
     # Without it the writer compares the files whole, and so mends a damaged snapshot.
     with suppress(OSError):
         LedgerFolder(workspace.folder).manifest.unlink()
-    with _updating(workspace, engine, master):
+    with (
+        _engine(workspace, engine, master) as (_, in_tasks),
+        updating(workspace.folder, workspace.settings, notify, derive_with=in_tasks or derive),
+    ):
         pass
     notify(f"Rebuilt {workspace.folder}.")
 
 
 @contextmanager
-def _updating(
+def _engine(
     workspace: Workspace, engine: str, master: str | None
-) -> "Iterator[tuple[Batch, Spark | None]]":
-    from gpuledger.app.pipeline.update import updating
-
+) -> "Iterator[tuple[Spark, Stage] | tuple[None, None]]":
+    """Spark and its way to derive, if it is asked for."""
     if (engine == "spark") != (master is not None):
         raise Refusal("--engine spark and --master go together. Give both, or neither.")
     if master is None:
-        with updating(workspace.folder, workspace.settings, notify) as batch:
-            yield batch, None
+        yield None, None
         return
     from gpuledger.app.spark import connected, derive_in_tasks
 
     with connected(master, workspace.folder) as spark:
-        derive = partial(derive_in_tasks, spark)
-        with updating(workspace.folder, workspace.settings, notify, derive_with=derive) as batch:
-            yield batch, spark
+        yield spark, partial(derive_in_tasks, spark)
 
 
 def report_outcome(outcome: "Outcome") -> None:

@@ -11,7 +11,8 @@ from duckdb import DuckDBPyConnection
 from gpuledger.app.demo.scenario import CLUSTER, Scenario
 from gpuledger.app.demo.simulation import MANIFEST, simulate
 from gpuledger.app.pipeline.update import Notify, land_files, updating
-from gpuledger.ingest.landing import Batch, Landing
+from gpuledger.ingest.batch import Batch
+from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger import schema

@@ -9,9 +9,11 @@ from pathlib import Path
 from polars.exceptions import PanicException
 
 from gpuledger.app.pipeline.update import land_file
+from gpuledger.ingest.batch import AUTO, Batch
 from gpuledger.ingest.io.files import InputFile, find_files
-from gpuledger.ingest.landing import AUTO, Batch, Landing
+from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.reloading import Forgotten
 from gpuledger.ingest.sources import recognise
 from gpuledger.models.errors import Refusal
 
@@ -30,6 +32,8 @@ class Outcome:
         """An error inside becomes this source's failure."""
         try:
             yield
+        except Forgotten as reason:
+            self.skipped[source] = str(reason)
         except Refusal as refusal:
             self.failures[source] = str(refusal).removeprefix(f"{source}: ")
         except (Exception, PanicException) as error:
@@ -43,6 +47,7 @@ class Outcome:
 
 def _land_each(batch: Batch, files: list[InputFile], options: ReadOptions) -> Outcome:
     outcome = Outcome()
+    batch.look_up(files)
     for file in files:
         land_any(batch, AUTO, file, options, outcome)
     return outcome
@@ -69,7 +74,7 @@ def land_folder(
         )
     batch.forget_refusals([*outcome.skipped, *outcome.failures])
     for name, error in outcome.failures.items():
-        batch.record_failure(AUTO, name, options, error)
+        batch.record_reading(AUTO, name, options, error)
     return outcome
 
 

@@ -7,6 +7,7 @@ from gpuledger.app.pipeline.update import Notify, updating
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet.hostlist import compress
+from gpuledger.models.ledger.loads import COMMAND_LINE
 from gpuledger.models.ledger.tables.common import OVERRIDES
 from gpuledger.models.rules.catalog import PLATFORM_CAUSES
 from gpuledger.models.settings import Settings
@@ -53,7 +54,7 @@ def record_override(
     }
     with (
         updating(ledger.folder.root, settings, notify) as batch,
-        batch.source("override", "command line", ReadOptions()) as landing,
+        batch.source("override", COMMAND_LINE, ReadOptions()) as landing,
     ):
         landing.add(OVERRIDES, [row])
     return int(attempt["attempt"])

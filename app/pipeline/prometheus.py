@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from gpuledger.ingest.landing import Batch, Landing
+from gpuledger.ingest.batch import Batch
+from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources.prometheus import collect
 from gpuledger.models.errors import Refusal

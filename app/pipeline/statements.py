@@ -10,6 +10,7 @@ from gpuledger.ingest.impossible_times import BOOKED_AHEAD, EARLIEST
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet.hostlist import compress, expand
+from gpuledger.models.ledger.loads import COMMAND_LINE
 from gpuledger.models.ledger.tables.corrections import CORRECTIONS, STATEMENTS
 from gpuledger.models.settings import Settings
 from gpuledger.queries.exclusions import hosts_named
@@ -148,7 +149,7 @@ def _land(ledger: Ledger, settings: Settings, entry: Row, rows: list[Row], notif
     ]
     with (
         updating(ledger.folder.root, settings, notify) as batch,
-        batch.source("record", "command line", ReadOptions(now=entry["corrected_at"])) as landing,
+        batch.source("record", COMMAND_LINE, ReadOptions(now=entry["corrected_at"])) as landing,
     ):
         landing.add(CORRECTIONS, entries, counted=False)
         landing.add(STATEMENTS, rows)

@@ -3,23 +3,25 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
 from gpuledger.app.pipeline.auto import Outcome, land_any
 from gpuledger.app.pipeline.compaction import compact_when_due
-from gpuledger.app.pipeline.update import Notify, updating
+from gpuledger.app.pipeline.update import Notify, loading
+from gpuledger.ingest.batch import AUTO, Batch
 from gpuledger.ingest.io.files import InputFile, find_files
-from gpuledger.ingest.landing import AUTO, Batch
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.reloading import told
 from gpuledger.ingest.sources import reader_for
 from gpuledger.models.errors import Refusal
-from gpuledger.models.ledger import schema
 from gpuledger.models.settings import Settings
 from gpuledger.models.settings.files import FileSource
 
@@ -49,11 +51,9 @@ def sync_round(ledger: Path, settings: Settings, notify: Notify, progress: Notif
     """Read every source once, and publish what could be read."""
     outcome = Outcome()
     options = ReadOptions(timezone=settings.timezone, progress=progress)
-    with updating(ledger, settings, notify) as batch, suppress(Stopped):
+    with loading(ledger, settings, notify) as batch, suppress(Stopped):
         _collect_servers(batch, settings, options, outcome)
-        for source in settings.files:
-            for path in source.paths:
-                _collect_files(batch, source, str(path), options, outcome)
+        _collect_files(batch, settings.files, options, outcome)
         batch.forget_old_failures()
         progress("Deriving")
     if settings.alertmanager or settings.alerts.metrics_file:
@@ -86,15 +86,47 @@ def _collect_servers(batch: Batch, settings: Settings, common: ReadOptions, outc
                     import_module(module).collect(source, landing)
                 outcome.landings.append(landing)
             for error in attempt.failures.values():
-                batch.record_failure(kind, source.name, options, error)
+                batch.record_reading(kind, source.name, options, error)
             outcome.failures |= attempt.failures
 
 
+@dataclass
+class _Path:
+    """One of the paths under `[[files]]`."""
+
+    name: str
+    kind: str
+    options: ReadOptions
+    attempt: Outcome
+    # The stamps of the files that need no reading, by name, and of those that do.
+    done: dict[str, str] = field(default_factory=dict)
+    changed: dict[InputFile, str] = field(default_factory=dict)
+
+
 def _collect_files(
-    batch: Batch, source: FileSource, path: str, common: ReadOptions, outcome: Outcome
+    batch: Batch, sources: Sequence[FileSource], common: ReadOptions, outcome: Outcome
 ) -> None:
-    """Failures are stored under the configured path, so that mending or removing a file clears them."""
-    options = replace(
+    paths = [
+        _Path(str(path), source.kind, _options_of(source, common), Outcome(outcome.landings, outcome.skipped))
+        for source in sources
+        for path in source.paths
+    ]
+    memories = dict(batch.connection.sql("from landed.meta where starts_with(name, 'files/')").fetchall())
+    batch.configured = defaultdict(list)
+    with ExitStack() as cleanup:
+        for path in paths:
+            before = json.loads(memories.get(_memory_name(path), "{}"))
+            with path.attempt.surviving(path.name):
+                for file in _find_changes(path, before, cleanup):
+                    batch.configured[file.name].append(path.options)
+        batch.look_up(file for path in paths for file in path.changed)
+        for path in paths:
+            _land_changed(batch, path)
+            outcome.failures |= path.attempt.failures
+
+
+def _options_of(source: FileSource, common: ReadOptions) -> ReadOptions:
+    return replace(
         common,
         cluster=source.cluster,
         timezone=source.timezone or common.timezone,
@@ -103,42 +135,47 @@ def _collect_files(
         encoding=source.encoding,
         columns=source.columns,
     )
-    attempt = Outcome(landings=outcome.landings, skipped=outcome.skipped)
-    with attempt.surviving(path):
-        _land_changed(batch, source.kind, path, options, attempt)
-    outcome.failures |= attempt.failures
-    errors = [error if name == path else f"{name}: {error}" for name, error in attempt.failures.items()]
-    if errors:
-        batch.record_failure("files", path, options, "\n".join(errors[:FAILURES_STORED_PER_PATH]))
-    else:
-        with batch.source("files", path, options):
-            pass
 
 
-def _land_changed(batch: Batch, kind: str, path: str, options: ReadOptions, outcome: Outcome) -> None:
-    if kind != AUTO:
-        reader_for(kind)
-    memory = _memory_name(kind, path, options)
-    before: dict[str, str] = json.loads(schema.read_meta(batch.connection, memory) or "{}")
-    with ExitStack() as cleanup:
-        # Taken before reading, so that lines written meanwhile are read next round.
-        stamps = {file: _stamp(file) for file in find_files([path], cleanup)}
-        done = {file.name: stamp for file, stamp in stamps.items() if before.get(file.name) == stamp}
-        cleanup.callback(lambda: schema.write_meta(batch.connection, memory, json.dumps(done)))
-        for file, stamp in stamps.items():
-            if stamp and file.name not in done:
-                land_any(batch, kind, file, options, outcome)
-                if file.name not in outcome.failures:
-                    done[file.name] = stamp
+def _find_changes(path: _Path, before: dict[str, str], cleanup: ExitStack) -> list[InputFile]:
+    """Returns all its files. Stamps come first, so that lines written meanwhile are read next round."""
+    if path.kind != AUTO:
+        reader_for(path.kind)
+    files = find_files([path.name], cleanup)
+    for file in files:
+        if (stamp := _stamp(file)) and stamp == before.get(file.name):
+            path.done[file.name] = stamp
+        elif stamp:
+            path.changed[file] = stamp
+    return files
 
 
-def _memory_name(kind: str, path: str, options: ReadOptions) -> str:
-    """Other options, or a newer gpuledger, may read the same file differently."""
-    how = (version("gpuledger"), kind, options.cluster, options.timezone, options.host, options.date_order)
-    digest = hashlib.sha256(
-        json.dumps([*how, options.encoding, sorted(options.columns.items()), path]).encode()
+def _land_changed(batch: Batch, path: _Path) -> None:
+    """Failures are stored under the configured path, so that mending or removing a file clears them."""
+    failures = path.attempt.failures
+    try:
+        for file, stamp in path.changed.items():
+            land_any(batch, path.kind, file, path.options, path.attempt)
+            if file.name not in failures:
+                path.done[file.name] = stamp
+    finally:
+        if path.done or path.changed:
+            batch.meta[_memory_name(path)] = json.dumps(path.done, sort_keys=True)
+    errors = [error if name == path.name else f"{name}: {error}" for name, error in failures.items()]
+    batch.record_reading(
+        "files", path.name, path.options, "\n".join(errors[:FAILURES_STORED_PER_PATH]) or None
     )
-    return f"files/{digest.hexdigest()[:16]}"
+
+
+def _memory_name(path: _Path) -> str:
+    """Other options, or a newer gpuledger, may read the same file differently."""
+    how = [_version(), path.kind, path.options.cluster, told(path.options), path.name]
+    return f"files/{hashlib.sha256(json.dumps(how, sort_keys=True).encode()).hexdigest()[:16]}"
+
+
+@cache
+def _version() -> str:
+    return version("gpuledger")
 
 
 def _stamp(file: InputFile) -> str | None:

@@ -21,8 +21,8 @@ ROWS_PER_KEY_AND_SOURCE = 2
 _LANDED, _COPIES, _INCOMING = range(3)
 
 
-def stage(connection: DuckDBPyConnection, table: Table, frames: Iterable[pl.DataFrame] = ()) -> None:
-    """Add to `incoming_X`. The frames have the table's columns, `load_id` and `is_added`."""
+def stage(connection: DuckDBPyConnection, table: Table, frames: Iterable[pl.DataFrame]) -> None:
+    """Add to `incoming_X`. The frames have the table's columns and `load_id`."""
     incoming = f"incoming_{table.name}"
     connection.execute(f"create temp table if not exists {incoming} ({table.definition}, is_added boolean)")
     waiting: list[pl.DataFrame] = []
@@ -30,10 +30,10 @@ def stage(connection: DuckDBPyConnection, table: Table, frames: Iterable[pl.Data
     for frame in frames:
         waiting.append(frame)
         if (rows := rows + len(frame)) >= ROWS_PER_INSERT:
-            execute_on(connection, f"insert into {incoming} from frame", pl.concat(waiting))
+            execute_on(connection, f"insert into {incoming} select *, true from frame", pl.concat(waiting))
             waiting, rows = [], 0
     if waiting:
-        execute_on(connection, f"insert into {incoming} from frame", pl.concat(waiting))
+        execute_on(connection, f"insert into {incoming} select *, true from frame", pl.concat(waiting))
 
 
 def stored(table: Table) -> str:
@@ -49,15 +49,15 @@ def same(columns: Iterable[str]) -> str:
 def merge(connection: DuckDBPyConnection, table: Table, removals: Sequence[str] = ()) -> bool:
     """Whether `landed.X` changed, apart from the loads that its rows belong to.
 
-    A stored row `old` goes if it meets any of `removals`. Incoming rows without `is_added` serve only those.
+    A stored row `old` goes if it meets any of `removals`.
     """
     incoming, landed, copies = f"incoming_{table.name}", f"landed.{table.name}", f"copies.{table.name}"
     if removals:
         found = " union ".join(_stored_rows(table, removal) for removal in removals)
+        # Their keys join the search, so that copies take their places.
         connection.execute(
             f"""
             create or replace temp table removed as {found};
-            delete from {incoming} where not is_added;
             insert into {incoming} select * exclude (place, row_id), false from removed"""
         )
     connection.execute(f"create or replace temp table moves as {_moves(connection, table, bool(removals))}")

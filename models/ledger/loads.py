@@ -1,7 +1,11 @@
 """Loads: each is one source read with one set of options. Every landed row belongs to one."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
+from hashlib import sha256
+from typing import Any
 
 import polars as pl
 from duckdb import DuckDBPyConnection
@@ -9,6 +13,8 @@ from duckdb import DuckDBPyConnection
 from gpuledger.models.ledger.frames import POLARS_TYPES, execute_on
 from gpuledger.models.ledger.tables.table import INTEGER, TEXT, TEXTS, TIME
 
+# The source of what people enter. It cannot be forgotten.
+COMMAND_LINE = "command line"
 COLUMNS = {
     "load_id": INTEGER,
     "kind": TEXT,
@@ -53,6 +59,18 @@ class Load:
     # It then has no rows, and only keeps `sync` from reading the file again.
     forgotten_at: datetime | None = None
 
+    @property
+    def told(self) -> dict[str, Any]:
+        options: dict[str, Any] = json.loads(self.options or "{}")
+        return options
+
+
+def new_load(kind: str, source: str, cluster: str | None, told: dict[str, Any], content: str = "") -> Load:
+    """Its id follows from what it is, so that parsers need no ledger to number it."""
+    options = json.dumps(told, sort_keys=True, ensure_ascii=False)
+    digest = sha256(json.dumps([kind, source, cluster, options, content]).encode()).hexdigest()
+    return Load(int(digest[:15], 16), kind, source, cluster, options, None)
+
 
 def read_loads(connection: DuckDBPyConnection, condition: str, *parameters: object) -> list[Load]:
     """Oldest first."""
@@ -60,8 +78,22 @@ def read_loads(connection: DuckDBPyConnection, condition: str, *parameters: obje
     return [Load(**row) for row in connection.sql(query, params=parameters or None).pl().to_dicts()]
 
 
-def write_loads(connection: DuckDBPyConnection, loads: list[Load]) -> None:
+def heirs_of(connection: DuckDBPyConnection, loads: Sequence[Load]) -> list[tuple[int, Load]]:
+    """The id of each of these loads that another, outside them, continues; and that other."""
+    parents = {load.load_id: load.continues for load in loads}
+    heirs = []
+    for heir in read_loads(connection, "continues in (select unnest(?))", list(parents)):
+        ancestor = None if heir.load_id in parents else heir.continues
+        while ancestor is not None and ancestor in parents:
+            heirs.append((ancestor, heir))
+            ancestor = parents[ancestor]
+    return heirs
+
+
+def write_loads(connection: DuckDBPyConnection, loads: Sequence[Load]) -> None:
     """Add them, in place of those with their ids."""
+    if not loads:
+        return
     types = {name: POLARS_TYPES[sql_type] for name, sql_type in COLUMNS.items()}
     frame = pl.DataFrame([asdict(load) for load in loads], types).unique("load_id", keep="last")
     execute_on(connection, "delete from landed.loads where load_id in (select load_id from frame)", frame)

@@ -8,7 +8,7 @@ _LOAD_ID = "(hash({}, cluster) >> 1)::bigint"
 _LOGS = """
     select split_part(name, '/', 3) as cluster, unnest(from_json(value, '[{
         "log_id": "varchar", "source": "varchar", "told": "json", "size": "bigint", "digest": "varchar",
-        "lines": "bigint", "revision": "bigint", "has_kernel_lines": "boolean"}]'), recursive := true)
+        "lines": "bigint", "has_kernel_lines": "boolean"}]'), recursive := true)
     from landed.meta where starts_with(name, 'cursor/kernel/')"""
 
 
@@ -48,6 +48,9 @@ def _add_loads(connection: DuckDBPyConnection) -> None:
             alter table landed.{table} add column load_id bigint;
             alter table landed.{table} alter load_id type bigint using {_LOAD_ID.format(origin)}"""
         )
+    for table in ("kernel_lines", "kernel_edges"):
+        # A load that is replaced now takes its rows with it.
+        connection.execute(f"alter table landed.{table} drop revision")
     origins = " union ".join(
         f"select distinct load_id, cluster, source from landed.{name}" for name, _ in tables
     )
@@ -57,7 +60,7 @@ def _add_loads(connection: DuckDBPyConnection) -> None:
         with logs as (
             select {_LOAD_ID.format("log_id")} as load_id, 'kernel' as kind, source, cluster, told as options,
                 size, digest as content_hash,
-                to_json(struct_pack(log_id, revision, lines, has_kernel_lines)) as position
+                to_json(struct_pack(log_id, lines, has_kernel_lines)) as position
             from ({_LOGS})
         ),
         others as (

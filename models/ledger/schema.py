@@ -1,5 +1,7 @@
 """The ledger's format: its version, and the steps from each older one."""
 
+from collections.abc import Mapping
+
 from duckdb import DuckDBPyConnection
 
 from gpuledger.models.errors import Refusal
@@ -38,6 +40,19 @@ def refuse_newer(version: int) -> None:
 def read_meta(connection: DuckDBPyConnection, name: str) -> str | None:
     rows = connection.sql("select value from landed.meta where name = ?", params=[name]).fetchall()
     return str(rows[0][0]) if rows else None
+
+
+def update_meta(connection: DuckDBPyConnection, values: Mapping[str, str]) -> bool:
+    """Whether any of the values is new."""
+    given = "select unnest($1::varchar[]) as name, unnest($2::varchar[]) as value"
+    query = f"{given} except from landed.meta"
+    new = dict(
+        connection.sql(query, params=[list(values), list(values.values())]).fetchall() if values else ()
+    )
+    if new:
+        connection.execute("delete from landed.meta where name in (select unnest(?))", [list(new)])
+        connection.execute(f"insert into landed.meta {given}", [list(new), list(new.values())])
+    return bool(new)
 
 
 def write_meta(connection: DuckDBPyConnection, name: str, value: str) -> None:

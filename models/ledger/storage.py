@@ -54,6 +54,10 @@ class LedgerFolder:
         return self.root / ".gpuledger-manifest"
 
     @property
+    def last_visit(self) -> Path:
+        return self.root / ".gpuledger-visit"
+
+    @property
     def audit_trail(self) -> Path:
         return self.root / "exclusions.jsonl"
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from gpuledger.models.ledger.visits import read_visit
 from gpuledger.models.text.durations import HOUR
 from gpuledger.queries.ledger import Ledger
 
@@ -16,7 +17,11 @@ REASONS_PER_SOURCE = 3
 _SOURCES = """
 -- One row per source. One that names no cluster owns its rows in every cluster that no namesake claims.
 with latest as (
-    select * from readings
+    select * replace (
+        if(list_contains($visited::varchar[], source), greatest(read_at, $visited_at::timestamptz), read_at)
+            as read_at
+    )
+    from readings
     qualify row_number() over (partition by cluster, kind, source order by read_at desc) = 1
 ),
 
@@ -106,8 +111,15 @@ class RejectReason:
 
 def sources(ledger: Ledger, now: datetime, cluster: str | None) -> list[Source]:
     """Each source's latest reading, worst first."""
+    visit = read_visit(ledger.folder)
     rows = ledger.rows(
-        _SOURCES, now=now, cluster=cluster, live_kinds=list(LIVE_KINDS), stale_after=STALE_AFTER_SECONDS
+        _SOURCES,
+        visited=visit.sources,
+        visited_at=visit.at,
+        now=now,
+        cluster=cluster,
+        live_kinds=list(LIVE_KINDS),
+        stale_after=STALE_AFTER_SECONDS,
     )
     return [Source(**row) for row in rows]
 

@@ -2,7 +2,7 @@ import re
 import signal
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from types import SimpleNamespace
 
@@ -11,8 +11,10 @@ from filelock import FileLock
 
 from gpuledger.app.pipeline import sync
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.ledger.tables.common import HOST_FACTS
 from gpuledger.models.settings import Settings, load_settings
+from gpuledger.queries.doctor.sources import sources
 
 OUTAGES = "host,start,end\ngpu01,2026-03-02 10:00,\n"
 
@@ -147,3 +149,22 @@ def test_an_encoding_in_the_settings_outranks_detection(site):
     assert site.tuples("select reason from outages") == [("węzeł",)]
     with pytest.raises(Refusal, match="not an encoding"):
         run_round(site, '[[files]]\npaths = ["a.csv"]\nencoding = "polish"\n')
+
+
+def test_a_round_with_nothing_new_writes_no_snapshot_and_still_counts_as_a_visit(site):
+    text = '[[files]]\npaths = ["a.csv", "absent"]\n'
+    site.write("a.csv", OUTAGES)
+    run_round(site, text)
+    folder = LedgerFolder(site.folder)
+    before = folder.numbered_snapshots(), folder.working_file.stat().st_mtime_ns
+    started_at = datetime.now(UTC)
+    run_round(site, text)
+    assert (folder.numbered_snapshots(), folder.working_file.stat().st_mtime_ns) == before
+    with site.open() as ledger:
+        found = sources(ledger, started_at, None)
+    assert [each.read_at > started_at for each in found if each.kind == "files"] == [True, True]
+
+    run_round(site, '[[files]]\npaths = ["a.csv"]\n')
+    assert stored_errors(site) == {}
+    run_round(site, 'aliases = {gpu01 = "n1"}\n[[files]]\npaths = ["a.csv"]\n')
+    assert site.tuples("select host from hosts") == [("n1",)]

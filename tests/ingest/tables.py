@@ -1,25 +1,25 @@
 """Runs a table reader without deriving, so that a case costs milliseconds."""
 
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gpuledger.app.pipeline.update import land_file
+from gpuledger.ingest.batch import Batch
 from gpuledger.ingest.io.files import InputFile
-from gpuledger.ingest.landing import Batch
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import reader_for
+from gpuledger.models.ledger import schema
+from gpuledger.models.ledger.storage import connect
+
+_PROVENANCE = ("source", "line", "load_id", "observed_at", "is_unfinished")
 
 
-class _Kept(Batch):
-    def __init__(self):
-        super().__init__(connection=None)
-        self.rows = []
-
-    def hold(self, table, frame):
-        if table.name not in ("rejects", "readings"):
-            self.rows += frame.drop(
-                "source", "line", "load_id", "observed_at", "is_unfinished", strict=False
-            ).to_dicts()
+@cache
+def empty_ledger():
+    connection = connect()
+    schema.bring_up_to_date(connection)
+    return connection
 
 
 def _with_file(content, action):
@@ -31,9 +31,10 @@ def _with_file(content, action):
 
 def parse(kind, content, **options):
     """The rows that the file lands, and its Landing."""
-    batch, options = _Kept(), ReadOptions(**{"timezone": "UTC", **options})
+    batch, options = Batch(empty_ledger()), ReadOptions(**{"timezone": "UTC", **options})
     landing = _with_file(content, lambda file: land_file(batch, kind, file, options))
-    return batch.rows, landing
+    frames = [frame for table, frame in landing.parts if table != "rejects"]
+    return [row for frame in frames for row in frame.drop(*_PROVENANCE, strict=False).to_dicts()], landing
 
 
 def values(kind, content, *columns, **options):

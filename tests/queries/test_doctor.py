@@ -37,7 +37,7 @@ def site(tmp_path_factory):
             landing.add(COVERAGE, [seen("kernel", 0, 6, "a.lab.example")])
             xid = {"origin": "kernel", "kind": "xid", "code": 79}
             landing.add(EVENTS, [{**xid, "host": "10.0.0.2:9400"}, {**xid, "occurred_at": at()}])
-        batch.record_failure("prometheus", "http://metrics", lab, "It did not answer.")
+        batch.record_reading("prometheus", "http://metrics", lab, "It did not answer.")
     return site
 
 

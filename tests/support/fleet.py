@@ -11,7 +11,7 @@ from tests.ingest.k8s.test_nodes import history
 from tests.support import at
 
 # They say when they were written.
-_DIFFERS = {"readings": "* exclude (read_at)"}
+_DIFFERS = {"readings": "* exclude (read_at)", "loads": "* exclude (loaded_at)"}
 
 
 class InProcess:

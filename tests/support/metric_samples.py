@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from contextlib import contextmanager
 
-from gpuledger.ingest.landing import Batch
+from gpuledger.ingest.batch import Batch
 from gpuledger.models.ledger import schema
 from gpuledger.models.ledger.storage import connect
 from tests.support import T0

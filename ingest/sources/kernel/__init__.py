@@ -1,23 +1,22 @@
 """Kernel logs: syslog, the journal and dmesg, in the envelopes that collectors add."""
 
 import re
-from collections import deque
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from pathlib import PurePath
 
+import msgspec
 import polars as pl
 
 from gpuledger.ingest.impossible_times import credible_span
 from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.io.follow import unread
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.kernel import wrappers
 from gpuledger.ingest.sources.kernel.dating import dated, dated_from_boot, day_in
 from gpuledger.ingest.sources.kernel.records import records_in
-from gpuledger.ingest.sources.kernel.resume import Bookmark, Log
-from gpuledger.ingest.sources.kernel.scan import Scan
+from gpuledger.ingest.sources.kernel.scan import CONTEXT_LINES, Scan
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.tables.kernel import KERNEL_EDGES, KERNEL_LINES
-from gpuledger.models.text.times import zone_named
 
 # A message of several lines may have been cut off where reading stopped.
 LINES_LANDED_AGAIN = 5
@@ -34,6 +33,16 @@ _IS_LOG_LINE = (
     | (_kind.is_not_null() & ~pl.col("is_broken"))
     | pl.col("body").str.contains("^NVRM: |^ssh: ")
 )
+
+
+class Log(msgspec.Struct):
+    """Where reading stopped."""
+
+    log_id: str
+    lines: int = 0
+    has_kernel_lines: bool = False
+    # Where headings say what the lines below them are about, reading cannot start in the middle.
+    has_headings: bool = True
 
 
 def recognises(file: InputFile) -> bool:
@@ -57,41 +66,43 @@ def read(file: InputFile, landing: Landing) -> None:
     text = head.replace("\0", "")
     if head.startswith("LPKSHHRH") or len(re.findall("[\x01-\x08\ufffd]", text)) > len(text) / 10 + 8:
         raise Refusal(f"It is binary, not a kernel log. {_HOW_TO_SAVE}")
-    bookmark = Bookmark(file, head, landing)
-    if bookmark.is_done:
+    if not landing.has_grown:
         landing.notice("Nothing new since it was last read.")
         return
-    blocks = bookmark.measured(file.blocks())
+    position = landing.load.position if landing.bytes_read else None
+    log = msgspec.json.decode(position, type=Log) if position else Log(f"{landing.load.load_id:016x}")
+    start_line = log.lines
     if wrappers.is_document(head):
-        deque(blocks, maxlen=0)
-        blocks = wrappers.document_as_lines(file)
-    scan = Scan(blocks, bookmark.start_line)
+        scan = Scan(wrappers.document_as_lines(file), start_line)
+    else:
+        bytes_read = 0 if log.has_headings else landing.bytes_read
+        rest, lines_before = unread(file, bytes_read, start_line, CONTEXT_LINES)
+        scan = Scan(rest.blocks(), start_line, lines_before)
     records = records_in(scan.batches())
-    if records is None or not (bookmark.start_line or records.select(_IS_LOG_LINE.any()).item()):
+    if records is None or not (start_line or records.select(_IS_LOG_LINE.any()).item()):
         raise Refusal(
             f"It is not a kernel log: no line looks like syslog, the journal or dmesg. {_HOW_TO_SAVE}"
         )
 
     if re.search(r" slurmctld(?:\[\d+\])?: ", head):
         landing.notice("It also holds slurmctld's lines. Load those with `gpuledger ingest slurmctld`.")
-    log = bookmark.log
     log.has_kernel_lines |= bool(
         records["is_kernel"].any() or _SYSTEM_LOG_NAME.search(PurePath(file.name).name)
     )
-    bookmark.save(scan.lines)
-    landing.records_read = scan.lines - bookmark.start_line
-    records = _placed(records, file, head, log, landing).with_columns(
+    log.lines, log.has_headings = scan.lines, scan.has_headings
+    landing.load.position = msgspec.json.encode(log).decode()
+    landing.records_read = scan.lines - start_line
+    records = _placed(records, file, head, landing).with_columns(
         log_id=pl.lit(log.log_id),
-        revision=log.revision,
         is_unfinished=(pl.col("line") == scan.lines) & scan.ends_unfinished,
     )
-    _land_lines(records, bookmark.start_line, landing)
+    _land_lines(records, start_line, landing)
     _land_coverage(records, log, landing)
 
 
-def _placed(records: pl.DataFrame, file: InputFile, head: str, log: Log, landing: Landing) -> pl.DataFrame:
+def _placed(records: pl.DataFrame, file: InputFile, head: str, landing: Landing) -> pl.DataFrame:
     """Gives each record its host and time, from the line, a bug report's header, the options or the file."""
-    told, written_by = log.told, file.modified_at
+    told, written_by = landing.options, file.modified_at
     # Words such as "EDAC MC1:" look like a host and a program, until the body is known to be the kernel's.
     host: pl.Expr = pl.when(
         ~(pl.col("is_program") & _kind.is_in(["edac", "hang", "segfault"]).fill_null(False))
@@ -102,10 +113,7 @@ def _placed(records: pl.DataFrame, file: InputFile, head: str, log: Log, landing
         written_by = _report_date(head) or written_by
     records = records.with_columns(named_host=host, host=pl.coalesce(host, pl.lit(told.host, pl.String)))
 
-    def zone() -> tzinfo:
-        return zone_named(told.timezone) if told.timezone else landing.zone()
-
-    records = dated(records, zone, told.year, written_by)
+    records = dated(records, landing.zone, told.year, written_by)
     if wrong := records["has_wrong_clock"].arg_true().to_list():
         landing.notice(
             f"A host's clock was wrong for a while from line {records['line'][wrong[0]]} on, as it can be "
@@ -187,7 +195,7 @@ def _land_coverage(records: pl.DataFrame, log: Log, landing: Landing) -> None:
     witnesses = records.filter(is_witness, pl.col("host").is_not_null())
     if not (span := credible_span(witnesses["occurred_at"], landing.records_read, landing.options.now)):
         return
-    hosts = witnesses.filter(moment.is_between(*span)).group_by("log_id", "revision", "host", "named_host")
+    hosts = witnesses.filter(moment.is_between(*span)).group_by("log_id", "host", "named_host")
     edges = pl.concat(
         [hosts.agg(seen_at=moment.min(), is_last=False), hosts.agg(seen_at=moment.max(), is_last=True)]
     )

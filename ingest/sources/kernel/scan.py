@@ -34,8 +34,9 @@ Piece = tuple[int, str]
 
 
 class Scan:
-    def __init__(self, blocks: Iterable[bytes], resume_at_line: int = 0) -> None:
-        self.lines = 0
+    def __init__(self, blocks: Iterable[bytes], resume_at_line: int = 0, lines_before: int = 0) -> None:
+        self.lines = self._lines_before = lines_before
+        self.has_headings = False
         self.ends_unfinished = False
         self._blocks = blocks
         self._skip_to = resume_at_line - CONTEXT_LINES
@@ -45,16 +46,16 @@ class Scan:
         hits: list[Piece] = []
         neighbours: list[Piece] = []
         surveyed: list[Piece] = []
-        has_headings, blocks_scanned, bytes_held = False, 0, 0
+        blocks_scanned, bytes_held = 0, 0
         for block, following in pairwise(chain(self._blocks, [b""])):
-            if self.lines == 0:
-                has_headings = pl.Series([_decoded(block)]).str.contains(_NEEDS_EVERY_LINE).item()
+            if self.lines == self._lines_before:
+                self.has_headings = pl.Series([_decoded(block)]).str.contains(_NEEDS_EVERY_LINE).item()
             self.ends_unfinished = not block.endswith(b"\n")
             block += b"\n" * self.ends_unfinished
             # Text copied from a ticket or a chat has no-break spaces.
             block = block.replace(b"\xc2\xa0", b" ") if b"\xa0" in block else block
             first = self.lines + 1
-            if first < self._skip_to and not has_headings:
+            if first < self._skip_to and not self.has_headings:
                 last = self.lines + _lines_in(block, 0, len(block))
                 if last < self._skip_to:
                     self.lines = last
@@ -66,7 +67,9 @@ class Scan:
                 neighbours += _neighbours(block, first)
             # The last block can be a few bytes, or one unfinished line.
             is_whole = (
-                has_headings or blocks_scanned <= BLOCKS_SURVEYED_WHOLE or len(following) < len(block) // 8
+                self.has_headings
+                or blocks_scanned <= BLOCKS_SURVEYED_WHOLE
+                or len(following) < len(block) // 8
             )
             surveyed.append(
                 (first, _decoded(block if is_whole else block[: _piece_end(block, 3 * PIECE_BYTES)]))

@@ -2,12 +2,11 @@
 
 from gpuledger.models.ledger.tables.table import FLAG, INTEGER, NUMBER, TEXT, TIME, Table
 
-# A log is one growing text, whatever its file is called. Reading it with other options raises its revision.
+# A log is one growing text, whatever its file is called.
 KERNEL_LINES = Table(
     "kernel_lines",
     {
         "log_id": TEXT,
-        "revision": INTEGER,
         "member": INTEGER,  # which of the hosts that a grouped line stands for
         "section": INTEGER,  # the parts of a bug report repeat one another
         "host": TEXT,
@@ -30,7 +29,7 @@ KERNEL_LINES = Table(
         "details": TEXT,
     },
     key=("log_id", "line", "member"),
-    newest_first=("revision desc", "is_unfinished", "length(message) desc"),
+    newest_first=("is_unfinished", "length(message) desc"),
 )
 
 # The first and the last moment at which each host appears in a log.
@@ -38,14 +37,13 @@ KERNEL_EDGES = Table(
     "kernel_edges",
     {
         "log_id": TEXT,
-        "revision": INTEGER,
         "host": TEXT,
         "named_host": TEXT,  # null where --host supplied it
         "is_last": FLAG,
         "seen_at": TIME,
     },
     key=("log_id", "named_host", "is_last"),
-    newest_first=("revision desc", "if(is_last, -epoch_us(seen_at), epoch_us(seen_at))"),
+    newest_first=("if(is_last, -epoch_us(seen_at), epoch_us(seen_at))",),
 )
 
 TABLES = (KERNEL_LINES, KERNEL_EDGES)

@@ -9,8 +9,8 @@ import random
 import duckdb
 import pytest
 
+from gpuledger.ingest.batch import Batch
 from gpuledger.ingest.io.files import InputFile
-from gpuledger.ingest.landing import Batch
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import k8s
 from gpuledger.models.errors import Refusal

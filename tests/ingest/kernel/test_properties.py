@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import duckdb
 
+from gpuledger.ingest.batch import Batch
 from gpuledger.ingest.io.files import InputFile
-from gpuledger.ingest.landing import Batch
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import job_logs, kernel
 from gpuledger.models.errors import Refusal

@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 
 from gpuledger.app.pipeline.update import land_file
+from gpuledger.ingest.batch import Batch
 from gpuledger.ingest.io.files import InputFile
-from gpuledger.ingest.landing import Batch
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.ledger import schema
 from gpuledger.models.ledger.storage import connect

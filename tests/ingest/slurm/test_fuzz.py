@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from gpuledger.app.pipeline.update import land_file
-from gpuledger.ingest.landing import Batch
+from gpuledger.ingest.batch import Batch
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import reader_for
 from gpuledger.models.errors import Refusal
@@ -39,13 +39,6 @@ PIECES = [
 ]
 
 
-class Discarding(Batch):
-    """Rows are still checked against their table's types; storing them would take most of the time."""
-
-    def hold(self, table, frame):
-        pass
-
-
 def mutated(content, chance):
     tokens = re.split(rb'([|\n ,="]+)', content)
     for _ in range(chance.choice((1, 1, 2, 5, 20))):
@@ -72,7 +65,5 @@ def test_a_mutated_file_is_read_or_refused(reader, path):
         file = reader.file(mutated(original, random.Random(f"{path.name}{seed}")))
         assert reader_for(kind).recognises(file) in (True, False)
         with suppress(Refusal):
-            landing = land_file(
-                Discarding(reader.connection), kind, file, ReadOptions(timezone="Europe/Berlin")
-            )
+            landing = land_file(Batch(reader.connection), kind, file, ReadOptions(timezone="Europe/Berlin"))
             assert landing.records_rejected <= landing.records_read

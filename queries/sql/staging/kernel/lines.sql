@@ -30,7 +30,7 @@ topical as (
     where topic in (select topic from numbered where echo > 0)
 )
 
-select * exclude (topic, echo, is_unfinished, revision, member)
+select * exclude (topic, echo, is_unfinished, member)
 from numbered
 anti join unfinished_copies using (line_id)
 anti join (select line_id from topical where echo > nearest_echo) using (line_id)

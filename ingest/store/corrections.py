@@ -1,0 +1,149 @@
+"""Taking loads back, and the rows of an edited table that replace earlier ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from duckdb import DuckDBPyConnection
+
+from gpuledger.ingest.landing import Landing
+from gpuledger.ingest.reloading import LOG, SUBJECT_OPTIONS
+from gpuledger.ingest.store.merge import same, stored
+from gpuledger.models.ledger.loads import Load, heirs_of, write_loads
+from gpuledger.models.ledger.storage import sql_text
+from gpuledger.models.ledger.tables.bookkeeping import READINGS
+from gpuledger.models.ledger.tables.table import Table
+from gpuledger.models.text.tabular import counted
+
+_FLAGS = {"timezone": "tz", "since": "from", "until": "to", "columns": "map"}
+
+
+@dataclass(frozen=True)
+class Correction:
+    action: str
+    cluster: str | None
+    summary: str
+    note: str | None
+
+
+def of_reloading(landing: Landing) -> Correction:
+    """Describes why a file replaces its earlier loads, and tells the user."""
+    load = landing.load
+    earlier = [each for each in landing.reload.replaced if not each.forgotten_at]
+    if not earlier:
+        return Correction("undo", load.cluster, f"Loaded {load.source} again.", "It had been forgotten")
+    change = _change_of_options(earlier[-1], load)
+    landing.notice(f"This replaces its earlier load: {change}.")
+    return Correction("replace", load.cluster, f"Read {load.source} with other options.", change)
+
+
+def warn_of_other_options(connection: DuckDBPyConnection, landings: Sequence[Landing]) -> None:
+    """An earlier version of a file cannot be read again, so only the user can say that it was misread."""
+    files = [each for each in landings if each.load.size is not None and not each.reload.replaced]
+    if not files:
+        return
+    query = """
+        select distinct source, kind, cluster, options from landed.loads
+        where forgotten_at is null and source in (select unnest(?))"""
+    by_source: dict[str, list[Load]] = {}
+    for source, kind, *how in connection.sql(query, params=[[each.source for each in files]]).fetchall():
+        by_source.setdefault(source, []).append(Load(0, kind, source, how[0], how[1], None))
+    for landing in files:
+        load = landing.load
+        earlier = [each for each in by_source.get(load.source, ()) if each.kind == load.kind]
+        if not load.modified_at or any(
+            (each.cluster, each.told) == (load.cluster, load.told) for each in earlier
+        ):
+            continue
+        stays = "which stays. If that was wrong, `gpuledger forget` this file and load it again."
+        for each in earlier:
+            if each.options is None and load.kind != LOG:
+                landing.notice(f"An older gpuledger made a load of it with unknown options, {stays}")
+            elif each.options and each.cluster == load.cluster and _subject(each) == _subject(load):
+                change = _change_of_options(each, load)
+                landing.notice(f"Another version of it has a load with other options ({change}), {stays}")
+
+
+def take_back(
+    connection: DuckDBPyConnection, loads: Sequence[Load], new: Sequence[Load]
+) -> list[tuple[int, Load]]:
+    """Puts the new loads in place of these. Returns each id whose rows a later load of its log inherits.
+
+    A forgotten file keeps its row.
+    """
+    if not loads:
+        write_loads(connection, new)
+        return []
+    ids = [load.load_id for load in loads]
+    heirs = heirs_of(connection, loads)
+    parents = {load.load_id: load.continues for load in loads}
+    for _, heir in heirs:
+        while heir.continues in parents:
+            heir.continues = parents[heir.continues]
+    connection.execute("delete from landed.loads where load_id in (select unnest(?))", [ids])
+    cursors = [name for load in loads for name in load.cursors]
+    connection.execute("delete from landed.meta where name in (select unnest(?::varchar[]))", [cursors])
+    made = {load.source for load in new}
+    forgotten = [
+        replace(load, continues=None, position=None)
+        for load in loads
+        if load.forgotten_at and not load.cursors and load.source not in made
+    ]
+    write_loads(connection, [*forgotten, *(heir for _, heir in heirs), *new])
+    return heirs
+
+
+def removals(
+    connection: DuckDBPyConnection, table: Table, loads: Sequence[Load], heirs: Sequence[tuple[int, Load]]
+) -> list[str]:
+    """The condition on the rows of loads that are taken back. Stages those that an heir also holds."""
+    for load_id, heir in heirs if table is not READINGS else ():
+        connection.execute(
+            f"""
+            insert into incoming_{table.name}
+            select * replace ({heir.load_id} as load_id, {sql_text(heir.source)} as source), true
+            from {stored(table)} where load_id = {load_id}"""
+        )
+    return [f"load_id in ({_ids(loads)})"] if loads else []
+
+
+def edits(connection: DuckDBPyConnection, landings: Sequence[Landing], said: list[Correction]) -> list[str]:
+    """The condition on the outages for whose host and start the same file now has a row."""
+    lists = {each.source: each for each in landings if each.kind == "outages" and each.load.modified_at}
+    if not lists:
+        return []
+    successor = f"""
+        from incoming_node_records as new
+        where new.load_id in ({_ids([each.load for each in lists.values()])})
+            and {same(["cluster", "source", "host", "started_at"])}"""
+    # An open outage that gets its end is news, and no correction.
+    edited = f"""
+        select source, count(*) from landed.node_records as old
+        where exists ({successor}) and not exists (
+            {successor} and {same(["is_planned", "cause", "reason"])}
+                and (old.ended_at is null or old.ended_at = new.ended_at))
+        group by all order by all"""
+    for source, count in connection.sql(edited).fetchall():
+        if not (landing := lists[source]).reload.replaced:
+            landing.notice(f"Outages that were edited, and replace the earlier ones: {count:,}.")
+            summary = f"Replaced {counted(count, 'outage')} from {source}."
+            said.append(Correction("replace", landing.load.cluster, summary, "The file was edited"))
+    return [f"exists ({successor})"]
+
+
+def _ids(loads: Sequence[Load]) -> str:
+    return ", ".join(str(load.load_id) for load in loads)
+
+
+def _subject(load: Load) -> list[Any]:
+    return [load.told.get(name) for name in SUBJECT_OPTIONS]
+
+
+def _change_of_options(old: Load, new: Load) -> str:
+    before, after = ({"cluster": load.cluster, **load.told} for load in (old, new))
+    return ", ".join(
+        f"--{_FLAGS.get(name, name).replace('_', '-')} was {before.get(name) or 'not given'} "
+        f"and is {after.get(name) or 'not given'}"
+        for name in before | after
+        if before.get(name) != after.get(name)
+    )
