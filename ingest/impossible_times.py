@@ -34,8 +34,9 @@ def why_impossible(moment: datetime, now: datetime) -> str | None:
 
 def credible_span(moments: pl.Series, records: int, now: datetime) -> tuple[datetime, datetime] | None:
     """The span that a source of so many records covers. No impossible time or lone stray stretches it."""
-    ordered = moments.drop_nulls().sort()
-    known = ordered[ordered.search_sorted(EARLIEST) : ordered.search_sorted(now + AHEAD, "right")]
+    known = moments.filter(moments.is_not_null()).sort()
+    if len(known) and (known[0] < EARLIEST or known[-1] > now + AHEAD):
+        known = known.filter(known.is_between(EARLIEST, now + AHEAD))
     if len(known) < 4 or records < FEWEST_BESIDE_A_STRAY:
         return (known[0], known[-1]) if len(known) else None
     first, second, last_but_one, last = (known[index] for index in (0, 1, -2, -1))

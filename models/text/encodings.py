@@ -1,7 +1,7 @@
 """The encodings that input may come in."""
 
 import codecs
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpuledger.models.errors import Refusal
@@ -23,7 +23,9 @@ OF_TABLES = CodePages(("cp1252", "cp1251", "gb18030", "big5hkscs", "cp932", "cp9
 OF_COMMAND_OUTPUT = CodePages(("cp1252", "cp1251"), 64)
 
 
-def detect_encoding(sample: bytes, candidates: Sequence[str]) -> str:
+# A file is opened several times in a row, to recognise it and to read it.
+@lru_cache(maxsize=4)
+def detect_encoding(sample: bytes, candidates: tuple[str, ...]) -> str:
     """The candidate that fits best. ASCII and binary data count as UTF-8."""
     import chardet
 

@@ -1,7 +1,10 @@
 """sacct's records, in whatever form they came, as attempts and steps."""
 
+import re
 from collections.abc import Collection
 from datetime import datetime
+from itertools import pairwise
+from typing import Any
 
 import polars as pl
 
@@ -12,6 +15,7 @@ from gpuledger.ingest.sources.slurm.advice import SAVE_JOBS
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.tables.common import ATTEMPTS, COVERAGE, STEPS
 from gpuledger.models.ledger.tables.slurm import PROVISIONAL_ATTEMPTS
+from gpuledger.models.ledger.tables.table import Table
 
 COLUMNS = {
     *("jobid", "jobidraw", "cluster", "jobname", "user", "uid", "account", "partition", "state"),
@@ -31,6 +35,68 @@ _STATES = {
 }
 # So many jobs without one requeue are unusual enough to mention.
 _MANY_JOBS = 5_000
+_CANCELLED_BY = re.compile(r"CANCELLED by ([\w.@-]+)", re.IGNORECASE)
+
+# Built once, since building them takes longer than running them on a small file.
+_state, _start, _end = pl.col("state"), pl.col("started_at"), pl.col("ended_at")
+_IS_OPEN, _HAS_BEGUN = _state.is_in(_OPEN_STATES), _state != "PENDING"
+_REACHED = _start + (pl.col("seconds") * 1_000_000).cast(pl.Duration("us"))
+_EXIT_STATUS = pl.col("exitcode").str.split_exact(":", 1).struct
+_OF_RECORDS = {
+    "name": pl.col("jobname"),
+    "exit_code": _EXIT_STATUS[0].cast(pl.Int64, strict=False),
+    "exit_signal": _EXIT_STATUS[1].cast(pl.Int64, strict=False),
+    "started_at": pl.when(_HAS_BEGUN).then(_start),
+    "ended_at": pl.when(~_IS_OPEN).then(pl.coalesce(_end, _REACHED)),
+    "reached_at": pl.when(_HAS_BEGUN).then(pl.coalesce(_REACHED, _start)),
+}
+_RECORD_FAULTS = {
+    "it has no job id": pl.col("job_id").is_null(),
+    "its State is not one that Slurm prints": _state.is_null(),
+    "its Start is not a time": fields.is_unreadable("start", "started_at"),
+    "its End is not a time": fields.is_unreadable("end", "ended_at"),
+}
+_HAD_NO_HOSTS = pl.col("nodelist").str.contains(f"(?i)^(?:{'|'.join(map(re.escape, fields.NO_HOSTS))})$")
+_JOB_FAULTS = {
+    "its Submit is not a time": fields.is_unreadable("submit", "submitted_at"),
+    "its NodeList is not a host list": pl.col("hosts").is_null() & ~_HAD_NO_HOSTS,
+    "it is over but has no End": ~_IS_OPEN & _end.is_null(),
+    "it ends before it starts": (_end < _start) & ~_HAD_NO_HOSTS.fill_null(False),
+}
+_who, _user = pl.col("canceller"), pl.col("user")
+_IS_OWNER = (
+    pl.when(~_who.str.contains(r"^\d+$"))
+    .then(_who == _user)
+    .when(fields.whole_number("uid").is_not_null())
+    .then(_who == pl.col("uid"))
+    .when(_who == "0")
+    .then(_user.eq_missing("root"))
+)
+_OBSERVED = pl.coalesce("ended_at", "reached_at", "submitted_at")
+_OF_JOBS = {
+    "scheduler": pl.lit("slurm"),
+    "started_at": pl.when(_HAD_NO_HOSTS).then(None).otherwise(_start),
+    "observed_at": _OBSERVED,
+    "derived_exit": pl.col("derivedexitcode"),
+    # Old versions show GPUs only in AllocGRES.
+    "gpus": pl.max_horizontal("gpus", "gres_gpus"),
+    "job": pl.col("job_id").hash(),
+    "number": fields.whole_number("job_id"),
+    "moment": pl.max_horizontal(_OBSERVED, "submitted_at"),
+    "is_resized": _state == "RESIZING",
+}
+# Each is null where the column that it is read from is.
+_OF_OPTIONAL_COLUMNS = {
+    "raw_id": ("jobidraw", pl.when(pl.col("jobidraw").str.contains(r"^\d+$")).then("jobidraw")),
+    "cancelled_by": ("canceller", _IS_OWNER.replace_strict({True: "owner", False: "admin"}, default=None)),
+    "reason": ("reason", pl.when(pl.col("reason") != "None").then("reason")),
+    "failed_host": (
+        "failednode",
+        pl.when(~pl.col("failednode").is_in(["None", "(null)"])).then("failednode"),
+    ),
+    "restarts": ("restarts", fields.whole_number("restarts")),
+}
+_SEEN = ["cluster", "submitted_at", "started_at", "ended_at", "moment", "gpus", "is_resized", "job", "number"]
 
 
 class JobReader:
@@ -41,34 +107,22 @@ class JobReader:
         self._columns = columns
         self._clock = fields.Clock(landing, SAVE_JOBS)
         self._seen: list[pl.DataFrame] = []
+        self._has_restarts = False
 
     def land(self, records: pl.DataFrame) -> None:
         frame = self._checked(self._typed(records))
-        is_step = pl.col("step_id").is_not_null()
-        steps = frame.filter(is_step)
-        self._landing.add(STEPS, steps.select("cluster", "line", *STEPS.fields))
-        attempts = self._attempts(frame.filter(~is_step))
-        # Only a finished attempt with its full key is beyond revision.
-        is_final = pl.col("ended_at").is_not_null() & pl.col("submitted_at").is_not_null()
-        is_final &= pl.lit("jobid" in self._columns)
-        is_dated = pl.coalesce("submitted_at", "started_at", "ended_at").is_not_null()
-        landed = attempts.select("cluster", "line", *ATTEMPTS.fields)
-        self._landing.add(ATTEMPTS, landed.filter(is_final))
-        self._landing.add(PROVISIONAL_ATTEMPTS, landed.filter(~is_final & is_dated))
-        self._seen.append(
-            attempts.select(
-                "cluster",
-                "submitted_at",
-                "started_at",
-                "ended_at",
-                "observed_at",
-                "gpus",
-                is_resized=pl.col("state") == "RESIZING",
-                job=pl.col("job_id").hash(),
-                number=fields.whole_number("job_id"),
-                restarts=fields.whole_number("restarts"),
-            )
+        is_step = frame["step_id"].is_not_null()
+        self._add(STEPS, frame, is_step)
+        attempts = self._attempts(frame.filter(~is_step) if is_step.any() else frame)
+        has_submit, has_start, has_end = (
+            attempts[name].is_not_null() for name in ("submitted_at", "started_at", "ended_at")
         )
+        # Only a finished attempt with its full key is beyond revision.
+        is_final = has_end & has_submit & ("jobid" in self._columns)
+        self._add(ATTEMPTS, attempts, is_final)
+        self._add(PROVISIONAL_ATTEMPTS, attempts, ~is_final & (has_submit | has_start | has_end))
+        self._seen.append(attempts[_SEEN])
+        self._has_restarts |= _has_values(attempts["restarts"]) and bool(attempts["restarts"].sum())
 
     def finish(self) -> None:
         """Say what a saved file covers, and what it seems to lack."""
@@ -78,90 +132,75 @@ class JobReader:
                     f"It holds steps but no jobs; a spreadsheet may have added .0. {SAVE_JOBS}"
                 )
             return
-        for (cluster,), jobs in seen.group_by("cluster"):
-            self._land_coverage(cluster, jobs)
-        if _lacks_earlier_attempts(seen):
+        for jobs in seen.partition_by("cluster") if _has_values(seen["cluster"]) else [seen]:
+            self._land_coverage(jobs["cluster"][0], jobs)
+        if _lacks_earlier_attempts(seen, self._has_restarts):
             self._landing.notice(
                 "It seems to have been saved without -D, which hides the attempts that failed before a "
                 f"requeue. {SAVE_JOBS}"
             )
         if "nodelist" not in self._columns:
             self._landing.notice(f"It has no NodeList, so no failure can be traced to a host. {SAVE_JOBS}")
-        if not seen["gpus"].count():
+        if not _has_values(seen["gpus"]):
             self._landing.notice(f"It has no whole AllocTRES, so GPU counts are unknown. {SAVE_JOBS}")
         elif not seen["gpus"].sum():
             self._landing.notice("No job in it has a GPU. Check that AccountingStorageTRES lists gres/gpu.")
 
+    def _add(self, table: Table, frame: pl.DataFrame, is_wanted: pl.Series) -> None:
+        if is_wanted.any():
+            rows = frame[[name for name in table.columns if name in frame.columns]]
+            self._landing.add(table, rows if is_wanted.all() else rows.filter(is_wanted))
+
     def _land_coverage(self, cluster: str | None, jobs: pl.DataFrame) -> None:
         options = self._landing.options
-        moments = jobs.select(moment=pl.max_horizontal("observed_at", "submitted_at"))["moment"]
-        if not (span := credible_span(moments, len(jobs), options.now)):
+        if not (span := credible_span(jobs["moment"], len(jobs), options.now)):
             return
-        jobs, last = jobs.filter(moments >= span[0]), span[1]
+        first, last = span
+        if first != jobs["moment"].min():
+            jobs = jobs.filter(pl.col("moment") >= first)
         first = options.since or fields.safe_start(jobs["started_at"], jobs["ended_at"], last)
         cover_jobs(self._landing, cluster, first, min(last, options.until or last))
 
     def _typed(self, records: pl.DataFrame) -> pl.DataFrame:
-        elapsed = "elapsedraw" in self._columns
-        seconds = fields.whole_number("elapsedraw") if elapsed else fields.duration_seconds("elapsed")
-        identity = pl.coalesce("jobid", "jobidraw").str.splitn(".", 2)
-        exit_status = pl.col("exitcode").str.split_exact(":", 1)
-        states = {text: _state_named(text) for text in records["state"].drop_nulls().unique()}
-        return self._clock.with_span(records, seconds).with_columns(
-            job_id=identity.struct[0],
-            step_id=identity.struct[1],
-            name="jobname",
-            verdict="state",
-            state=pl.col("state").replace_strict(states, default=None, return_dtype=pl.String),
-            exit_code=exit_status.struct[0].cast(pl.Int64, strict=False),
-            exit_signal=exit_status.struct[1].cast(pl.Int64, strict=False),
-        )
+        if "elapsedraw" in self._columns:
+            seconds = records.select(fields.whole_number("elapsedraw")).to_series()
+        else:
+            seconds = fields.duration_seconds(records["elapsed"])
+        identity = _either(records["jobid"], records["jobidraw"]).str.splitn(".", 2).struct.unnest()
+        verdict = records["state"]
+        added = [
+            identity.to_series(0).alias("job_id"),
+            identity.to_series(1).alias("step_id"),
+            fields.by_value(verdict, _state_named, pl.String),
+        ]
+        frame = self._clock.with_span(records, seconds)
+        return frame.replace_column(frame.get_column_index("state"), verdict.alias("verdict")).hstack(added)
 
     def _checked(self, frame: pl.DataFrame) -> pl.DataFrame:
-        if cut := frame["job_id"].filter(frame["job_id"].str.contains(r"^[^\[]*\+$")).first():
+        ids = frame["job_id"]
+        if cut := next((text for text in ids.filter(ids.str.ends_with("+")) if "[" not in text), None):
             raise Refusal(f"Its job ids are cut off ({cut!r}). {SAVE_JOBS}")
-        is_open = pl.col("state").is_in(_OPEN_STATES)
-        reached = pl.col("started_at") + pl.duration(seconds="seconds")
-        faults = {
-            "it has no job id": pl.col("job_id").is_null(),
-            "its State is not one that Slurm prints": pl.col("state").is_null(),
-            "its Start is not a time": fields.is_unreadable("start", "started_at"),
-            "its End is not a time": fields.is_unreadable("end", "ended_at"),
-            **self._clock.impossible(frame, started_at="Start", ended_at="End"),
-        }
-        return fields.without_faulty(frame, faults, self._landing).with_columns(
-            started_at=pl.when(pl.col("state") != "PENDING").then("started_at"),
-            ended_at=pl.when(~is_open).then(pl.coalesce("ended_at", reached)),
-            reached_at=pl.when(pl.col("state") != "PENDING").then(pl.coalesce(reached, "started_at")),
-        )
+        faults = _RECORD_FAULTS | self._clock.impossible(frame, started_at="Start", ended_at="End")
+        return fields.without_faulty(frame, faults, self._landing).with_columns(**_OF_RECORDS)
 
     def _attempts(self, jobs: pl.DataFrame) -> pl.DataFrame:
-        had_no_hosts = pl.col("nodelist").str.to_lowercase().is_in(fields.NO_HOSTS)
-        jobs = jobs.with_columns(
-            submitted_at=self._clock.times(jobs["submit"]),
-            started_at=pl.when(had_no_hosts).then(None).otherwise("started_at"),
-            hosts=fields.host_lists(jobs["nodelist"], SAVE_JOBS),
-            gpus=_gpus(jobs),
-        )
-        is_over = ~pl.col("state").is_in(_OPEN_STATES)
-        faults = {
-            "its Submit is not a time": fields.is_unreadable("submit", "submitted_at"),
-            **self._clock.impossible(jobs, submitted_at="Submit", reached_at="Start plus Elapsed"),
-            "its NodeList is not a host list": pl.col("hosts").is_null() & ~had_no_hosts,
-            "it is over but has no End": is_over & pl.col("ended_at").is_null(),
-            "it ends before it starts": pl.col("ended_at") < pl.col("started_at"),
+        minutes = fields.by_value(jobs["timelimitraw"], _minutes_as_seconds, pl.Int64)
+        added = {
+            "submitted_at": self._clock.times(jobs["submit"]),
+            "hosts": fields.host_lists(jobs["nodelist"], SAVE_JOBS),
+            # What was asked for stands in where nothing was given.
+            "gpus": fields.gpu_counts(_either(jobs["alloctres"], jobs["reqtres"])),
+            "gres_gpus": fields.gpu_counts(jobs["allocgres"]),
+            "canceller": fields.by_value(jobs["verdict"], _canceller, pl.String),
+            "time_limit_seconds": _either(minutes, fields.duration_seconds(jobs["timelimit"])),
         }
-        return fields.without_faulty(jobs, faults, self._landing).with_columns(
-            scheduler=pl.lit("slurm"),
-            raw_id=pl.col("jobidraw").str.extract(r"^(\d+)$", 1),
-            observed_at=pl.coalesce("ended_at", "reached_at", "submitted_at"),
-            cancelled_by=_cancelled_by(),
-            derived_exit="derivedexitcode",
-            reason=pl.when(pl.col("reason") != "None").then("reason"),
-            failed_host=pl.when(~pl.col("failednode").is_in(["None", "(null)"])).then("failednode"),
-            time_limit_seconds=pl.coalesce(
-                fields.whole_number("timelimitraw") * 60, fields.duration_seconds("timelimit")
-            ),
+        jobs = jobs.hstack([column.alias(name) for name, column in added.items()])
+        impossible = self._clock.impossible(jobs, submitted_at="Submit", reached_at="Start plus Elapsed")
+        optional = {
+            name: read for name, (source, read) in _OF_OPTIONAL_COLUMNS.items() if _has_values(jobs[source])
+        }
+        return fields.without_faulty(jobs, _JOB_FAULTS | impossible, self._landing).with_columns(
+            **_OF_JOBS, **optional
         )
 
 
@@ -179,34 +218,38 @@ def _state_named(text: str) -> str | None:
     return meant.pop() if len(meant) == 1 else None
 
 
-def _gpus(jobs: pl.DataFrame) -> pl.Series:
-    """Old versions show GPUs only in AllocGRES. What was asked for stands in where nothing was given."""
-    given = fields.gpu_counts(jobs.select(pl.coalesce("alloctres", "reqtres")).to_series())
-    return jobs.select(pl.max_horizontal(given, fields.gpu_counts(jobs["allocgres"]))).to_series()
+def _has_values(column: pl.Series) -> bool:
+    return column.null_count() < len(column)
 
 
-def _cancelled_by() -> pl.Expr:
-    who = pl.col("verdict").str.extract(r"(?i)^CANCELLED by ([\w.@-]+)$", 1)
-    is_owner = (
-        pl.when(who.is_in(["-1", "4294967294", "4294967295"]))
-        .then(None)
-        .when(~who.str.contains(r"^\d+$"))
-        .then(who == pl.col("user"))
-        .when(fields.whole_number("uid").is_not_null())
-        .then(who == pl.col("uid"))
-        .when(who == "0")
-        .then(pl.col("user").eq_missing("root"))
-    )
-    return pl.when(is_owner).then(pl.lit("owner")).when(~is_owner).then(pl.lit("admin"))
+def _either(first: pl.Series, second: pl.Series) -> pl.Series:
+    return first.zip_with(first.is_not_null(), second) if first.has_nulls() else first
 
 
-def _lacks_earlier_attempts(seen: pl.DataFrame) -> bool:
+def _minutes_as_seconds(text: str) -> int | None:
+    return int(found[1]) * 60 if (found := re.fullmatch(r"([0-9]{1,9})(?:\.0)?", text)) else None
+
+
+def _canceller(state: str) -> str | None:
+    found = _CANCELLED_BY.fullmatch(state)
+    return found[1] if found and found[1] not in ("-1", "4294967294", "4294967295") else None
+
+
+def _lacks_earlier_attempts(seen: pl.DataFrame, has_restarts: bool) -> bool:
     """A requeue renews Submit, so a requeued job seems younger than jobs with higher numbers."""
     # A resized job has several rows even without -D.
-    seen = seen.filter(~pl.col("is_resized"))
-    jobs = seen.select("cluster", "job").hash_rows().n_unique()
-    if seen.select("cluster", "job", "submitted_at", "started_at").hash_rows().n_unique() > jobs:
+    if seen["is_resized"].any():
+        seen = seen.filter(~pl.col("is_resized"))
+    jobs = seen[["cluster", "job"]].hash_rows().n_unique()
+    if (
+        jobs < len(seen)
+        and seen[["cluster", "job", "submitted_at", "started_at"]].hash_rows().n_unique() > jobs
+    ):
         return False
-    by_number = seen.drop_nulls("number").sort("cluster", "number")
-    out_of_turn = pl.col("submitted_at").diff().over("cluster").dt.total_seconds() < -1
-    return jobs >= _MANY_JOBS or bool(seen["restarts"].sum()) or by_number.select(out_of_turn.any()).item()
+    if jobs >= _MANY_JOBS or has_restarts:
+        return True
+    columns = (seen[name].to_physical().to_list() for name in ("cluster", "number", "submitted_at"))
+    numbered: list[tuple[Any, ...]] = sorted(
+        (cluster or "", *rest) for cluster, *rest in zip(*columns, strict=True) if None not in rest
+    )
+    return any(one[0] == other[0] and other[2] - one[2] < -(10**6) for one, other in pairwise(numbered))

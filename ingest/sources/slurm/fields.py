@@ -1,13 +1,14 @@
 """Slurm's spellings of times, durations, resources and host lists, read a column at a time."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import lru_cache
 from math import inf
 
 import polars as pl
 
-from gpuledger.ingest.impossible_times import time_faults
+from gpuledger.ingest.impossible_times import first_fault, time_faults
 from gpuledger.ingest.landing import Landing
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet import hostlist
@@ -20,6 +21,11 @@ NO_HOSTS = ["none assigned", "none", "(null)"]
 _RELATIVE = re.compile(r"(?:[a-z]+ |\d\d? [a-z]{3} )?\d\d:\d\d(?::\d\d)?|\d\d? [a-z]{3} \d{4}", re.IGNORECASE)
 _SECONDS = re.compile(r"\d:\d\d:\d\d|\d{6}|^\d{5}[.,]\d")
 _EPOCH_RANGE = (10**8, 7 * 10**9)
+# A day before the epoch, which is how a zero reads west of Greenwich.
+_DATED_FROM_US = -86400 * 10**6
+_DURATION = re.compile(r"(?:(\d{1,5})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d)", re.ASCII)
+_HOUR_US = 3600 * 10**6
+_SINCE_EPOCH = (pl.when(pl.col("s").is_between(*_EPOCH_RANGE)).then("s") * 1_000_000).cast(UTC_TIME)
 
 
 class Clock:
@@ -32,22 +38,26 @@ class Clock:
 
     def times(self, texts: pl.Series, *, is_second_pass: bool = False) -> pl.Series:
         """`is_second_pass` picks the later reading of a local time that the clocks passed twice."""
-        epochs = texts.cast(pl.Int64, strict=False).to_frame("s")
-        seconds = pl.when(pl.col("s").is_between(*_EPOCH_RANGE)).then("s")
-        moments = epochs.select((seconds * 1_000_000).cast(UTC_TIME)).to_series()
         local = texts.str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False, cache=False)
-        local = local.set(~local.dt.year().is_between(1969, 2200).fill_null(True), None)
-        if local.count():
-            zoned = local.dt.replace_time_zone(
-                str(self._landing.zone()),
-                ambiguous="latest" if is_second_pass else "earliest",
-                non_existent="null",
-            )
-            moments = moments.fill_null(zoned.dt.convert_time_zone("UTC"))
-        rest = texts.filter(moments.is_null()).drop_nulls().unique()
-        if others := [text for text in rest if text.lower() not in NO_TIME]:
-            parsed = pl.Series(self._parse(others), dtype=UTC_TIME)
-            moments = moments.fill_null(texts.replace_strict(others, parsed, default=None))
+        moments = local.cast(UTC_TIME)
+        if local.null_count() < len(local):
+            if (zone := str(self._landing.zone())) != "UTC":
+                moments = local.dt.replace_time_zone(
+                    zone, ambiguous="latest" if is_second_pass else "earliest", non_existent="null"
+                ).cast(UTC_TIME)
+            microseconds = moments.to_physical()
+            if (
+                is_absurd := (microseconds < _DATED_FROM_US) | (microseconds > _EPOCH_RANGE[1] * 10**6)
+            ).any():
+                moments = moments.set(is_absurd.fill_null(False), None)
+        if moments.null_count() > texts.null_count():
+            seconds = texts.cast(pl.Int64, strict=False)
+            if seconds.null_count() < len(seconds):
+                moments = moments.fill_null(seconds.to_frame("s").select(_SINCE_EPOCH).to_series())
+            rest = texts.filter(moments.is_null()).unique().to_list()
+            if others := [text for text in rest if text and text.lower() not in NO_TIME]:
+                parsed = pl.Series(self._parse(others), dtype=UTC_TIME)
+                moments = moments.fill_null(texts.replace_strict(others, parsed, default=None))
         return moments.alias(texts.name)
 
     def time(self, text: str) -> datetime | None:
@@ -57,21 +67,19 @@ class Clock:
         """The faults of these columns, for `without_faulty`. Such rows must not count toward coverage."""
         return time_faults(frame, titles, self._landing.options.now)
 
-    def with_span(self, frame: pl.DataFrame, seconds: pl.Expr) -> pl.DataFrame:
+    def with_span(self, frame: pl.DataFrame, seconds: pl.Series) -> pl.DataFrame:
         """Adds `started_at`, `ended_at` and `seconds`. The length settles the hour that comes twice."""
-        frame = frame.with_columns(
-            started_at=self.times(frame["start"]), ended_at=self.times(frame["end"]), seconds=seconds
-        )
-        start, end = pl.col("started_at"), pl.col("ended_at")
-        excess = (end - start).dt.total_seconds() - pl.col("seconds")
-        is_end_early = (end < start) | (excess == -3600)
-        if not frame.select((is_end_early | (excess == 3600)).any()).item():
-            return frame
-        later = {name: self.times(frame[name], is_second_pass=True) for name in ("start", "end")}
-        return frame.with_columns(
-            started_at=pl.when(excess == 3600).then(later["start"]).otherwise(start),
-            ended_at=pl.when(is_end_early).then(later["end"]).otherwise(end),
-        )
+        start, end = self.times(frame["start"]), self.times(frame["end"])
+        length = end.to_physical() - start.to_physical()
+        excess = length - seconds * 10**6
+        is_start_early, is_end_early = excess == _HOUR_US, (length < 0) | (excess == -_HOUR_US)
+        if is_start_early.any():
+            start = self.times(frame["start"], is_second_pass=True).zip_with(
+                is_start_early.fill_null(False), start
+            )
+        if is_end_early.any():
+            end = self.times(frame["end"], is_second_pass=True).zip_with(is_end_early.fill_null(False), end)
+        return frame.hstack([start.alias("started_at"), end.alias("ended_at"), seconds.alias("seconds")])
 
     def _parse(self, texts: list[str]) -> list[datetime | None]:
         if relative := next((text for text in texts if _RELATIVE.fullmatch(text)), None):
@@ -99,20 +107,38 @@ class Clock:
 
 
 def is_unreadable(text: str, parsed: str) -> pl.Expr:
-    return pl.col(parsed).is_null() & ~pl.col(text).str.to_lowercase().is_in(NO_TIME)
+    return pl.col(parsed).is_null() & ~pl.col(text).str.contains(f"(?i)^(?:{'|'.join(NO_TIME)})$")
 
 
-def duration_seconds(name: str) -> pl.Expr:
+def by_value(texts: pl.Series, read: Callable[[str], object], dtype: type[pl.DataType]) -> pl.Series:
+    """Reads each distinct text once, in a column that has few."""
+    if texts.null_count() == len(texts):
+        return texts.cast(dtype)
+    distinct = texts.unique()
+    values = pl.Series(texts.name, [text and read(text) for text in distinct.to_list()], dtype)
+    if len(values) == 1:
+        return values.new_from_index(0, len(texts))
+    return texts.replace_strict(distinct, values, return_dtype=dtype)
+
+
+def duration_seconds(texts: pl.Series) -> pl.Series:
     """`[days-][hours:]minutes:seconds`; null for UNLIMITED and the like."""
-    parts = pl.col(name).str.extract_groups(r"^(?:(\d{1,5})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d)$")
-    days, hours, minutes, seconds = (parts.struct[index].cast(pl.Int64, strict=False) for index in range(4))
-    return days.fill_null(0) * 86400 + hours.fill_null(0) * 3600 + minutes * 60 + seconds
+    return by_value(texts, _seconds_in, pl.Int64)
+
+
+@lru_cache(maxsize=100_000)
+def _seconds_in(text: str) -> int | None:
+    if found := _DURATION.fullmatch(text):
+        days, hours, minutes, seconds = map(int, found.groups("0"))
+        return days * 86400 + hours * 3600 + minutes * 60 + seconds
+    return None
 
 
 def whole_number(name: str) -> pl.Expr:
     return pl.col(name).str.strip_suffix(".0").cast(pl.UInt32, strict=False).cast(pl.Int64)
 
 
+@lru_cache(maxsize=50_000)
 def gpus_in(resources: str) -> int | None:
     """From TRES or GRES. The total and the counts by model overlap, so they are never added."""
     if resources.endswith("+"):
@@ -131,12 +157,7 @@ def gpu_model_in(resources: str) -> str | None:
 
 
 def gpu_counts(resources: pl.Series) -> pl.Series:
-    total = resources.str.extract(r"(?:^|,)gres/gpu=(\d{1,9})(?:,|$)").cast(pl.Int64, strict=False)
-    rest = resources.filter(total.is_null()).drop_nulls().unique()
-    if rest.is_empty():
-        return total
-    counts = pl.Series([gpus_in(text) for text in rest], dtype=pl.Int64)
-    return total.fill_null(resources.replace_strict(rest, counts, default=None))
+    return by_value(resources, gpus_in, pl.Int64)
 
 
 class Expander:
@@ -159,20 +180,18 @@ def _too_many_hosts(limit: int) -> Refusal:
 
 def host_lists(texts: pl.Series, advice: str) -> pl.Series:
     """Each distinct list is expanded once. A malformed one comes out null."""
-    distinct, uses = texts.drop_nulls().rename("text").value_counts()
-    counted = list(zip(distinct.to_list(), uses.to_list(), strict=True))
-    joined, characters = [], 0.0
-    for text, count in counted:
-        joined.append(hosts := _joined_hosts(text, advice))
-        characters += count * len(hosts or "")
+    distinct = texts.unique().to_list()
+    joined, longest_usual = [], MAX_HOSTS_IN_LISTS / max(1, len(texts))
+    for text in distinct:
+        joined.append(hosts := text and _joined_hosts(text, advice))
         # Counting costs nearly as much as expanding a usual list, so it waits for a sign of unusual ones.
-        if characters > MAX_HOSTS_IN_LISTS:
-            if sum(count * hostlist.size(text) for text, count in counted) > MAX_HOSTS_IN_LISTS:
+        if hosts and len(hosts) > longest_usual:
+            uses = texts.drop_nulls().rename("text").value_counts().iter_rows()
+            if sum(count * hostlist.size(text) for text, count in uses) > MAX_HOSTS_IN_LISTS:
                 raise _too_many_hosts(MAX_HOSTS_IN_LISTS)
-            characters = -inf
-    lists = pl.Series(joined, dtype=pl.String).str.split(",")
-    known = pl.DataFrame({"text": distinct, "hosts": lists})
-    return texts.to_frame("text").join(known, on="text", how="left", maintain_order="left")["hosts"]
+            longest_usual = inf
+    old, new = (pl.Series(each, dtype=pl.String) for each in (distinct, joined))
+    return texts.to_frame().select(hosts=pl.first().replace_strict(old, new).str.split(","))["hosts"]
 
 
 @lru_cache(maxsize=50_000)
@@ -187,13 +206,14 @@ def _joined_hosts(text: str, advice: str) -> str | None:
 
 def without_faulty(frame: pl.DataFrame, faults: dict[str, pl.Expr], landing: Landing) -> pl.DataFrame:
     """Rejects each row for the first fault that it has."""
-    fault = pl.coalesce(pl.when(test).then(pl.lit(reason)) for reason, test in faults.items())
-    frame = frame.with_columns(fault=fault)
+    if not any(tests.any() for tests in frame.select(**faults)):
+        return frame
+    frame = frame.with_columns(fault=first_fault(faults))
     faulty = frame.filter(pl.col("fault").is_not_null())
     text = pl.concat_str(pl.selectors.string().exclude("fault"), separator="|", ignore_nulls=True)
     for line, reason, record in faulty.select("line", "fault", text.alias("record")).iter_rows():
         landing.reject(line, reason, record)
-    return frame.filter(pl.col("fault").is_null()) if len(faulty) else frame
+    return frame.filter(pl.col("fault").is_null()).drop("fault")
 
 
 def safe_start(starts: pl.Series, ends: pl.Series, last: datetime) -> datetime:
@@ -205,8 +225,9 @@ def safe_start(starts: pl.Series, ends: pl.Series, last: datetime) -> datetime:
     """
     first_end = min(last, earliest(ends) or last)
     span = last - first_end
-    slack = max(timedelta(hours=1), min(3 * span / max(1, ends.count()), span / 10))
-    return min(first_end, earliest(starts.filter(starts >= first_end - slack)) or first_end)
+    slack = max(timedelta(hours=1), min(3 * span / max(1, len(ends) - ends.null_count()), span / 10))
+    is_near = starts.to_physical() >= round((first_end - slack).timestamp() * 1e6)
+    return min(first_end, earliest(starts.filter(is_near)) or first_end)
 
 
 def earliest(moments: pl.Series) -> datetime | None:

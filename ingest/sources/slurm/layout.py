@@ -35,6 +35,7 @@ _OTHER_NAMES = {"timestart": "start", "timeend": "end"}
 _KNOWN = {*_SHAPES, *FREE_TEXT, "cluster", "user", "account", "partition", "reason", "timestamp"}
 _WORD = re.compile(r"[A-Za-z](?:[A-Za-z_]|(?<=[Rr] )N| (?=N))*")
 _RULER = re.compile(r" *-+(?: +-+)+ *")
+_CLOCK = re.compile(r":\d\d:")
 _TITLE_LINES = 200
 
 
@@ -93,7 +94,7 @@ def find_layout(head: str) -> Layout | None:
             names = tuple(_column_name(line[start:end]) for start, end in spans)
             if len(_KNOWN.intersection(names)) >= 2:
                 return Layout(names, number + 1, spans=spans)
-        elif layout := delimited_header(line, number):
+        elif not _CLOCK.search(line) and (layout := delimited_header(line, number)):
             return layout
     return None
 

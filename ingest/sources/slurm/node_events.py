@@ -57,7 +57,7 @@ def parse(file: InputFile, layout: Layout, landing: Landing) -> pl.DataFrame:
     empty = pl.DataFrame(schema={**dict.fromkeys(_COLUMNS, pl.String), "line": pl.Int64})
     frame = pl.concat([empty, *records(file, layout, _COLUMNS, landing)], how="diagonal")
     clock = fields.Clock(landing, SAVE_EVENTS)
-    frame = clock.with_span(frame, fields.duration_seconds("duration"))
+    frame = clock.with_span(frame, fields.duration_seconds(frame["duration"]))
     states = [_decoded(*pair) for pair in frame.select("state", fields.whole_number("stateraw")).iter_rows()]
     frame = frame.with_columns(
         verdict="state",

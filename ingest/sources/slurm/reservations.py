@@ -54,7 +54,7 @@ def _land(frames: Iterable[pl.DataFrame], file: InputFile, landing: Landing) -> 
         if frame["flags"].str.ends_with("+").any():
             raise Refusal(f"Its flags are cut off. {SAVE_RESERVATIONS}")
         frame = frame.filter(pl.col("flags").str.contains(r"(?i)\bMAINT\b"))
-        frame = clock.with_span(frame, pl.lit(None, pl.Int64)).with_columns(
+        frame = clock.with_span(frame, pl.Series([None] * len(frame), dtype=pl.Int64)).with_columns(
             host=fields.host_lists(frame["nodename"], SAVE_RESERVATIONS)
         )
         faults = {

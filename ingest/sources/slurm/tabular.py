@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_LINE_BYTES
 from gpuledger.models.text.encodings import OF_COMMAND_OUTPUT
 
+_SMALL_BLOCK_BYTES = 1024**2
 _FIXED_WIDTH_ROWS = 50_000
 # Irregular records wait for company, since their patterns are slow to compile.
 _IRREGULAR_ROWS = 5_000
@@ -29,12 +31,22 @@ _MISFIT = "its fields do not fit the header"
 def records(file: InputFile, layout: Layout, wanted: set[str], landing: Landing) -> Iterator[pl.DataFrame]:
     """Wanted columns that the file lacks are there too, all null."""
     reader = (_FixedWidth if layout.spans else _Delimited)(layout, wanted, landing)
-    absent = [pl.lit(None, pl.String).alias(name) for name in sorted(wanted - set(layout.names))]
+    absent = sorted(wanted - set(layout.names))
     for frame in reader.frames(file):
         landing.records_read += len(frame)
-        trimmed = pl.col(pl.String).str.strip_chars(" ")
         if len(frame):
-            yield frame.with_columns(pl.when(trimmed != "").then(trimmed).name.keep()).with_columns(absent)
+            nulls = pl.Series([None], dtype=pl.String).new_from_index(0, len(frame))
+            yield frame.hstack([nulls.alias(name) for name in absent])
+
+
+def _cell(text: pl.Expr, *, is_padded: bool = True) -> pl.Expr:
+    text = text.str.strip_chars(" ") if is_padded else text
+    return pl.when(text != "").then(text)
+
+
+@cache
+def _cells_at(positions: tuple[tuple[str, int], ...], is_padded: bool) -> list[pl.Expr]:
+    return [_cell(pl.col(f"field_{index}"), is_padded=is_padded).alias(name) for name, index in positions]
 
 
 class _Reader:
@@ -46,7 +58,10 @@ class _Reader:
         self.anchor = re.compile(pattern)
 
     def frame_of(self, rows: list[tuple[int, list[str]]]) -> pl.DataFrame:
-        columns = {name: [cells[index] for _, cells in rows] for name, index in self.positions.items()}
+        columns = {
+            name: [cells[index].strip(" ") or None for _, cells in rows]
+            for name, index in self.positions.items()
+        }
         lines = pl.Series("line", [line for line, _ in rows], pl.Int64)
         return pl.DataFrame(columns, dict.fromkeys(columns, pl.String)).with_columns(lines)
 
@@ -96,24 +111,26 @@ class _Delimited(_Reader):
         self.whole: list[tuple[int, str]] = []
 
     def frames(self, file: InputFile) -> Iterator[pl.DataFrame]:
-        count, before = 0, b""
+        count, before, ready = 0, b"", list[pl.DataFrame]()
         for block in file.in_any_encoding(self.landing.notice, OF_COMMAND_OUTPUT).blocks():
-            if (
-                not block.endswith(b"\n")
-                and count >= self.layout.line
-                and self._drops(block, before, count + 1)
-            ):
+            is_unfinished = not block.endswith(b"\n") and count >= self.layout.line
+            if is_unfinished and self._drops(block, before, count + 1):
                 break
+            # A small file makes one frame, irregular rows and all, since each frame has a fixed cost.
+            if len(before) > _SMALL_BLOCK_BYTES:
+                yield pl.concat(ready)
+                ready = []
             before = block
-            texts = pl.Series("text", [block.decode(errors="replace").removesuffix("\n")]).str.split("\n")[0]
-            lines = texts.to_frame("text").with_row_index("line", count + 1).cast({"line": pl.Int64})
-            count += len(lines)
-            regular, others = self._sort_out(lines.filter(pl.col("line") > self.layout.line))
-            for number, text in others.iter_rows():
-                self._take(number, text)
-            yield pl.concat([regular, *self._fit_whole()]) if len(self.whole) >= _IRREGULAR_ROWS else regular
+            texts = block.decode(errors="replace").removesuffix("\n").split("\n")
+            skipped = min(len(texts), max(0, self.layout.line - count))
+            lines = pl.Series("text", texts[skipped:], pl.String).to_frame()
+            ready.append(self._sort_out(lines.with_row_index("line", count + skipped + 1), block))
+            count += len(texts)
+            if len(self.whole) >= _IRREGULAR_ROWS:
+                ready += self._fit_whole()
         self._close()
-        yield pl.concat(self._fit_whole())
+        if ready := ready + self._fit_whole():
+            yield pl.concat(ready)
 
     def _drops(self, last: bytes, before: bytes, number: int) -> bool:
         """Whether the last line, which has no line end, was rejected."""
@@ -127,20 +144,25 @@ class _Delimited(_Reader):
         self.landing.notice(MAY_BE_CUT)
         return False
 
-    def _sort_out(self, lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        cells = pl.col("cells")
-        anchor = cells.list.get(self.anchor_at, null_on_oob=True)
-        is_regular = (cells.list.len() == self.last + 1) & anchor.str.contains(self.anchor.pattern)
-        if self.layout.is_quoted:
-            is_regular &= ~pl.col("text").str.contains('"', literal=True)
-        lines = lines.with_columns(cells=pl.col("text").str.split(self.layout.delimiter))
-        flags = lines.select(is_regular).to_series()
+    def _sort_out(self, lines: pl.DataFrame, block: bytes) -> pl.DataFrame:
+        """The regular lines' cells. The others are taken one by one."""
+        cells = lines["text"].str.split_exact(self.layout.delimiter, self.last + 1).struct.unnest()
+        *_, last, surplus = cells.get_columns()
+        is_regular = last.is_not_null() & surplus.is_null()
+        is_regular &= cells.to_series(self.anchor_at).str.contains(self.anchor.pattern)
+        if self.layout.is_quoted and b'"' in block:
+            is_regular &= ~lines["text"].str.contains('"', literal=True)
         if self.ends_in_text:
             # The text of a line that looks whole may go on in the next.
-            flags &= flags.shift(-1, fill_value=False)
-        columns = (cells.list.get(index).alias(name) for name, index in self.positions.items())
-        regular = (lines if flags.all() else lines.filter(flags)).select(*columns, "line")
-        return regular, lines.select("line", "text").filter(~flags)
+            is_regular &= is_regular.shift(-1, fill_value=False)
+        cells = cells.hstack([lines["line"].cast(pl.Int64)])
+        if not is_regular.all():
+            cells = cells.filter(is_regular)
+            for number, text in lines.filter(~is_regular).iter_rows():
+                self._take(number, text)
+        edge = pl.escape_regex(self.layout.delimiter)
+        is_padded = bool(lines["text"].str.contains(f"^ | $|{edge} | {edge}").any())
+        return cells.select(*_cells_at(tuple(self.positions.items()), is_padded), "line")
 
     def _take(self, number: int, text: str) -> None:
         cells = text.split(self.layout.delimiter)
@@ -191,7 +213,10 @@ class _Delimited(_Reader):
             else:
                 self.reject(number, text)
         self.whole = []
-        return [self.frame_of(exact), *([self._fit_by_shape(crowded)] if crowded else [])]
+        return [
+            *([self.frame_of(exact)] if exact else []),
+            *([self._fit_by_shape(crowded)] if crowded else []),
+        ]
 
     def _is_sound(self, cells: list[str]) -> bool:
         broken = {index for index, cell in enumerate(cells) if "\n" in cell}
@@ -216,7 +241,9 @@ class _Delimited(_Reader):
             self.reject(number, text)
         frame = frame.filter(fits)
         one, other = (frame["text"].str.extract_groups(each).struct.unnest() for each in patterns)
-        agreed = (pl.when(one[name] == other[name]).then(one[name]).alias(name) for name in self.positions)
+        agreed = (
+            _cell(pl.when(one[name] == other[name]).then(one[name])).alias(name) for name in self.positions
+        )
         return frame.select(*agreed, "line")
 
 

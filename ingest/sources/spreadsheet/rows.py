@@ -20,6 +20,8 @@ _DECORATION = re.compile(r"#.*|```.*|[\s|:+=,;\"-]*")
 # A ticket such as `#4711`, or the error of a formula.
 _NO_COMMENT = re.compile(r"#(?:\d|[A-Z/0]+[!?]|N/A)")
 _IDENTIFYING = {"host", "cluster", "start", "start_date", "time", "date", "valid_from", "in_service_from"}
+# No header has one, and passing over such lines makes a log quick to rule out.
+_CLOCK = re.compile(r"\d:\d\d:\d\d")
 _DIGIT = re.compile(r"\d")
 
 
@@ -51,6 +53,7 @@ def find_header(lines: Sequence[str], layout: Layout, chosen: Mapping[str, str])
     candidates = (
         Header(index, separator, headings, layout.match(headings, chosen))
         for index, line in enumerate(lines[:HEADER_WITHIN_LINES])
+        if not _CLOCK.search(line)
         for separator in SEPARATORS
         if (separator in line or separator == ",") and (headings := loose_cells(line, separator))
     )
