@@ -70,7 +70,7 @@ def find_attempts(ledger: Ledger, job_id: str, cluster: str | None = None) -> li
         select jobs.* exclude (source, line), verdicts.evidence, verdicts.source, verdicts.line,
             -- An override is dated when it was written, which may be months after the job.
             if(verdicts.rule = 'override', null, verdicts.evidence_at) as evidence_at
-        from jobs left join verdicts using (attempt_id)
+        from jobs left join verdicts using (attempt_id, cluster, job_id)
         where ($cluster::varchar is null or cluster = $cluster)
             and ($job = job_id or (scheduler = 'k8s' and $job = split_part(job_id, '/', 2))
                 or $job in (raw_id, split_part(split_part(job_id, '_', 1), '+', 1)))

@@ -7,7 +7,8 @@ from gpuledger.app.pipeline.update import Notify, updating
 from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.settings import Settings
 from gpuledger.queries.build.derive import derive
-from gpuledger.queries.build.retention import due_horizons, have_moved, prune
+from gpuledger.queries.build.retention.horizons import due_horizons, have_moved
+from gpuledger.queries.build.retention.pruning import prune
 from gpuledger.queries.ledger import Ledger
 
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from gpuledger.models.ledger.schema import FORMAT_VERSION
 from gpuledger.models.settings import Settings
-from gpuledger.queries.build.edition import code_edition, rules_edition
+from gpuledger.queries.build.versions import code_version, rules_version
 from gpuledger.queries.ledger import Ledger
 
 
 def open_ledger(folder: Path, settings: Settings, notify: Callable[[str], None]) -> Ledger:
     ledger = Ledger(folder)
-    has_same_rules = ledger.meta("rules_edition") == rules_edition(settings)
-    if ledger.meta("code_edition") != code_edition() or ledger.meta("format_version") != str(FORMAT_VERSION):
+    has_same_rules = ledger.meta("rules_version") == rules_version(settings)
+    if ledger.meta("code_version") != code_version() or ledger.meta("format_version") != str(FORMAT_VERSION):
         from gpuledger.app.pipeline.update import updating
 
         ledger.close()

@@ -30,9 +30,8 @@ from gpuledger.models.ledger.tables.table import UNNAMED_CLUSTER
 from gpuledger.models.ledger.visits import Visit, write_visit
 from gpuledger.models.settings import Settings
 from gpuledger.queries.build.derive import Stage
-from gpuledger.queries.build.edition import editions
 from gpuledger.queries.build.refresh import refresh
-from gpuledger.queries.build.retention import hide_pruned
+from gpuledger.queries.build.versions import versions
 from gpuledger.queries.ledger import Ledger
 
 Notify = Callable[[str], None]
@@ -82,7 +81,7 @@ def loading(
             if _commits(connection) < commits:
                 raise Refusal("The ledger was restored while the input was read. Run the command again.")
             is_current = all(
-                schema.read_meta(connection, name) == each for name, each in editions(settings).items()
+                schema.read_meta(connection, name) == each for name, each in versions(settings).items()
             )
             visit = Visit(datetime.now(UTC), batch.sources())
             if not batch.merge(connection) and is_current:
@@ -126,7 +125,6 @@ def _derive(batch: Batch, settings: Settings, derive_with: Stage) -> None:
     if batch.corrections:
         _audit(batch)
     derive_with(batch.connection, settings)
-    hide_pruned(batch.connection)
 
 
 def _audit(batch: Batch) -> None:

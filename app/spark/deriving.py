@@ -9,14 +9,14 @@ from gpuledger.app.spark.session import Spark, task_database
 from gpuledger.models.ledger.storage import attach, sql_text
 from gpuledger.models.settings import Settings
 from gpuledger.queries.build import shards
-from gpuledger.queries.build.edition import RULE_SETTINGS
+from gpuledger.queries.build.versions import RULE_SETTINGS
 
 
 def derive_in_tasks(spark: Spark, connection: DuckDBPyConnection, settings: Settings) -> None:
     # The rest may hold secrets.
     rules = Settings(**{name: getattr(settings, name) for name in (*RULE_SETTINGS, "database_memory")})
     derive_shard = partial(_derive_shard, spark.scratch, rules)
-    inputs = shards.split(connection, settings, spark.scratch, derive_shard)
+    inputs = shards.split(connection, settings, spark.scratch / "facts")
     shards.merge(connection, settings, spark.run("deriving clusters", derive_shard, inputs))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -17,7 +18,7 @@ from tzlocal import get_localzone_name
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.storage import LedgerFolder, connect, sql_text
-from gpuledger.queries.build.edition import code_edition, engine_edition
+from gpuledger.queries.build.versions import code_version
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,7 +39,7 @@ class Spark:
         if not items:
             return []
         self.context.setJobDescription(name)
-        checked = partial(_checked, task, _edition(), self.scratch)
+        checked = partial(_checked, task, _version(), self.scratch)
         try:
             results: list[Result | Refusal] = (
                 self.context.parallelize(items, len(items)).map(checked).collect()
@@ -91,9 +92,9 @@ def task_database(scratch: Path) -> Iterator[tuple[duckdb.DuckDBPyConnection, Pa
         yield connection, folder
 
 
-def _checked(task: Callable[[Item], Result], edition: str, scratch: Path, item: Item) -> Result | Refusal:
+def _checked(task: Callable[[Item], Result], version: str, scratch: Path, item: Item) -> Result | Refusal:
     """A refusal is returned, since trying again would not help."""
-    if edition != _edition():
+    if version != _version():
         return Refusal("An executor has another version of gpuledger. Install the same one everywhere.")
     if not os.access(scratch, os.W_OK):
         return Refusal(f"An executor cannot write to {scratch}. Keep the ledger in a folder that all share.")
@@ -103,8 +104,8 @@ def _checked(task: Callable[[Item], Result], edition: str, scratch: Path, item: 
         return refusal
 
 
-def _edition() -> str:
-    return f"{engine_edition()}/{code_edition()}"
+def _version() -> str:
+    return f"{metadata.version('gpuledger')}/{code_version()}"
 
 
 def _cause(error: Exception) -> str:

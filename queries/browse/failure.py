@@ -60,7 +60,7 @@ def failure_report(ledger: Ledger, failure_id: str) -> FailureReport:
             select cluster, host, started_at, ended_at,
                 seconds_between(started_at, coalesce(ended_at, last_at)) as down_seconds,
                 down_seconds * gpus / 3600 as down_gpu_hours, cause, reason, source, line
-            from failure_outages join outages using (outage_id)
+            from failure_outages join outages using (outage_id, cluster, host)
             join host_spans using (cluster, host) join clusters using (cluster)
             where {own} and {as_it_was("started_at")} order by down_seconds desc, host, started_at
             """
@@ -69,7 +69,8 @@ def failure_report(ledger: Ledger, failure_id: str) -> FailureReport:
             f"""
             select cluster, job_id, attempt, name, "user", gpus, ended_at, gpu_hours as lost_gpu_hours,
                 cause, culprit_host, confidence, summary
-            from failure_attempts join jobs using (attempt_id) where {own} order by gpu_hours desc, attempt_id
+            from failure_attempts join jobs using (attempt_id, cluster)
+            where {own} order by gpu_hours desc, attempt_id
             """
         ),
         events=rows(

@@ -1,139 +1,239 @@
-"""Brings the derived tables up to date after a small update, with the same result as `derive`.
+"""Brings the derived tables up to date after an update, with the same result as `derive`.
 
-The same steps run, but the `due_` inputs hold only the jobs, hosts and buckets that the news can
-affect, and the tables that grow with those inputs have only those rows replaced. What is due follows
-from the news itself, and from the `_marks` tables: fingerprints of what those rows rest on.
+The same steps run, each on its window alone. What comes out is compared with the rows stored there,
+and only the difference is written. That difference, `changed_X`, makes the windows of later steps, so
+a change travels as far as it matters and no further.
 """
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 
 from duckdb import DuckDBPyConnection
 
 from gpuledger.models.ledger import schema
+from gpuledger.models.ledger.tables import landed_tables
 from gpuledger.models.settings import Settings
-from gpuledger.queries.build.derive import Derivation, derive
-from gpuledger.queries.build.edition import editions
-from gpuledger.queries.build.facts import create_views, has_same_names, landed_rows
-from gpuledger.queries.build.retention.horizons import stored_horizons
-from gpuledger.queries.build.steps import DUE, PUBLISHED, SQL_FOLDER, Step, in_order
+from gpuledger.queries.build import names
+from gpuledger.queries.build.derive import Derivation, derive, naming_step, reading_derived
+from gpuledger.queries.build.steps import Bound, united
+from gpuledger.queries.build.windows import Window, same_key
 
-# With more news than this, and than a quarter of the tables that it goes to, starting afresh is quicker.
-MUCH_NEWS_ROWS = 200_000
-
-_IS_DUE = {
-    # The test of one column reaches the scan, which then skips the other columns.
-    "jobs": """own.job_id in (select job_id from due_jobs)
-        and exists (from due_jobs as due where due.cluster = own.cluster and due.job_id = own.job_id)""",
-    "hosts": """exists (
-        from due_hosts as due where due.cluster = own.cluster and due.host is not distinct from own.host)""",
-    "buckets": "own.bucket_at in (from due_buckets)",
-    # These tables are derived before `jobs`, which therefore still has the old ids.
-    "attempts": """own.attempt_id in (
-        select attempt_id from jobs semi join due_jobs using (cluster, job_id)
-        union all select attempt_id from attempts)""",
-}
-# The published tables that are derived in parts, and their unit.
-IN_PARTS = {
-    **dict.fromkeys(("jobs", "placements", "steps"), "jobs"),
-    **dict.fromkeys(("verdicts", "xid_strikes"), "attempts"),
-    **dict.fromkeys(("events", "incidents"), "hosts"),
-    "telemetry": "buckets",
-}
-# In this order, each table of marks makes more due, by the file of that name in due/.
-_MARKS = {
-    "job_marks": "jobs_by_name",
-    "event_marks": "hosts",
-    "host_marks": "jobs_by_host",
-    "gpu_marks": "jobs_by_host",
-}
-
-
-class _Refresh(Derivation):
-    def make(self, name: str, step: Step) -> None:
-        if name in DUE:
-            whole, unit = DUE[name]
-            self.connection.execute(
-                f"create or replace temp table {name} as from {whole} as own where {_IS_DUE[unit]}"
-            )
-        elif name in IN_PARTS:
-            self.connection.execute(f"create or replace temp table part as {step.sql}")
-            self.connection.execute(f"delete from {name} as own where {_IS_DUE[IN_PARTS[name]]}")
-            self.connection.execute(f"insert into {name} from part")
-        elif name in _MARKS:
-            self._compare_marks(name, step)
-        else:
-            super().make(name, step)
-
-    def widen(self, how: str, **parameters: object) -> None:
-        sql = (SQL_FOLDER / "due" / f"{how}.sql").read_text(encoding="utf-8")
-        self.connection.execute(sql, parameters or None)
-
-    def follow(self, marks: str) -> None:
-        self.run([marks])
-        before = self._due_jobs()
-        self.widen(_MARKS[marks])
-        if self._due_jobs() > before:
-            self._forget_work_on_jobs()
-
-    def _compare_marks(self, name: str, step: Step) -> None:
-        self.connection.execute(f"create or replace temp table marks as {step.sql}")
-        self.connection.execute(
-            f"""
-            create or replace temp table moved_marks as
-            select *, true as is_new from marks anti join {name} using (mark)
-            union all
-            select *, false from {name} anti join marks using (mark)"""
-        )
-        self.connection.execute(f"delete from {name} where mark in (select mark from moved_marks)")
-        self.connection.execute(f"insert into {name} select * exclude (is_new) from moved_marks where is_new")
-
-    def _due_jobs(self) -> int:
-        return int(self.connection.sql("select count(*) from due_jobs").fetchall()[0][0])
-
-    def _forget_work_on_jobs(self) -> None:
-        """What is published so far rests only on marks that have been followed, and stands."""
-        stale = {name for name, (_, unit) in DUE.items() if unit == "jobs"}
-        for name in in_order(self.steps, self.done):
-            if self.steps[name].kind != PUBLISHED and self.steps[name].reads & stale:
-                stale.add(name)
-        self.done -= stale
+# With more changed rows than this, and than a quarter of their tables, a rebuild is quicker.
+MANY_CHANGED_ROWS = 200_000
+_EMPTY_WINDOW = "select '' as cluster, '' as name, now() as since where false"
 
 
 def refresh(connection: DuckDBPyConnection, settings: Settings) -> None:
-    """`changed_X` holds the rows that left or entered `landed.X`. Nothing else changed."""
-    is_current = all(schema.read_meta(connection, name) == each for name, each in editions(settings).items())
-    news = _news_tables(connection)
-    if not (is_current and _is_little(connection, news) and has_same_names(connection, settings)):
-        for name in news:
-            connection.execute(f"drop table changed_{name}")
-        derive(connection, settings)
-        return
-    create_views(connection, "fact_", landed_rows)
-    create_views(
-        connection,
-        "news_",
-        lambda name: f"changed_{name}" if name in news else f"(from landed.{name} limit 0)",
-    )
+    """The temporary table `changed_X` holds the rows that came to `landed.X` or left it."""
     work = _Refresh(connection, settings)
-    work.widen("news")
-    if horizon := stored_horizons(connection).history:
-        work.run(["all_attempts"])
-        work.widen("hidden", horizon=horizon)
-        connection.execute("insert into due_hosts select cluster, host from host_numbers")
-    for marks in _MARKS:
-        work.follow(marks)
-    work.finish()
+    changed = _changed_tables(connection)
+    if work.is_current() and _are_few(connection, changed):
+        with reading_derived(connection):
+            facts = names.update_facts(connection, settings, changed)
+            if facts is not None:
+                work.run(facts)
+                return
+    derive(connection, settings)
 
 
-def _news_tables(connection: DuckDBPyConnection) -> list[str]:
-    listed = "select table_name from duckdb_tables() where temporary and starts_with(table_name, 'changed_')"
-    return [name.removeprefix("changed_") for (name,) in connection.sql(listed).fetchall()]
+class _Refresh(Derivation):
+    def __init__(self, connection: DuckDBPyConnection, settings: Settings) -> None:
+        super().__init__(connection, settings)
+        # The tables that changed. `diff_X` has the rows, with `is_added`.
+        self.changed: set[str] = set()
+        self.windows: dict[str, Window | None] = {}
+        # By temporary step, the window that it was last made for.
+        self.made: dict[str, str] = {}
+        self.columns = cache(lambda name: connection.sql(f"from {name}").columns)
+
+    def is_current(self) -> bool:
+        return all(schema.read_meta(self.connection, name) == each for name, each in self.versions.items())
+
+    def run(self, changed: set[str]) -> None:
+        self.changed = changed
+        for name, step in self.steps.items():
+            with naming_step(name):
+                if step.parts:
+                    self._unite(name)
+                elif name.endswith("_window"):
+                    self._open_window(name)
+                elif "extent" in step.head:
+                    self._extend(name)
+                elif step.is_stored:
+                    self._update(name)
+
+    def _unite(self, name: str) -> None:
+        self.create(name, {}, "temp view", name)
+        parts = self.steps[name].parts
+        if changed := [f"diff_{part}" for part in parts if part in self.changed]:
+            table = next(table for table in landed_tables() if name == f"all_{table.name}")
+            query = united(table, [f"(from {parts[0]} limit 0)", *changed], "is_added")
+            self.connection.execute(f"create temp view diff_{name} as {query}")
+            self.changed.add(name)
+
+    def _open_window(self, name: str) -> None:
+        step, self.windows[name] = self.steps[name], None
+        outer = self.windows.get(step.window or "")
+        if step.window and not outer:
+            return
+        inputs = {}
+        for each in step.reads:
+            prefix, _, table = each.partition("_")
+            if prefix == "changed":
+                unchanged = f"select *, true as is_added from {table} limit 0"
+                inputs[each] = f"from diff_{table}" if table in self.changed else unchanged
+            elif each in self.windows and not self.windows[each]:
+                inputs[each] = _EMPTY_WINDOW
+            else:
+                source, bound = table if prefix == "stored" else each, step.bound(each)
+                inputs[each] = (
+                    outer.part(source, self._bound(bound, outer)) if outer and bound else f"from {source}"
+                )
+        is_changed = {f"changed_{each}" for each in self.changed} & step.reads
+        if outer or is_changed or any(self.windows.get(each) for each in step.reads):
+            self.create(name, inputs, "temp table", name)
+            self.windows[name] = Window.of(self.connection, name)
+
+    def _update(self, name: str) -> None:
+        step = self.steps[name]
+        window = self.windows[step.window] if step.window else self._changed_keys(name)
+        if window:
+            own = Bound(window.key, step.head.get("time"))
+            inputs = self._inputs(name, window)
+            if carry := step.head.get("carry"):
+                inputs |= _past(self.table(name), window, own, *carry.split(" to "))
+            self._replace(name, window, own, window.part(f"({self.query(name, inputs)})", own))
+
+    def _changed_keys(self, name: str) -> Window | None:
+        """The keys under which any input changed. A row that names no host speaks of them all."""
+        key, queries = self.steps[name].key, []
+        for each in sorted(self.changed.intersection(self._stored_inputs(name))):
+            has_key = set(key) <= set(self.columns(each))
+            if has_key:
+                queries.append(f"select {', '.join(key)} from diff_{each}")
+            if "host" in key:
+                clusters = f"select cluster from diff_{each} {'where host is null' if has_key else ''}"
+                queries.append(f"select cluster, host from host_names where cluster in ({clusters})")
+        if not queries:
+            return None
+        keys = " union all ".join(queries)
+        if "host" in key:
+            keys = f"select cluster, unnest([host, null]) as host from ({keys})"
+        self.connection.execute(f"create temp table {name}_keys as select distinct * from ({keys})")
+        return Window.of(self.connection, f"{name}_keys")
+
+    def _is_temporary(self, name: str) -> bool:
+        return name in self.steps and not (self.steps[name].is_stored or self.steps[name].parts)
+
+    def _stored_inputs(self, name: str) -> Iterator[str]:
+        for each in self.steps[name].reads - {"carried", "sealed"}:
+            yield from self._stored_inputs(each) if self._is_temporary(each) else [each]
+
+    def _inputs(self, name: str, window: Window) -> dict[str, str]:
+        """Makes the temporary steps that it reads. Returns the window's part of its other inputs."""
+        step, inputs = self.steps[name], {}
+        for each in sorted(step.reads - {"carried", "sealed"}):
+            if self._is_temporary(each):
+                if self.made.get(each) != window.digest:
+                    self.create(each, self._inputs(each, window), "temp table", each)
+                    self.made[each] = window.digest
+            elif window.table.endswith("_window"):
+                if bound := step.bound(each):
+                    inputs[each] = window.part(each, self._bound(bound, window))
+            elif key := tuple(column for column in window.key if column in self.columns(each)):
+                inputs[each] = window.part(each, Bound(key))
+        return inputs
+
+    def _bound(self, bound: Bound, window: Window) -> Bound:
+        return replace(bound, key=("cluster", *bound.key)) if "cluster" in window.key else bound
+
+    def _extend(self, name: str) -> None:
+        """`first_at` and `last_at` only widen, unless a row that set one of them has gone."""
+        step, table = self.steps[name], self.table(name)
+        [source] = step.reads
+        if source not in self.changed:
+            return
+        key = ", ".join(step.key)
+        added, removed = (
+            self.query(name, {source: f"from diff_{source} where is_added = {side}"})
+            for side in (True, False)
+        )
+        self.connection.execute(
+            f"""
+            create or replace temp table added as {added};
+            create or replace temp table shrunk as
+            select own.{", own.".join(step.key)}
+            from ({removed}) as own
+            left join {table} as stored on {same_key(step.key, right="stored")}
+            left join added on {same_key(step.key, right="added")}
+            where ((own.first_at > stored.first_at or added.first_at <= own.first_at)
+                and (own.last_at < stored.last_at or added.last_at >= own.last_at)) is not true;
+            create or replace temp table touched as select {key} from added union from shrunk"""
+        )
+        if not (touched := Window.of(self.connection, "touched")):
+            return
+        own = Bound(step.key)
+        fresh = f"""
+            select {key}, min(first_at) as first_at, max(last_at) as last_at
+            from (({touched.part(table, own)}) union all by name from added) as own
+            anti join shrunk as part on {same_key(step.key)}
+            group by all"""
+        if shrunk := Window.of(self.connection, "shrunk"):
+            rows = shrunk.part(
+                source, Bound(tuple(each for each in step.key if each in self.columns(source)))
+            )
+            fresh += f" union all by name ({shrunk.part(f'({self.query(name, {source: rows})})', own)})"
+        self._replace(name, touched, own, fresh)
+
+    def _replace(self, name: str, window: Window, own: Bound, fresh: str) -> None:
+        """Makes the window's part of a table equal to `fresh`."""
+        table, columns = self.table(name), ", ".join(f'"{each}"' for each in self.columns(name))
+        stored = window.part(f"(select *, rowid as row_id from {table})", own)
+        self.connection.execute(
+            f"""
+            create or replace temp table compared as
+            select *, hash({columns}) as row_hash
+            from (
+                select *, false as is_added from ({stored})
+                union all by name
+                select *, true as is_added from ({fresh})
+            );
+            create temp table changes_{name} as
+            from compared
+            semi join (select row_hash from compared group by all having sum(if(is_added, 1, -1)) != 0)
+                using (row_hash);
+            create temp view diff_{name} as select {columns}, is_added from changes_{name}"""
+        )
+        [(added, removed)] = self.connection.sql(
+            f"select count(*) filter (is_added), count(row_id) from changes_{name}"
+        ).fetchall()
+        if removed:
+            self.connection.execute(f"delete from {table} where rowid in (select row_id from changes_{name})")
+        if added:
+            self.connection.execute(f"insert into {table} select {columns} from diff_{name} where is_added")
+        if added or removed:
+            self.changed.add(name)
 
 
-def _is_little(connection: DuckDBPyConnection, news: list[str]) -> bool:
-    """No news at all is a request to rebuild."""
-    if not news:
-        return False
-    new, landed = (
-        sum(connection.sql(f"select count(*) from {prefix}{name}").fetchall()[0][0] for name in news)
+def _past(table: str, window: Window, own: Bound, start: str, end: str) -> dict[str, str]:
+    """What a step carries over: its own rows that began in the sealed time, cut off where that ends."""
+    carried = f"""
+        select own.* replace (least({end}, sealed_until) as {end})
+        from ({window.part(table, own)}) as own
+        join {window.table} as part on {same_key(window.key)}
+        where {start} < sealed_until"""
+    return {"carried": carried, "sealed": f"from {window.table}"}
+
+
+def _changed_tables(connection: DuckDBPyConnection) -> list[str]:
+    listed = connection.sql("select table_name from duckdb_tables() where temporary").fetchall()
+    return [table.name for table in landed_tables() if (f"changed_{table.name}",) in listed]
+
+
+def _are_few(connection: DuckDBPyConnection, changed: list[str]) -> bool:
+    rows, landed = (
+        sum(connection.sql(f"select count(*) from {prefix}{name}").fetchall()[0][0] for name in changed)
         for prefix in ("changed_", "landed.")
     )
-    return bool(new <= max(MUCH_NEWS_ROWS, landed / 4))
+    return bool(rows <= max(MANY_CHANGED_ROWS, landed / 4))

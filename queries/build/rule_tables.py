@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 import polars as pl
-from duckdb import DuckDBPyConnection
 
 from gpuledger.models.rules import rule_rows
 from gpuledger.models.rules.catalog import Catalog
@@ -20,10 +19,7 @@ class RuleTable:
 
     subjects: str
     judge: Callable[[Catalog, pl.DataFrame], pl.DataFrame]
-    is_published: bool = False
-
-    def compute(self, connection: DuckDBPyConnection, catalog: Catalog) -> pl.DataFrame:
-        return self.judge(catalog, connection.sql(self.subjects).pl())
+    is_public: bool = False
 
 
 def _judge_events(catalog: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
@@ -55,7 +51,7 @@ def _judge_conditions(_: Catalog, subjects: pl.DataFrame) -> pl.DataFrame:
 
 RULE_TABLES = {
     "event_rules": RuleTable(
-        "select distinct kind, code, severity, model from due_events left join hosts using (cluster, host)",
+        "select distinct kind, code, severity, model from all_events left join hosts using (cluster, host)",
         _judge_events,
     ),
     "reason_rules": RuleTable(
@@ -64,15 +60,21 @@ RULE_TABLES = {
         from (
             select cluster, host, reason from all_node_records
             union select cluster, host, reason from all_node_changes
-            union select cluster, host, message from due_events where kind = 'node_condition'
         ) left join hosts using (cluster, host)
         """,
         _judge_reasons,
     ),
+    "condition_rules": RuleTable(
+        """
+        select distinct message as reason, model
+        from all_events left join hosts using (cluster, host) where kind = 'node_condition'
+        """,
+        _judge_reasons,
+    ),
     "state_rules": RuleTable("select 1", _describe_states),
-    "metric_rules": RuleTable("select 1", _describe_metrics, is_published=True),
+    "metric_rules": RuleTable("select 1", _describe_metrics, is_public=True),
     "metric_condition_rules": RuleTable(
-        "select distinct detail, value from fact_metric_runs where metric = 'node_condition'",
+        "select distinct detail, value from metric_changes where metric = 'node_condition'",
         _judge_conditions,
     ),
 }

@@ -1,92 +1,162 @@
-"""The steps of derivation, and their order.
+"""The steps of derivation: what each file's head says, what it reads, and their order.
 
     landed.X  ->  fact_X                        clusters and hosts resolved
-    staging/SOURCE/NAME.sql  ->  SOURCE_NAME    one source's own steps; temporary
+    staging/SOURCE/NAME.sql  ->  SOURCE_NAME    one source's own steps
     all_X                                       fact_X, and every staged table that is named X
-    due_X                                       the part of a large input that is to be derived
-    intermediate/NAME.sql  ->  NAME             shared steps; temporary
-    derived/NAME.sql  ->  NAME                  published
+    intermediate/NAME.sql  ->  NAME             shared steps
+    derived/NAME.sql  ->  NAME                  what readers see
+    windows/NAME.sql  ->  NAME_window           which rows an update derives again
 
-Each file is one SELECT. The order follows from the tables that each one reads.
+Each file is one SELECT. docs/architecture.md explains the head.
 """
 
+import json
 import re
-from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
+
+import duckdb
 
 from gpuledger.models.ledger.tables.common import TABLES as COMMON_TABLES
 from gpuledger.models.ledger.tables.table import Table
 from gpuledger.queries.build.rule_tables import RULE_TABLES
 
 SQL_FOLDER = Path(__file__).parents[1] / "sql"
-PUBLISHED = "table"
-TEMPORARY = "temp table"
-VIEW = "temp view"
+_PROPERTY = re.compile(
+    r"^-- (key|window|extent|time|carry|retained|inline|reads \w+): (.*(?:\n--     .*)*)", re.MULTILINE
+)
+_BOUND = re.compile(r"(?:by (?P<key>[\w, ]+?)(?:; |$))?(?:since (?P<time>.+?)(?:; back (?P<back>\d+))?)?")
 
-# The large inputs, and the unit in which each can be derived in parts.
-DUE = {
-    "due_attempts": ("all_attempts", "jobs"),
-    "due_steps": ("all_steps", "jobs"),
-    "due_pods": ("pods", "jobs"),
-    "due_kernel_lines": ("fact_kernel_lines", "hosts"),
-    "due_events": ("all_events", "hosts"),
-    "due_judged_events": ("events", "hosts"),
-    "due_rollups": ("fact_metric_rollups", "buckets"),
-}
-# Copying these costs more than working out the few columns that each reader takes.
-_VIEWS = {"attempts"}
-_READS = re.compile(r"\b(?:from|join)\s+(\w+)")
-_OWN_NAMES = re.compile(r"(\w+) as (?:materialized )?\(")
-_COMMENT = re.compile(r"--.*")
+
+@dataclass(frozen=True)
+class Bound:
+    """The part of an input that a window needs."""
+
+    key: tuple[str, ...]
+    time: str | None = None
+    look_back_seconds: int = 0
 
 
 @dataclass(frozen=True)
 class Step:
-    kind: str
     sql: str
+    is_public: bool = False
+    # What an `all_` view unites.
+    parts: tuple[str, ...] = ()
+    head: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.is_public or not self.head.keys().isdisjoint(("key", "window", "extent"))
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return _names(self.head.get("key") or self.head.get("extent"))
+
+    @property
+    def window(self) -> str | None:
+        return f"{self.head['window']}_window" if "window" in self.head else None
+
+    def bound(self, source: str) -> Bound | None:
+        if (text := self.head.get(f"reads {source}")) is None:
+            return None
+        if not (said := _BOUND.fullmatch(text)):
+            raise ValueError(f"Cannot read the head of a step: {text}")
+        return Bound(_names(said["key"]), said["time"], int(said["back"] or 0))
 
     @cached_property
-    def reads(self) -> set[str]:
-        sql = _COMMENT.sub("", self.sql)
-        return set(_READS.findall(sql)) - set(_OWN_NAMES.findall(sql))
+    def reads(self) -> frozenset[str]:
+        return frozenset(self.parts) or _tables_in(self.sql)
+
+    @property
+    def needs(self) -> set[str]:
+        """What must be up to date first. `stored_X` is X as the last update left it."""
+        return {name.removeprefix("changed_") for name in self.reads} | {self.window or ""}
 
 
 def all_steps(silent_sources: Set[str] = frozenset()) -> dict[str, Step]:
-    staged = {f"{path.parent.name}_{path.stem}": path for path in sorted(SQL_FOLDER.glob("staging/*/*.sql"))}
-    steps = {name: Step(TEMPORARY, path.read_text(encoding="utf-8")) for name, path in staged.items()}
-    steps |= {name: Step(VIEW, f"from {whole}") for name, (whole, _) in DUE.items()}
-    for path in sorted(SQL_FOLDER.glob("derived/*.sql")):
-        steps[path.stem] = Step(PUBLISHED, path.read_text(encoding="utf-8"))
-    for path in sorted(SQL_FOLDER.glob("intermediate/*.sql")):
-        steps[path.stem] = Step(VIEW if path.stem in _VIEWS else TEMPORARY, path.read_text(encoding="utf-8"))
-    for name, rules in RULE_TABLES.items():
-        steps[name] = Step(PUBLISHED if rules.is_published else TEMPORARY, rules.subjects)
-    heard = {name: path for name, path in staged.items() if path.parent.name not in silent_sources}
+    """The steps of a silent source are left out, unless another step reads them."""
+    steps = dict(_written_steps())
+    staged = sorted(SQL_FOLDER.glob("staging/*/*.sql"))
+    heard = {
+        f"{path.parent.name}_{path.stem}": path.stem
+        for path in staged
+        if path.parent.name not in silent_sources
+    }
     for table in COMMON_TABLES:
-        fact, parts = f"fact_{table.name}", [name for name, path in heard.items() if path.stem == table.name]
-        steps[f"all_{table.name}"] = _united(table, [fact, *parts])
-        # What sources stage whole at every update, so that only a comparison shows its news.
-        whole = [name for name in parts if DUE.keys().isdisjoint(in_order(steps, [name]))]
-        steps[f"restaged_{table.name}"] = _united(table, [f"(from {fact} limit 0)", *whole])
-    return steps
+        parts = (f"fact_{table.name}", *(name for name, stem in heard.items() if stem == table.name))
+        steps[f"all_{table.name}"] = Step(united(table, parts), parts=parts)
+    wanted = in_order(steps, (name for name, step in steps.items() if step.is_public))
+    return {name: steps[name] for name in wanted}
 
 
-def in_order(steps: Mapping[str, Step], targets: Iterable[str]) -> Iterable[str]:
-    """The targets and whatever they read, each after its inputs."""
-    reads: dict[str, list[str]] = {}
+def in_order(steps: Mapping[str, Step], targets: Iterable[str]) -> list[str]:
+    """The targets and whatever they need, each after its inputs."""
+    needs: dict[str, list[str]] = {}
     wanted = list(targets)
     while wanted:
         name = wanted.pop()
-        if name not in reads:
-            reads[name] = sorted(steps[name].reads & steps.keys() - {name})
-            wanted += reads[name]
-    return TopologicalSorter(reads).static_order()
+        if name not in needs:
+            needs[name] = sorted(steps[name].needs & steps.keys())
+            wanted += needs[name]
+    return list(TopologicalSorter(needs).static_order())
 
 
-def _united(table: Table, parts: list[str]) -> Step:
+def united(table: Table, parts: Iterable[str], *more_columns: str) -> str:
     union = " union all by name ".join(f"select * from {part}" for part in parts)
-    columns = ", ".join(f'"{name}"::{sql_type} as "{name}"' for name, sql_type in table.columns.items())
-    return Step(VIEW, f"select {columns} from ({union})")
+    columns = (f'"{name}"::{sql_type} as "{name}"' for name, sql_type in table.columns.items())
+    return f"select {', '.join((*columns, *more_columns))} from ({union})"
+
+
+@cache
+def _written_steps() -> dict[str, Step]:
+    names = {
+        "staging/*": "{folder}_{stem}",
+        "intermediate": "{stem}",
+        "derived": "{stem}",
+        "windows": "{stem}_window",
+    }
+    steps = {name: Step(rules.subjects, rules.is_public) for name, rules in RULE_TABLES.items()}
+    for folder, name in names.items():
+        for path in sorted(SQL_FOLDER.glob(f"{folder}/*.sql")):
+            sql = path.read_text(encoding="utf-8")
+            head = {key: re.sub(r"\n--\s+", " ", value) for key, value in _PROPERTY.findall(sql)}
+            steps[name.format(folder=path.parent.name, stem=path.stem)] = Step(
+                sql, is_public=folder == "derived", head=head
+            )
+    return steps
+
+
+def _names(listed: str | None) -> tuple[str, ...]:
+    return tuple(listed.split(", ")) if listed else ()
+
+
+@cache
+def _parser() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"threads": 1})
+
+
+def _tables_in(sql: str) -> frozenset[str]:
+    with _parser().cursor() as cursor:
+        [(tree,)] = cursor.execute("select json_serialize_sql(?)", [sql]).fetchall()
+    nodes: list[dict[str, object]] = []
+
+    def note(node: dict[str, object]) -> dict[str, object]:
+        nodes.append(node)
+        return node
+
+    parsed = json.loads(tree, object_hook=note)
+    if parsed["error"]:
+        raise ValueError(f"{parsed['error_message']} in: {sql}")
+    tables = {str(node["table_name"]) for node in nodes if node.get("type") == "BASE_TABLE"}
+    return frozenset(tables - set(_own_names(nodes)))
+
+
+def _own_names(nodes: list[dict[str, object]]) -> Iterator[str]:
+    for node in nodes:
+        match node:
+            case {"cte_map": {"map": list(entries)}}:
+                yield from (entry["key"] for entry in entries)

@@ -33,7 +33,7 @@ from failure_attempts
 join (
     select failure_id, cluster, host from failures join host_spans using (cluster, host)
     where {IN_FLEET} and {as_it_was("started_at")}
-) using (failure_id)
+) using (failure_id, cluster, host)
 join jobs using (attempt_id)
 where jobs.gpus >= $large and jobs.ended_at >= {SINCE} and jobs.ended_at < {UNTIL}
 """

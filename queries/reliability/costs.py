@@ -34,7 +34,7 @@ def costliest_incidents(ledger: Ledger, scope: Scope, limit: int = 5) -> list[Co
         f"""
         with costs as (
             select failure_id, seconds, seconds * gpus / 3600 as down_gpu_hours
-            from {HOST_TIME} join failure_outages using (outage_id)
+            from {HOST_TIME} join failure_outages using (outage_id, cluster, host)
             union all by name
             select failure_id, job_id, gpu_hours from {ATTEMPTS} join failure_attempts using (attempt_id)
         ),

@@ -24,3 +24,5 @@ create or replace macro common_value(label) as
     if(min(label) = max(label), min(label), if(count(label) > 0, 'mixed', null));
 create or replace macro event_name(kind, code) as
     case kind when 'xid' then 'Xid ' || code when 'sxid' then 'SXid ' || code else replace(kind, '_', ' ') end;
+-- The same thing has the same id in every ledger. 53 bits survive a program that reads JSON numbers as doubles.
+create or replace macro stable_id(parts) as (md5_number_lower(to_json(parts)::varchar) >> 11)::bigint;

@@ -13,13 +13,12 @@ from gpuledger.queries.build.retention.pruning import EXPIRIES, KEPT_TABLES
 from tests.ingest.k8s.objects import deleted, exited, job, node, pod, stream
 from tests.support import Site, at
 
-# Ids are row numbers, and move.
 PRESENT = {
-    "jobs": "select * exclude (attempt_id, incident_id) from jobs where ended_at >= $since is not false",
-    "outages": "select * exclude (outage_id) from outages where ended_at >= $since is not false",
+    "jobs": "select * from jobs where ended_at >= $since is not false",
+    "outages": "select * from outages where ended_at >= $since is not false",
     "drains": """
-        select * exclude (blocking_attempt_id) from drain_phases where returned_at >= $since is not false""",
-    "incidents": "select * exclude (incident_id) from incidents where last_event_at >= $since",
+        select * from drain_phases where returned_at >= $since is not false""",
+    "incidents": "select * from incidents where last_event_at >= $since",
     "failures": "select host, started_at, cause, family, is_covered from failures where started_at >= $since",
     "hosts": "from hosts",
     "host time": """

@@ -3,6 +3,7 @@
 import random
 import shutil
 from datetime import timedelta
+from pprint import pformat
 
 import polars as pl
 import pytest
@@ -15,11 +16,10 @@ from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.ledger.tables import landed_tables
 from gpuledger.models.ledger.tables.common import OVERRIDES
 from gpuledger.models.ledger.tables.slurm import PROVISIONAL_ATTEMPTS
+from gpuledger.models.ledger.tables.table import TIME
 from gpuledger.models.settings import Settings
 from gpuledger.queries.build import refresh
 from gpuledger.queries.build.derive import derive
-from gpuledger.queries.build.rule_tables import RULE_TABLES
-from gpuledger.queries.build.steps import DUE, PUBLISHED, all_steps, in_order
 from tests.queries.history import (
     DAYS,
     covered,
@@ -40,6 +40,7 @@ from tests.support.fleet import differences, write_fleet
 from tests.support.troubles import lost_line
 from tests.tools.save_ledger import fill
 
+NAMES = ("cluster", "host", "hosts", "origin")
 VERDICT = {"job_id": "1", "submitted_at": minute(10), "cause": "driver", "note": "known", "author": "ana"}
 NEWS = {
     "a job ends": (job("RUNNING", end=None) + xid(79, 99), job()),
@@ -73,7 +74,7 @@ def assert_as_if_rebuilt(site):
     copy = shutil.copytree(site.folder, site.root / "rebuilt", symlinks=True)
     with updating(copy, site.settings, derive_with=derive):
         pass
-    assert differences(site.folder, copy) == {}
+    assert not (found := differences(site.folder, copy)), pformat(found, width=300)
     shutil.rmtree(copy)
 
 
@@ -96,7 +97,8 @@ def test_any_fact_of_any_verdict_may_arrive_last(site, in_parts):
         early += [(table, row | {"cluster": f"c{number}"}) for table, row in first + known]
         late += [(table, row | {"cluster": f"c{number}"}) for table, row in then]
     site.settings = Settings(xid=[{"code": 63, "model": "A100", "role": "fatal"}])
-    site.land(*early)
+    # A source's first row calls for a rebuild.
+    site.land(*early, *((PROVISIONAL_ATTEMPTS, row) for _, row in job("PENDING", None, None)))
     in_parts()
     site.land(*late)
     assert_as_if_rebuilt(site)
@@ -119,7 +121,7 @@ def test_rows_of_every_source_may_arrive_in_any_order(site, landed, in_parts, se
     chance, rounds = random.Random(seed), []
     for table, frame in landed:
         # The first row of each name stays, since a new name calls for a rebuild.
-        names = pl.struct(name for name in ("cluster", "host", "hosts", "origin") if name in frame.columns)
+        names = pl.struct(name for name in NAMES if name in frame.columns)
         turns = pl.Series(
             [chance.choices(range(4), (40, 4, 1, 1))[0] for _ in range(len(frame))], dtype=pl.Int8
         )
@@ -138,6 +140,61 @@ def test_rows_of_every_source_may_arrive_in_any_order(site, landed, in_parts, se
         in_parts()
 
 
+def take_back(site, chance, share):
+    """Rows leave as they do when their load is forgotten. Each name keeps one."""
+    with updating(site.folder, site.settings) as batch:
+        for table in landed_tables():
+            names = ", ".join(name for name in NAMES if name in table.columns)
+            batch.connection.execute(
+                f"""
+                create temp table leaving as
+                select rowid as row_id from landed.{table.name}
+                qualify row_number() over (partition by {names} order by rowid) > 1
+                    and hash(rowid + {chance.randrange(10**6)}) % 1000 < {share * 1000};
+                create temp table changed_{table.name} as
+                select * exclude (load_id), false as is_added
+                from landed.{table.name} where rowid in (from leaving);
+                delete from landed.{table.name} where rowid in (from leaving);
+                drop table leaving"""
+            )
+
+
+def test_rows_of_every_source_may_arrive_in_the_order_of_time_and_be_taken_back(site, landed, in_parts):
+    turns = []
+    for table, frame in landed:
+        times = [
+            name for name, kind in table.fields.items() if kind == TIME and name not in table.unchecked_times
+        ]
+        names = pl.struct(name for name in NAMES if name in frame.columns)
+        rank = pl.max_horizontal(times).rank("dense").over("cluster") if times else pl.lit(1)
+        share = rank / rank.max().over("cluster")
+        turn = pl.sum_horizontal(share > each for each in (0.6, 0.9, 0.98))
+        frame = frame.with_columns(turn=turn).sort("turn", maintain_order=True)
+        turns.append(
+            (table, frame.with_columns(turn=pl.when(names.is_first_distinct()).then(0).otherwise("turn")))
+        )
+    for turn in range(4):
+        land_frames(site, [(table, frame.filter(turn=turn).drop("turn")) for table, frame in turns])
+        in_parts()
+    assert_as_if_rebuilt(site)
+    for share in (0.01, 0.2):
+        take_back(site, random.Random(3), share)
+        assert_as_if_rebuilt(site)
+
+
+def test_a_new_host_needs_no_rebuild_and_changes_no_id(site, in_parts):
+    ids = """
+        select event_id from events where host = 'h5'
+        union all select outage_id from outages where host = 'h5'
+        union all select failure_id from failures where host = 'h5' order by all"""
+    site.land(*fleet("h5"), *xid(79, 99, "h5"), *down(100, 200, "h5"), *job(on="h5"))
+    before = site.tuples(ids)
+    in_parts()
+    site.land(*fleet("h1"), *xid(79, 9), *down(10, 20), *job(end=10, start=1, id="2"), *xid(13, 1, "h5"))
+    assert len(before) == 3 and set(before) < set(site.tuples(ids))
+    assert_as_if_rebuilt(site)
+
+
 def test_a_line_without_a_host_is_adopted_by_the_host_whose_copy_arrives_later(site, in_parts):
     site.ingest("hosts", site.write("hosts.csv", "host\nh1\n"))
     line = lost_line("h1", at(hours=1))
@@ -151,11 +208,12 @@ def test_a_line_without_a_host_is_adopted_by_the_host_whose_copy_arrives_later(s
 def test_only_the_jobs_near_the_news_are_derived_again(site):
     site.land(*fleet("h[1-2]", days=9), *job(id="old"), *job(start=DAYS, end=2 * DAYS, id="near"))
     site.land(*job(start=DAYS, end=2 * DAYS, on="h2", id="elsewhere"))
+    site.ingest("kernel", site.write("first", lost_line("h2", at(days=-9))), cluster="lab")
     due = []
 
     def watched(connection, settings):
         refresh.refresh(connection, settings)
-        due.extend(connection.sql("select distinct job_id from due_jobs").fetchall())
+        due.extend(connection.sql("select distinct job_id from verdicts_window").fetchall())
 
     with updating(site.folder, site.settings, derive_with=watched) as batch:
         land_file(
@@ -175,13 +233,3 @@ def test_a_new_name_or_rule_reaches_old_rows(site):
     site.settings = Settings(aliases={"h1": "h9"})
     site.land(*covered(0, 1, on="h0"))
     assert site.tuples("select culprit_host from jobs") == [("h9",)]
-
-
-def test_the_tables_that_are_derived_in_parts_are_those_that_read_a_part():
-    steps = all_steps()
-    reading = set(DUE)
-    for name in in_order(steps, steps):
-        partial_inputs = {each for each in reading if steps[each].kind != PUBLISHED} - RULE_TABLES.keys()
-        if steps[name].reads & partial_inputs:
-            reading.add(name)
-    assert {name for name in reading if steps[name].kind == PUBLISHED} == refresh.IN_PARTS.keys()

@@ -17,7 +17,7 @@ with stories as (
     )
     union all
     -- A verdict rests on what the hosts did throughout the attempt, and a job keeps all its attempts.
-    select cluster, unnest(hosts), started_at, job_ended_at from retention_attempts where job_ended_at >= $horizon
+    select cluster, unnest(hosts), started_at, job_ended_at from jobs where (job_ended_at < $horizon) is not true
 ),
 
 -- Stories that follow one another closely explain each other: a fault, its drain, the outage.

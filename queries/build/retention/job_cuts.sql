@@ -2,8 +2,8 @@
 -- Landed rows may not name their cluster, so a name counts for all clusters.
 with needed as (
     select [job_id, raw_id] as names, job_submitted_at as needed_from
-    from retention_attempts
-    where job_ended_at >= $horizon
+    from jobs
+    where (job_ended_at < $horizon) is not true
     union all
     -- The work that a drain waited for, and pods that are no job.
     select [job_id, pod], started_at

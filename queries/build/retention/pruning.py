@@ -6,6 +6,7 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
+from gpuledger.models.ledger.tables import landed_tables
 from gpuledger.models.text.durations import DAY
 from gpuledger.queries.build.retention.horizons import Horizons, store_horizons, stored_horizons
 
@@ -79,12 +80,22 @@ def prune(connection: DuckDBPyConnection, horizons: Horizons) -> int:
     history = max(filter(None, (horizons.history, stored_horizons(connection).history)), default=None)
     if horizons.history and history:
         deleted += _prune_history(connection, history)
+    _prune_copies(connection)
     store_horizons(connection, Horizons(history, horizons.telemetry))
     return deleted
 
 
-def describe_attempts(connection: DuckDBPyConnection) -> None:
-    _create(connection, "attempts", {})
+def _prune_copies(connection: DuckDBPyConnection) -> None:
+    """A copy goes with the row that it would stand in for."""
+    for table in landed_tables():
+        same = " and ".join(
+            f'own."{name}" is not distinct from kept."{name}"' for name in ("cluster", *table.key)
+        )
+        connection.execute(
+            f"""
+            delete from copies.{table.name} as own
+            where not exists (from landed.{table.name} as kept where {same})"""
+        )
 
 
 def _prune_telemetry(connection: DuckDBPyConnection, horizon: datetime) -> int:
@@ -101,14 +112,13 @@ def _prune_telemetry(connection: DuckDBPyConnection, horizon: datetime) -> int:
 
 
 def _prune_history(connection: DuckDBPyConnection, horizon: datetime) -> int:
-    describe_attempts(connection)
     for name in ("host_cuts", "job_cuts"):
         _create(connection, name, {"horizon": horizon, "margin": MARGIN_SECONDS})
     connection.execute(
         """
         create or replace temp table retention_job_ends as
-        select distinct unnest([job_id, raw_id]) as name, job_ended_at as until
-        from retention_attempts
+        select distinct unnest([job_id, raw_id]) as name, coalesce(job_ended_at, distant_future()) as until
+        from jobs
         where job_id in (select job_id from landed.job_errors)
             or raw_id in (select job_id from landed.job_errors)"""
     )

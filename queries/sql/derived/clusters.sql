@@ -1,4 +1,8 @@
 -- One row per cluster: the span of everything known about it. What `record` stated is no part of that.
+-- key: cluster
+-- retained: select cluster, if(last_at >= horizon(), greatest(first_at, horizon()), null) as first_at, if(last_at
+--     >= horizon(), last_at, null) as last_at, if(covered_to >= horizon(), greatest(covered_from, horizon()), null)
+--     as covered_from, if(covered_to >= horizon(), covered_to, null) as covered_to from derived.clusters
 with ends as (
     -- The two oldest and the two newest moments of each kind. A span that a source observed stands by itself.
     select cluster, [min(started_at), min(started_at)] as firsts, [max(ended_at), max(ended_at)] as lasts
@@ -8,8 +12,9 @@ with ends as (
     union all
     select cluster, min(occurred_at, 2), max(occurred_at, 2) from events where kind != 'boot' group by all
     union all
-    select cluster, min(started_at, 2), max(coalesce(ended_at, started_at, submitted_at), 2)
-    from all_attempts group by all
+    select cluster, min(moment, 2) filter (side = 'start'), max(moment, 2) filter (side = 'end')
+    from (select cluster, side, unnest(list_distinct([first_at, last_at])) as moment from attempt_days)
+    group by all
     union all
     select cluster, min(occurred_at, 2), max(occurred_at, 2) from all_node_changes group by all
     union all

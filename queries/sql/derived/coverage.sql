@@ -1,4 +1,7 @@
 -- One row per unbroken span in which a subject was observed, for one host or (null) a whole cluster.
+-- key: cluster
+-- retained: select * replace (greatest(started_at, horizon()) as started_at) from derived.coverage where ended_at
+--     >= horizon()
 with list_ends as (
     -- A list may book work ahead, which says nothing about the time until then.
     select

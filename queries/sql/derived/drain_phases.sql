@@ -1,20 +1,8 @@
 -- One row per drain, with the length of each phase and the GPU time that sat idle behind it.
-with last_words as (
-    -- Logs and metrics may run on after the scheduler's records end, and do not show that a drain did.
-    select cluster, max(ended_at) as heard_at from coverage where subject in ('state', 'jobs', 'drains')
-    group by cluster
-),
-
-numbered as (
-    select
-        row_number() over () as drain_id,
-        drains.*,
-        greatest(requested_at, coalesce(drained_at, returned_at, heard_at, clusters.last_at)) as waited_until,
-        lag(returned_at) over (partition by cluster, host order by coalesce(requested_at, drained_at))
-            as last_returned_at
-    from drains
-    join clusters using (cluster)
-    left join last_words using (cluster)
+-- key: cluster, host
+-- retained: (returned_at < horizon()) is not true
+with numbered as materialized (
+    select row_number() over () as drain_id, * from drain_waits
 ),
 
 -- The first fatal fault since the host last came back, and within a day of the request.
@@ -46,7 +34,7 @@ in_use as (
             null
         ) as gpu_seconds
     from numbered
-    join placements using (cluster, host)
+    join drain_placements using (cluster, host)
     where started_at < waited_until and coalesce(ended_at, distant_future()) > requested_at
     group by all
 )
@@ -67,7 +55,8 @@ left join detected using (drain_id)
 left join repaired using (drain_id)
 left join in_use using (drain_id)
 left join hosts using (cluster, host)
-left join jobs as attempt on attempt.attempt_id = numbered.blocking_attempt_id
+left join (select distinct attempt_id, time_limit_seconds from drain_placements) as attempt
+    on attempt.attempt_id = numbered.blocking_attempt_id
 asof left join driver_spans as driver
     on driver.cluster = numbered.cluster
     and driver.host = numbered.host

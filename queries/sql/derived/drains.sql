@@ -1,5 +1,7 @@
 -- One row per drain: requested, drained (the last workload is gone), returned.
-with requests as (
+-- key: cluster, host
+-- retained: (returned_at < horizon()) is not true
+with requests as materialized (
     select row_number() over () as request_id, *, coalesce(returned_at, distant_future()) as until
     from drain_requests
     where state != 'down'
@@ -19,22 +21,17 @@ blockers as (
     select
         request.request_id,
         count(*) as workloads,
-        first(placement order by coalesce(placement.ended_at, distant_future()) desc, placement.job_id)
+        first(placement order by coalesce(placement.ended_at, distant_future()) desc, placement.job_id, placement.pod)
             as last
     from requests as request
-    join placements as placement using (cluster, host)
+    join drain_placements as placement using (cluster, host)
     where placement.started_at <= request.requested_at
         and coalesce(placement.ended_at, distant_future()) > request.requested_at
     group by all
 ),
 
 observed as (
-    select request.request_id, bool_or(subject = 'jobs') as are_jobs_known
-    from requests as request
-    join coverage on coverage.cluster = request.cluster and coverage.subject in ('jobs', 'state')
-    where coalesce(coverage.host, request.host) = request.host
-        and request.requested_at between coverage.started_at and coverage.ended_at
-    group by all
+    select request_id, are_jobs_known from requests join observed_requests using (cluster, host, requested_at)
 ),
 
 timed as (

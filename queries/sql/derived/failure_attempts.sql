@@ -1,14 +1,14 @@
 -- One row per attempt that a failure of a host ended.
+-- key: cluster, host
+-- retained: attempt_id is null or attempt_id in (select attempt_id from jobs)
 with blamed as (
-    select attempt_id, cluster, verdict.culprit_host as host, started_at, evidence_at, verdict.rule
-    from verdicts as verdict
-    join jobs using (attempt_id)
-    where verdict.rule in ('fatal_incident', 'ongoing_incident', 'host_outage', 'node_lost', 'prolog_failure')
+    from blamed_hosts
+    where is_culprit and rule in ('fatal_incident', 'ongoing_incident', 'host_outage', 'node_lost', 'prolog_failure')
 )
 
-select blamed.attempt_id, failure.failure_id
+select blamed.attempt_id, failure.failure_id, blamed.cluster, blamed.host
 from blamed
-asof join failures as failure
+asof join failure_starts as failure
     on failure.cluster = blamed.cluster and failure.host = blamed.host
         and blamed.evidence_at >= failure.started_at
 where failure.started_at >= blamed.started_at

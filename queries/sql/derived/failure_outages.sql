@@ -1,7 +1,9 @@
 -- One row per unplanned outage that is a failure or follows from one.
-select outage.outage_id, failure.failure_id
+-- key: cluster, host
+-- retained: outage_id in (select outage_id from outages)
+select outage.outage_id, failure.failure_id, outage.cluster, outage.host
 from outages as outage
-asof join failures as failure
+asof join failure_starts as failure
     on failure.cluster = outage.cluster and failure.host = outage.host
         and outage.started_at >= failure.started_at
 where not outage.is_planned and outage.family != 'excluded' and outage.cause != 'user'

@@ -1,4 +1,11 @@
 -- One row per fatal incident that leaves its host in need of repair, and when that need ended.
+-- window: faults
+-- time: started_at
+-- reads incidents: by host; since started_at
+-- reads events: by host; since occurred_at
+-- reads outages: by host; since ended_at
+-- reads placements: by host; since started_at
+-- retained: (known_ended_at < horizon()) is not true
 with broken as (
     select incident_id, cluster, host, started_at, last_event_at, cleared_at, cause, family
     from incidents

@@ -1,4 +1,5 @@
 -- One row per stay of a GPU in a host, for the GPUs that any event or exporter has named.
+-- key: cluster, host
 with sightings as (
     select cluster, host, gpu_uuid, pci, serial, occurred_at as seen_at
     from events

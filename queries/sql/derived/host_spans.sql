@@ -1,5 +1,6 @@
 -- One row per span in which a host kept its GPU count, model, rack and pool. A host's spans cover all time:
 -- the first value on record reaches back to distant_past(), and the last span is the host's row in `hosts`.
+-- key: cluster, host
 with stated as (
     select
         cluster, host, origin, observed_at,

@@ -1,5 +1,9 @@
 -- One row per span in which an in-service host was in one state, on one driver version.
 -- A host's spans neither overlap nor leave a gap; an unbounded end is distant_past() or distant_future().
+-- key: cluster, host
+-- retained: select * replace (greatest(started_at, horizon()) as started_at) from derived.host_time where ended_at
+--     > horizon() union all by name select cluster, host, min(started_at) as started_at, least(max(ended_at),
+--     horizon()) as ended_at, 'unknown' as state from derived.host_time where started_at < horizon() group by all
 with fleet as (
     select
         cluster, host,
@@ -12,12 +16,11 @@ with fleet as (
 spans as (
     select cluster, host, 'in_service' as layer, started_at, ended_at, null::bigint as tag from fleet
     union all
-    select cluster, host, 'covered', started_at, ended_at, null from coverage where subject = 'state'
-        and host is not null
+    select cluster, host, 'covered', started_at, ended_at, null from state_coverage where host is not null
     union all
     select cluster, hosts.host, 'covered', started_at, ended_at, null
-    from coverage join hosts using (cluster)
-    where subject = 'state' and coverage.host is null and hosts.is_listed
+    from state_coverage join hosts using (cluster)
+    where state_coverage.host is null and hosts.is_listed
     union all
     select cluster, host, if(is_planned, 'planned', 'down'), started_at, ended_at, outage_id from outages
     union all

@@ -1,4 +1,5 @@
 -- One row per host that any source names, as it is now. `host_spans` has what it was.
+-- key: cluster
 with facts as (
     select
         *,
@@ -34,9 +35,7 @@ described as (
 ),
 
 scheduled as (
-    select known.cluster, known.host
-    from (select distinct cluster, unnest(hosts) as name from all_attempts) as spelt
-    join host_names as known on known.raw_cluster = spelt.cluster and known.raw_host = spelt.name
+    select cluster, host from fact_spellings where landed_in in ('attempts', 'slurm_provisional_attempts', 'k8s_pods')
     union select cluster, host from all_node_records where origin != 'list'
     union select cluster, host from all_node_changes
 ),

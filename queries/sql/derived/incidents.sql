@@ -1,4 +1,7 @@
 -- One row per fault on one host, however many events and sources it had.
+-- key: cluster, host
+-- retained: last_event_at >= horizon() or incident_id in (select incident_id from faults union select incident_id
+--     from failures union select incident_id from verdicts)
 with members as (
     select
         *,
@@ -9,7 +12,7 @@ with members as (
         -- A gauge can light up on every GPU of the host, so a log that names the GPU is believed instead.
         role = 'fatal' and (origin != 'metric' or not bool_or(role = 'fatal' and origin = 'kernel' and is_on_one_gpu)
             over (partition by incident_id)) as places_fault
-    from due_judged_events
+    from events
     where incident_id is not null
 ),
 
@@ -37,7 +40,7 @@ totals as (
 -- A gauge that lights up on every GPU at once does not say which one failed.
 simultaneous as (
     select incident_id, occurred_at, kind, count(distinct coalesce(gpu_uuid, pci)) > 1 as is_unplaced
-    from due_judged_events
+    from events
     where origin = 'metric' and incident_id is not null
     group by all
 ),
@@ -71,7 +74,7 @@ named as (
         lead.source,
         lead.line
     from totals
-    join due_judged_events as lead on lead.event_id = totals.incident_id
+    join events as lead on lead.event_id = totals.incident_id
     left join simultaneous
         on simultaneous.incident_id = totals.incident_id
         and simultaneous.occurred_at = lead.occurred_at
@@ -83,4 +86,4 @@ select named.*, driver.driver_version
 from named
 asof left join driver_spans as driver
     on driver.cluster = named.cluster and driver.host = named.host and named.started_at >= driver.started_at
-order by incident_id
+order by named.cluster, named.host, named.started_at

@@ -1,4 +1,7 @@
 -- One row per line of job output that matches a signature, with the attempt that it belongs to.
+-- window: job_errors
+-- reads all_job_errors: by job_id
+-- retained: attempt_id is null or attempt_id in (select attempt_id from jobs)
 with ids as (
     select attempt_key(cluster, job_id, submitted_at) as attempt_id, cluster, unnest([job_id, raw_id]) as any_id,
         submitted_at, coalesce(rule.outcome, 'unknown') as reported_outcome
@@ -8,7 +11,7 @@ with ids as (
         and (job_id in (select job_id from all_job_errors) or raw_id in (select job_id from all_job_errors))
 ),
 
-errors as (
+errors as materialized (
     -- Without a line that another copy of the output has whole.
     select row_number() over () as error_id, *
     from all_job_errors as cut

@@ -1,4 +1,9 @@
 -- One row per attempt, with its verdict.
+-- window: verdicts
+-- time: submitted_at
+-- reads verdicts: by job_id; since submitted_at
+-- reads steps: by job_id; since started_at; back 86400
+-- retained: (job_ended_at < horizon()) is not true
 with host_lists_described as (
     select
         hosts_key,
@@ -84,6 +89,8 @@ select
     ) as has_failed_step,
     watched.attempt_id is not null as is_watched,
     attempt.attempt_id,
+    attempt.job_submitted_at,
+    attempt.job_ended_at,
     attempt.raw_id,
     attempt.scheduler,
     attempt.source,

@@ -1,8 +1,9 @@
 -- One row per cluster and metric that we can read. One with no hosts is not collected, which is not zero.
+-- key: cluster
 with sampled as (
-    select cluster, host, metric, first_at, last_at from fact_metric_runs
+    select cluster, host, metric, first_at, last_at from metric_states
     union all
-    select cluster, host, metric, first_at, last_at from fact_metric_rollups
+    select cluster, host, metric, first_at, last_at from metric_gauges
 ),
 
 found as (

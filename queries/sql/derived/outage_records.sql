@@ -1,11 +1,10 @@
 -- One row per record of a host being out of service, with its cause. Records may overlap.
 -- What `record` struck out, or declared planned, is cut out of them.
+-- key: cluster, host
+-- retained: (ended_at < horizon()) is not true or exists (from outages as kept where kept.cluster = own.cluster and
+--     kept.host = own.host and kept.started_at <= own.started_at)
 with standing as (
     from fact_statements where withdrawn_at is null and action != 'repair'
-),
-
-event_tables as (
-    select distinct cluster from all_node_records where origin = 'slurm'
 ),
 
 -- Without Slurm's event table, which Kubernetes has no twin of, the changes of state tell.

@@ -1,4 +1,6 @@
 -- One row per outage: a host's overlapping or touching records, merged. Planned ones merge apart.
+-- key: cluster, host
+-- retained: (ended_at < horizon()) is not true
 with records as (
     select *, coalesce(ended_at, distant_future()) as until from outage_records
 ),
@@ -36,7 +38,7 @@ merged as (
 )
 
 select
-    row_number() over (order by merged.cluster, merged.host, merged.started_at, is_planned) as outage_id,
+    stable_id([merged.cluster, merged.host, epoch_us(merged.started_at)::varchar, is_planned::varchar]) as outage_id,
     merged.cluster,
     merged.host,
     merged.started_at,
@@ -53,4 +55,4 @@ from merged
 asof left join driver_spans as driver
     on driver.cluster = merged.cluster and driver.host = merged.host
         and merged.started_at >= driver.started_at
-order by outage_id
+order by merged.cluster, merged.host, merged.started_at

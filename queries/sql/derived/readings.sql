@@ -1,2 +1,3 @@
 -- One row per source: how its latest reading went.
+-- key: cluster
 select * from fact_readings

@@ -1,4 +1,6 @@
 -- One row per loop: more than two reboots of a host within 90 minutes. Overlapping runs are one loop.
+-- key: cluster, host
+-- retained: ended_at >= horizon()
 with triples as (
     select cluster, host, lag(booted_at, 2) over in_order as started_at, booted_at as ended_at
     from reboots

@@ -1,4 +1,6 @@
 -- One row per boot of a host, however many sources saw it.
+-- key: cluster, host
+-- retained: booted_at >= horizon()
 with sightings as (
     select cluster, host, occurred_at as booted_at from events where kind = 'boot'
         and occurred_at is not null and host is not null

@@ -1,9 +1,11 @@
 -- One row per sign that the risk model may learn from, dated by when it became known.
 -- models/risk/history.py lists the signs. Failures are added when read, since what is shared depends on the date.
+-- key: cluster, host
+-- retained: occurred_at >= horizon()
 with signs as (
     select cluster, host, 'repair' as sign, ended_at as occurred_at, 1 as weight, gpu_uuid
     from outages
-    join failure_outages using (outage_id)
+    join failure_outages using (outage_id, cluster, host)
     join (select failure_id, shared_event_id, gpu_uuid from failures) using (failure_id)
     where ended_at is not null and shared_event_id is null
 
@@ -21,16 +23,10 @@ with signs as (
 
     -- Failed attempts that are no user's fault and that no failure of a host explains. Their hosts share
     -- the suspicion. A verdict that needs later jobs or a person's hindsight is left out.
-    select
-        cluster,
-        unnest(if(culprit_host is null, hosts, [culprit_host])) as host,
-        'job_failure' as sign,
-        ended_at as occurred_at,
-        if(culprit_host is null, 1 / len(hosts), 1) as weight
-    from jobs
+    select cluster, host, 'job_failure' as sign, ended_at as occurred_at, weight
+    from blamed_hosts
     anti join failure_attempts using (attempt_id)
     where rule in ('node_lost', 'job_output', 'ambiguous_output', 'ambiguous_xid', 'launch_failure')
-        and cause != 'user'
         and ended_at is not null
 )
 

@@ -1,12 +1,12 @@
 -- One row per source and cluster: the span of what it gave, and the gaps in what it says it could see.
 -- A fact that several sources gave counts for only one of them.
+-- key: cluster
 with moments as (
     select cluster, source, min(started_at) as first_at, max(ended_at) as last_at from all_coverage group by all
     union all
     select cluster, source, min(occurred_at), max(occurred_at) from events where kind != 'boot' group by all
     union all
-    select cluster, source, min(coalesce(started_at, submitted_at)), max(coalesce(ended_at, started_at, submitted_at))
-    from all_attempts group by all
+    select cluster, source, min(first_at), max(last_at) from attempt_days group by all
     union all
     select cluster, source, min(occurred_at), max(occurred_at) from all_node_changes group by all
     union all

@@ -1,4 +1,7 @@
 -- One row per GPU, gauge and bucket of time.
+-- window: telemetry
+-- time: bucket_at
+-- reads fact_metric_rollups: since bucket_at
 with pieces as (
     select
         *,
@@ -8,7 +11,7 @@ with pieces as (
             order by first_at, samples desc
             rows between unbounded preceding and 1 preceding
         ) as is_repeat
-    from due_rollups
+    from fact_metric_rollups
 )
 
 select

@@ -8,6 +8,9 @@
 --   40  preemption or eviction         70  an application Xid
 --   45  a logged node failure          80  an ambiguous Xid, 85 ambiguous output
 --   50  a platform error in its output 90  a plain non-zero exit
+-- window: verdicts
+-- time: submitted_at
+-- retained: attempt_id is null or attempt_id in (select attempt_id from jobs)
 with overridden as (
     select
         attempt.attempt_id, 10 as priority, 0 as tiebreak, override.cause, 'override' as rule,
@@ -27,7 +30,8 @@ candidates as (
 )
 
 select attempt_id, cause, rule, confidence, culprit_host, incident_id, summary, evidence_at, evidence,
-    source, line
+    candidates.source, candidates.line, cluster, job_id, submitted_at
 from candidates
+join (select attempt_id, cluster, job_id, submitted_at from attempts) using (attempt_id)
 qualify row_number() over (partition by attempt_id order by priority, tiebreak, culprit_host, cause, line, incident_id,
     evidence_at, evidence, summary, confidence, source) = 1

@@ -1,4 +1,6 @@
 -- One row per host, family and hour in which an in-service host gave a warning: the first one.
+-- key: cluster, host
+-- retained: occurred_at >= horizon()
 with firsts as (
     select event.cluster, event.host, event.occurred_at, event.family, event.kind, event.code, event.gpu_uuid,
         event.meaning, event.incident_id
@@ -8,7 +10,7 @@ with firsts as (
     where event.role = 'warning' and not incident.is_fatal
     qualify row_number() over (
         partition by event.cluster, event.host, event.family, epoch_us(event.occurred_at) // 3600000000
-        order by event.event_id
+        order by event.occurred_at, event.uptime_s, event.origin, event.line, event.event_id
     ) = 1
 )
 

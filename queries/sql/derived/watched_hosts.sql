@@ -1,7 +1,10 @@
 -- One row per host of the fleet: from when it was known, and from when a failure of it would have been seen.
+-- key: cluster
+-- retained: select * replace (if(watched_from < horizon(), horizon(), watched_from) as watched_from) from
+--     derived.watched_hosts
 with sightings as (
     select cluster, host, min(started_at) as seen_at from outage_records group by all
-    union all select cluster, host, min(started_at) from placements group by all
+    union all select cluster, host, first_at from first_placements
     union all select cluster, host, min(occurred_at) from events where kind != 'boot' group by all
     union all select cluster, host, min(started_at) from coverage where subject != 'state' group by all
 ),
@@ -12,7 +15,7 @@ watching as (
     select cluster, hosts.host, started_at from coverage join hosts using (cluster)
     where subject = 'state' and coverage.host is null
     union all
-    select cluster, host, started_at from failures
+    select cluster, host, started_at from failure_starts
 )
 
 select

@@ -1,4 +1,5 @@
 -- One row per request to drain a host that was in service, with its return.
+-- key: cluster, host
 with slurm_records as (
     select cluster, host, started_at, ended_at from all_node_records where origin = 'slurm'
 ),

@@ -1,7 +1,11 @@
 -- One row per event that belongs to an incident, with the event that names the incident.
 -- Fatal events are grouped first and alone, so that a stream of warnings cannot chain two faults.
 with dated as (
-    select event_id, cluster, host, occurred_at, not_before, origin, kind, code, role, family, uptime_s, line
+    select
+        event_id, cluster, host, occurred_at, not_before, origin, kind, role, family,
+        row_number() over (
+            partition by cluster, host order by occurred_at, uptime_s, origin, line, kind, code, pci, gpu_uuid, event_id
+        ) as position
     from judged_events
     where host is not null and occurred_at is not null and (role != 'info' or kind = 'boot')
 ),
@@ -35,11 +39,11 @@ fatal_marked as (
             or coalesce(origin = 'kernel' and booted_at > lag(anchor_at) over in_order, false)
             as starts_incident
     from with_boots
-    window in_order as (partition by cluster, host order by anchor_at, event_id)
+    window in_order as (partition by cluster, host order by anchor_at, position)
 ),
 
 fatal_numbered as (
-    select *, sum(starts_incident::int) over (partition by cluster, host order by anchor_at, event_id)
+    select *, sum(starts_incident::int) over (partition by cluster, host order by anchor_at, position)
         as number
     from fatal_marked
 ),
@@ -49,7 +53,7 @@ fatal_members as (
     select
         *,
         first(event_id) over (
-            partition by cluster, host, number order by occurred_at, kind != 'xid', event_id
+            partition by cluster, host, number order by occurred_at, kind != 'xid', position
         ) as lead_event_id
     from fatal_numbered
 ),
@@ -74,15 +78,15 @@ lesser_marked as (
         as starts_incident
     from lesser
     where lead_event_id is null and role != 'consequence'
-    window in_order as (partition by cluster, host, role, family order by occurred_at, event_id)
+    window in_order as (partition by cluster, host, role, family order by occurred_at, position)
 )
 
 select event_id, lead_event_id from fatal_members
 union all
 select event_id, lead_event_id from lesser where lead_event_id is not null
 union all
--- Event ids rise with time within a host.
 select
     event_id,
-    max(if(starts_incident, event_id, null)) over (partition by cluster, host, role, family order by event_id)
+    last_value(if(starts_incident, event_id, null) ignore nulls)
+        over (partition by cluster, host, role, family order by position)
 from lesser_marked

@@ -1,5 +1,7 @@
 -- One row per fault on a host of an unsuccessful attempt, from its arrival there to 5 minutes after it
 -- left, unless the attempt is known not to have held the GPU.
+-- reads incidents: since last_event_at; back 86400
+-- reads events: since occurred_at; back 86400
 with candidates as (
     select
         incident_id, cluster, host, started_at, not_before, started_at as incident_at, kind, code, role, cause,
@@ -15,7 +17,7 @@ with candidates as (
     from events as event
     join incidents using (incident_id)
     where event.role = 'fatal' and event.origin = 'kernel' and occurred_at > started_at
-    qualify row_number() over (partition by incident_id, epoch_us(occurred_at) // 60000000 order by event_id) = 1
+    qualify row_number() over (partition by incident_id, epoch_us(occurred_at) // 60000000 order by occurred_at, event.line, event_id) = 1
     union all
     -- Application errors are frequent, so each counts for itself rather than for its burst.
     select
@@ -24,7 +26,7 @@ with candidates as (
     from events
     where role in ('application', 'ambiguous') and occurred_at is not null
     qualify row_number() over (
-        partition by cluster, host, role, pci, gpu_uuid, epoch_us(occurred_at) // 60000000 order by event_id
+        partition by cluster, host, role, pci, gpu_uuid, epoch_us(occurred_at) // 60000000 order by occurred_at, line, event_id
     ) = 1
 ),
 
@@ -34,11 +36,11 @@ stay_days as (
     from suspect_stays
 ),
 
-met as (
+met as materialized (
     select
         row_number() over () as meeting_id,
         stay.attempt_id, stay.job_id, stay.raw_id, stay.pods, stay."user", stay.gpus_here, stay.state,
-        stay.started_at as job_started_at, stay.ended_at as job_ended_at, fault.*,
+        stay.submitted_at, stay.started_at as job_started_at, stay.ended_at as job_ended_at, fault.*,
         seconds_between(stay.held_until, fault.started_at) as late_seconds,
         seconds_between(fault.started_at, stay.ended_at) as seconds_before_end,
         -- A sampled fault began at some time since the sample before. This much of that span is in the window.

@@ -9,14 +9,14 @@ with judged as (
             if(rule.role = 'fatal' and rule.cause = 'unknown', 'hardware', rule.cause))
             as cause,
         coalesce(reason.family, rule.family) as family
-    from due_events as event
+    from all_events as event
     left join hosts using (cluster, host)
     join event_rules as rule
         on rule.kind = event.kind
         and rule.code is not distinct from event.code
         and rule.severity is not distinct from event.severity
         and rule.model is not distinct from hosts.model
-    left join reason_rules as reason
+    left join condition_rules as reason
         on reason.reason = if(event.kind = 'node_condition', event.message, null)
         and reason.model is not distinct from hosts.model
 ),
@@ -33,16 +33,18 @@ after_peer_access as (
 )
 
 select
-    -- One host's news leaves the ids of the others alone.
-    host_number * 1000000000 + row_number() over (
-        partition by host_number order by judged.occurred_at, uptime_s, origin, line, kind, code, pci, gpu_uuid, message
-    ) as event_id,
+    stable_id([
+        judged.cluster, judged.host, epoch_us(judged.occurred_at)::varchar, origin, kind, code::varchar, pci, message,
+        (row_number() over (
+            partition by judged.cluster, judged.host, judged.occurred_at, origin, kind, code, pci, message
+            order by uptime_s, line, gpu_uuid, source, details, repeats, not_before, severity
+        ))::varchar
+    ]) as event_id,
     judged.* replace (
         if(doubted.host is null, role, 'ambiguous') as role,
         if(doubted.host is null, cause, 'unknown') as cause
     )
 from judged
-join host_numbers as numbers on numbers.cluster = judged.cluster and numbers.host is not distinct from judged.host
 left join after_peer_access as doubted
     on doubted.cluster = judged.cluster
     and doubted.host = judged.host

@@ -1,4 +1,5 @@
 -- One row per stay of a pod on a host. The API and kube-state-metrics can both report one pod.
+-- key: cluster, pod
 select * replace (coalesce(job_id, pod) as job_id), job_id is not null as has_job
 from all_placements
 where started_at is not null

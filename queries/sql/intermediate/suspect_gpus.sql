@@ -1,5 +1,6 @@
 -- One row per application Xid that follows one GPU across users.
 -- On a shared host an Xid can be a neighbour's, so each one speaks for one user: whose job ended nearest.
+-- key: cluster, host
 with strikes as (
     select cluster, host, gpu, started_at,
         first("user" order by not is_known_to_hold, abs(seconds_before_end), "user") as "user"

@@ -1,4 +1,5 @@
 -- Candidate verdicts from a host leaving service as the attempt ended. See verdicts.sql for the priorities.
+-- reads outage_records: since started_at; back 86400
 with stays as (
     select
         *,

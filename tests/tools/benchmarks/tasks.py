@@ -19,6 +19,7 @@ from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import FILE_KINDS, reader_for
 from gpuledger.ingest.sources.metrics.replies import Data, Envelope, samples_of
 from gpuledger.models.settings import Settings, load_settings
+from gpuledger.queries.build.derive import derive
 from gpuledger.queries.ledger import Ledger
 
 FLEET_FILES = {
@@ -71,7 +72,7 @@ def build_fleet(ledger, folder):
 
 
 def rebuild(ledger):
-    with updating(Path(ledger), Settings()):
+    with updating(Path(ledger), Settings(), derive_with=derive):
         pass
 
 
@@ -87,9 +88,9 @@ def command(*arguments):
 def fingerprints(ledger):
     """Of each derived table, whatever the order of its rows."""
     with Ledger(ledger) as published:
-        listed = (
-            "select table_name from duckdb_tables() where database_name = 'ledger' and schema_name = 'main'"
-        )
+        listed = """
+            select schema_name || '.' || table_name as table_name from duckdb_tables()
+            where database_name = 'ledger' and schema_name in ('main', 'derived')"""
         return {
             name: published.rows(f"select count(*), sum(hash(each))::varchar from {name} as each")
             for name in published.frame(listed)["table_name"]

@@ -1,4 +1,5 @@
 -- One row per host in an inventory and moment at which a file described it: each column as it stood then.
+-- key: cluster, host
 with cells as (
     -- A cell that may be cut yields to a whole one that begins like it.
     select *

@@ -1,4 +1,5 @@
 -- One row per attempt: the pods of one job, from its start or a retry until the first of them fails.
+-- window: k8s_jobs
 with starts as (
     select workload, min(submitted_at) as submitted_at from k8s_runs group by workload
     union

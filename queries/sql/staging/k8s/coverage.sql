@@ -1,5 +1,6 @@
 -- One row per span that saved files cover; a live watch lands its own.
 -- A kubelet reports every five minutes, so observations up to ten minutes apart are taken as unbroken.
+-- key: cluster
 with moments as (
     select cluster, host, 'nodes' as kind, observed_at, source from k8s_node_views where via != 'server' and not is_joining
     union all

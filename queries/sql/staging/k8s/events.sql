@@ -1,4 +1,5 @@
 -- One row per bad node condition, boot and change of driver.
+-- key: cluster, host
 with compared as (
     select
         *,

@@ -1,5 +1,6 @@
 -- One row per node name, and one more for each pool that it entered.
 -- Its GPUs are the most that it ever showed: a lost GPU lowers the capacity.
+-- key: cluster, host
 select
     cluster,
     host,

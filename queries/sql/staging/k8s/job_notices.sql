@@ -1,6 +1,7 @@
 -- One row per attempt that Kubernetes itself ended, in its own words.
 -- Only the deciding pod speaks, so that what befell the others later cannot outrank it.
 -- A refusal to start is left as `other`: its message, in job_errors, may name a broken GPU or driver.
+-- window: k8s_jobs
 select
     cluster,
     job_id,

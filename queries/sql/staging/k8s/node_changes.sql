@@ -1,4 +1,5 @@
 -- One row per start or end of a drain: a span in which a cordon or taints kept work off a node.
+-- key: cluster, host
 with holds as (
     select *, coalesce(ended_at, distant_future()) as until from k8s_node_spans where subject = 'hold'
 ),

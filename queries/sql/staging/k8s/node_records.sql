@@ -1,4 +1,5 @@
 -- One row per span in which a node was not Ready, or was deleted and had yet to come back under its name.
+-- key: cluster, host
 select
     down.cluster,
     down.host,

@@ -1,4 +1,5 @@
 -- One row per unbroken run of observations in which a node was down, held, or had one bad condition.
+-- key: cluster, host
 with present as (
     select * from k8s_node_views where not is_deleted
 ),

@@ -1,4 +1,5 @@
 -- One row per observation of a node, dated and numbered in order.
+-- key: cluster
 with removals as (
     select cluster, host, object_uid as uid, min(occurred_at) as stamped_at, min(source) as source
     from fact_k8s_events as event

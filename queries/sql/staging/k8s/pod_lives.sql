@@ -1,4 +1,5 @@
 -- One row per workload pod, with when it stopped holding its host and what became of its Job.
+-- reads fact_k8s_pods: by job_id
 with pods as (
     select
         pod.*,

@@ -1,13 +1,10 @@
 -- One row per pod that came and went unseen, known only from its Job and from Events.
-with seen_names as (
-    select distinct cluster, pod from fact_k8s_pods
-),
-
-created as (
+-- reads fact_k8s_jobs: by job_id
+with created as (
     select cluster, object_uid as owner_uid, pod, min(occurred_at) as created_at
     from fact_k8s_events
-    anti join seen_names using (cluster, pod)
-    where reason = 'SuccessfulCreate'
+    anti join fact_k8s_pods using (cluster, pod)
+    where reason = 'SuccessfulCreate' and object_uid in (select uid from fact_k8s_jobs)
     group by all
 ),
 
@@ -19,11 +16,12 @@ told as (
         min(occurred_at) filter (reason = 'Scheduled') as placed_at,
         min(occurred_at) filter (reason not in ('Scheduled', 'SuccessfulCreate', 'NodeNotReady')) as disrupted_at
     from fact_k8s_events
+    semi join created using (cluster, pod)
     group by all
 ),
 
 seen_owners as (
-    select distinct owner_uid as uid from fact_k8s_pods
+    select distinct owner_uid as uid from fact_k8s_pods where owner_uid in (select uid from fact_k8s_jobs)
 )
 
 select

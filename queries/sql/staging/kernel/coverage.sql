@@ -1,4 +1,5 @@
 -- One row per span in which a host's kernel log was seen. Logs up to an hour apart are one, as after rotation.
+-- key: cluster, host
 with logs as (
     select cluster, host, log_id, min(seen_at) as started_at, max(seen_at) as ended_at, min(source) as source
     from fact_kernel_edges

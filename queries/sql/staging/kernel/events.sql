@@ -1,4 +1,6 @@
 -- One row per event in the kernel logs.
+-- window: kernel
+-- time: occurred_at
 with boots as (
     select distinct cluster, host, occurred_at from kernel_lines where kind = 'boot' and occurred_at is not null
 ),

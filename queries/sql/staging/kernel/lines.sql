@@ -1,11 +1,13 @@
 -- One row per landed line that stands by itself: without the lines that only echo a neighbour, and
 -- without half-written lines that another file has whole.
+-- reads fact_kernel_lines: by host; since if(kind in ('boot', 'driver_load', 'gpu_uuid', 'gpu_serial'), null,
+--     occurred_at); back 120
 with numbered as (
     select *,
         row_number() over (order by log_id, line, member) as line_id,
         hash(message) as message_id,
         coalesce(epoch_us(occurred_at) / 1e6, uptime_s, 0) as moment_s
-    from due_kernel_lines
+    from fact_kernel_lines
 ),
 
 unfinished_copies as (

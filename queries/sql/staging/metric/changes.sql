@@ -1,4 +1,5 @@
 -- One row per change of a series' value, and one for its first value. A gap in the samples is no change.
+-- key: cluster, host
 with states as (
     select
         * replace (

@@ -1,4 +1,5 @@
 -- One row per unbroken span of a host's samples, for each question that they can answer.
+-- key: cluster
 with pods as (
     select cluster, min(first_at) as first_at, max(last_at) as last_at
     from metric_states

@@ -1,4 +1,5 @@
 -- One row per change in the metrics that means something.
+-- key: cluster, host
 with combined as (
     select * from metric_gauge_events
     union all by name select * from metric_counter_events

@@ -1,4 +1,5 @@
 -- One row per span in which the exporter named a job or a pod on a GPU.
+-- key: cluster, host
 select
     cluster,
     host,

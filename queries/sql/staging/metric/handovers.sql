@@ -1,5 +1,6 @@
 -- One row per node that the Kubernetes API reported after its series had ended.
 -- What the series left open must not run on through the API's account of the node.
+-- key: cluster, host
 with ends as (
     select cluster, host, max(last_at) as last_at, max(gap_seconds) as gap_seconds
     from metric_spans

@@ -1,4 +1,5 @@
 -- One row per host that a GPU exporter describes, and one per Kubernetes node.
+-- key: cluster
 with edges as (
     select cluster, host, gpu, first_at as moment, 1 as change from metric_spans where scope = 'gpu'
     union all

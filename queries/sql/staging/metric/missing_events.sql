@@ -11,7 +11,7 @@ with gpus as (
 
 -- In an export of nothing but non-zero Xids, a series that stops is good news.
 watched as (
-    select cluster, host from fact_metric_rollups
+    select cluster, host from metric_gauges
     union
     select cluster, host from metric_states
     where gpu_key is not null and metric != 'sighting' and (metric != 'xid' or value = 0)

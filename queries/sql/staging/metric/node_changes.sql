@@ -1,4 +1,5 @@
 -- One row per cordon or uncordon of a Kubernetes node.
+-- key: cluster, host
 select
     cluster,
     host,

@@ -1,4 +1,5 @@
 -- One row per span in which a Kubernetes node was not Ready.
+-- key: cluster
 with down as (
     select
         *,

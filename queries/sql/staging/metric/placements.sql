@@ -1,4 +1,5 @@
 -- One row per stay of a GPU pod on a node. The series do not say which job a pod belongs to.
+-- key: cluster
 with containers as (
     select *, regexp_extract(detail, '^(.*)/', 1) as pod from metric_states where metric = 'pod_gpus' and value > 0
 ),

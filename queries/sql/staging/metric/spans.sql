@@ -1,4 +1,5 @@
 -- One row per unbroken span in which something was seen. `scope` says what, and `name` which one.
+-- key: cluster, host
 with sightings as (select * from metric_states where metric = 'sighting'),
 
 seen as (

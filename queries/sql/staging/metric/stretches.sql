@@ -1,4 +1,5 @@
 -- One row per stretch of a series that was seen to hold one value. Stretches of two values never overlap.
+-- reads fact_metric_runs: by host; since last_at
 with runs as (
     select
         run.* replace (if(run.metric like 'agent_%', null, detail) as detail),
@@ -13,7 +14,7 @@ with runs as (
 ),
 
 numbered as (
-    select *, dense_rank() over (order by cluster, host, gpu_key, metric, detail) as series_id from runs
+    select *, hash(concat_ws(chr(0), cluster, coalesce(host, ''), coalesce(gpu_key, ''), metric, coalesce(detail, ''))) as series_id from runs
 ),
 
 marked as (

@@ -1,6 +1,7 @@
 -- One row per Slurm attempt that is known only provisionally: not yet over, or read without Submit or JobID.
-with provisional as (
-    select *, row_number() over () as position from fact_slurm_provisional_attempts
+-- key: cluster
+with provisional as materialized (
+    select *, row_number() over () as position from slurm_open_sightings
 ),
 
 -- A job answers to its printed id and to its raw id.
@@ -10,32 +11,13 @@ named as (
     from provisional
 ),
 
-final as (
-    select cluster, submitted_at, started_at, ended_at, unnest([job_id, raw_id]) as name
-    from fact_attempts
-    where scheduler = 'slurm' and exists (from provisional)
-),
-
-superseded as (
-    select named.position
-    from named
-    join final using (cluster, name)
-    where named.submitted_at = final.submitted_at
-        or (named.submitted_at is null and named.started_at = final.started_at)
-        or (named.submitted_at is null and named.started_at is null and named.ended_at = final.ended_at)
-),
-
-remaining as (
-    from named anti join superseded using (position)
-),
-
 -- A sighting with a fuller key lends it to the other sightings of the same attempt.
 borrowed as (
     select own.position,
         arg_max(other.job_id, (other.job_id not like '%[%', other.job_id != other.name, other.job_id)) as job_id,
         max(other.submitted_at) as submitted_at
-    from remaining as own
-    join remaining as other using (cluster, name)
+    from named as own
+    join named as other using (cluster, name)
     where own.submitted_at = other.submitted_at
         or (own.submitted_at is null and own.started_at = other.started_at)
         or (own.submitted_at is null and other.started_at is null and other.ended_at is null

@@ -1,4 +1,5 @@
 -- One row per node row of the event table, which can land twice: with its cluster named, and without.
+-- key: cluster, host
 from fact_slurm_node_events
 qualify row_number() over (
     partition by cluster, host, started_at

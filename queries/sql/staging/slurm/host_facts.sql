@@ -1,4 +1,5 @@
 -- One row per host that Slurm lists: its time as a member, and its GPUs.
+-- key: cluster
 with members as (
     select listed.* exclude (name), known.host
     from (select cluster, started_at, listed_at, unnest(hosts) as name, source, line from fact_slurm_rosters) as listed

@@ -1,4 +1,5 @@
 -- One row per moment at which Slurm was seen to change a host's state.
+-- key: cluster, host
 with logged as (
     from fact_slurm_node_reports where is_logged
 ),

@@ -1,4 +1,5 @@
 -- One row per node row of Slurm's event table.
+-- key: cluster, host
 with latest_query as (
     select cluster, max(covered_from) as covered_from from fact_slurm_rosters group by all
 ),

@@ -1,4 +1,5 @@
 -- One row per span in which a host ran one driver version.
+-- key: cluster, host
 with loads as (
     select cluster, host, occurred_at as started_at, min(details ->> 'version') as driver_version
     from events

@@ -1,0 +1,18 @@
+-- The hosts with a fault that changed, or that a change may have ended: from the start of that fault.
+with changes as (
+    select cluster, host, occurred_at as moment from changed_events where kind in ('boot', 'driver_load', 'check')
+    union all select cluster, host, ended_at from changed_outages
+    union all select cluster, host, started_at from changed_placements where has_completed
+    union all select cluster, host, distant_past() from changed_hosts
+)
+
+select cluster, host, min(started_at) as since
+from (
+    select cluster, host, started_at from changed_incidents where needs_repair
+    union all
+    select cluster, host, started_at
+    from stored_faults
+    join (select cluster, host, min(moment) as moment from changes group by all) using (cluster, host)
+    where moment <= coalesce(known_ended_at, distant_future())
+)
+group by all
