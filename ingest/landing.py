@@ -39,6 +39,8 @@ class Landing:
         # Of a log that was read before. Its parser keeps the rest in `load.position`.
         self.bytes_read = 0
         self.has_grown = True
+        # The line of a table's last row, if it has no line end and so may be cut.
+        self.unfinished_line: int | None = None
         self.records_read = 0
         self.rows_kept = 0
         self.records_rejected = 0

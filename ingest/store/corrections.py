@@ -16,6 +16,13 @@ from gpuledger.models.ledger.tables.table import Table
 from gpuledger.models.text.tabular import counted
 
 _FLAGS = {"timezone": "tz", "since": "from", "until": "to", "columns": "map"}
+# A last row with no line end may be the earlier one, cut. A cut cause is read as a reason.
+_SAYS_LESS = " and ".join(
+    [
+        *(f"(new.{name} is null or {same([name])})" for name in ("ended_at", "cause", "is_planned")),
+        "(new.is_unfinished is true or starts_with(coalesce(old.reason, ''), coalesce(new.reason, '')))",
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -112,10 +119,12 @@ def edits(connection: DuckDBPyConnection, landings: Sequence[Landing], said: lis
     lists = {each.source: each for each in landings if each.kind == "outages" and each.load.modified_at}
     if not lists:
         return []
+    last_lines = ", ".join(f"({each.load.load_id}, {each.unfinished_line or 0})" for each in lists.values())
     successor = f"""
         from incoming_node_records as new
-        where new.load_id in ({_ids([each.load for each in lists.values()])})
-            and {same(["cluster", "source", "host", "started_at"])}"""
+        join (values {last_lines}) as list (load_id, last_line) using (load_id)
+        where {same(["cluster", "source", "host", "started_at"])}
+            and not (new.line = last_line and {_SAYS_LESS})"""
     # An open outage that gets its end is news, and no correction.
     edited = f"""
         select source, count(*) from landed.node_records as old

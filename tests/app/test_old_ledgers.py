@@ -1,10 +1,20 @@
 """A ledger that format 1 wrote, saved by tests/tools/save_ledger.py. Every later version must pass these."""
 
+import signal
+import subprocess
+import sys
 import tarfile
 
 import pytest
 
+from gpuledger.app.pipeline.forget import forget
+from gpuledger.app.pipeline.update import land_file, loading
+from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.options import ReadOptions
+from gpuledger.models.ledger.tables import landed_tables
 from tests.support import FIXTURES, Site, at
+from tests.support.troubles import lost_line
+from tests.tools.save_ledger import MADE_UP
 
 # Only what docs/views.md calls stable.
 FIGURES = {
@@ -90,3 +100,56 @@ def test_migrating_it_gives_the_landed_tables_of_a_new_ledger(old):
     """If this fails, a landed table has changed without a step in `MIGRATIONS`."""
     columns = "select table_name, column_name, data_type from duckdb_columns() where schema_name = 'landed'"
     assert set(old.land().tuples(columns)) == set(Site(old.root / "new").land().tuples(columns))
+
+
+def row_counts(site):
+    tables = site.tuples("select table_name from duckdb_tables() where schema_name = 'landed'")
+    names = {name for (name,) in tables} - {"meta", "loads", "corrections", "statements"}
+    return {name: site.tuples(f"select count(*) from landed.{name}") for name in names}
+
+
+def test_a_backup_of_it_is_restored_whole_and_each_row_gets_a_load(old):
+    before, restored = row_counts(old), Site(old.root / "restored")
+    assert old.run("backup", "backup").returncode == 0
+    assert restored.run("restore", old.root / "backup").returncode == 0
+    assert availability(restored) == pytest.approx(0.95)
+    assert (figures(restored), row_counts(restored)) == (FIGURES, before)
+    orphans = (
+        f"(select source from landed.{each.name} anti join landed.loads using (load_id))"
+        for each in landed_tables()
+    )
+    assert restored.tuples(" union ".join(orphans)) == []
+
+
+@pytest.mark.parametrize(
+    "step",
+    ["models.ledger.migrations._add_loads", "app.pipeline.update._derive", "ingest.store.snapshots.publish"],
+)
+def test_a_migration_that_is_killed_is_done_again(old, step):
+    module, _, name = f"gpuledger.{step}".rpartition(".")
+    program = (
+        f"import os, {module}, gpuledger.app.cli\n"
+        f"{module}.{name} = lambda *_: os.kill(os.getpid(), 9)\n"
+        "gpuledger.app.cli.main()"
+    )
+    before = row_counts(old)
+    killed = subprocess.run([sys.executable, "-c", program, "--ledger", old.folder, "rebuild"], check=False)
+    assert killed.returncode == -signal.SIGKILL
+    assert row_counts(old) == before
+    assert availability(old) == pytest.approx(0.95)
+    assert (figures(old), row_counts(old)) == (FIGURES, before)
+
+
+def test_its_sources_can_be_continued_corrected_and_forgotten(old):
+    def load(kind, text, **options):
+        with loading(old.folder, old.settings) as batch:
+            file = InputFile(old.write(kind, text), kind)
+            return land_file(batch, kind, file, ReadOptions("listed", "UTC", **options))
+
+    assert load("kernel", MADE_UP["kernel"] + lost_line("n2", at(days=3))).records_read == 1
+    assert (
+        "unknown options" in load("outages", "host,start,end\nn1,2026-03-03,2026-03-03 12:00\n").notices[-1]
+    )
+    assert old.tuples("select ended_at from outages where cluster = 'listed'") == [(at(days=1, hours=12),)]
+    forget(old.folder, old.settings, ["kernel", "metrics"])
+    assert old.tuples("select kind from events where cluster in ('listed', 'scraped')") == [("check",)]

@@ -189,6 +189,21 @@ def test_an_edited_row_replaces_the_earlier_one_and_editing_it_back_undoes_that(
     assert store.rows(OUTAGES) == [("", "n1", 1, 9), ("", "n2", 1, 2), ("", "n3", 1, None)]
 
 
+def test_a_list_that_is_caught_half_written_is_no_edit(store):
+    rows = (
+        "n0,2026-03-02 01:00,2026-03-02 02:00,user,\n",
+        "n1,2026-03-02 01:00,2026-03-02 09:30,hardware,PSU 2",
+    )
+    whole = "host,start,end,cause,reason\n" + "".join(rows)
+    kept = "from landed.node_records where hour(ended_at) = 9 and cause = 'hardware' and reason = 'PSU 2'"
+    for cut in range(len(rows[1])):
+        store.load("outages", "a.csv", whole + "\n")
+        store.load("outages", "a.csv", whole[: -cut or None])
+        assert len(store.rows(kept)) == 1, whole[: -cut or None]
+    store.load("outages", "a.csv", whole.replace("09:30", "03:00"))
+    assert store.rows(OUTAGES) == [("", "n0", 1, 2), ("", "n1", 1, 3)]
+
+
 def test_a_shorter_outage_from_another_file_or_a_pipe_replaces_nothing(store):
     store.load("outages", "a.csv", HEADER + outage("n1", 1, 9), is_pipe=True)
     store.load("outages", "a.csv", HEADER + outage("n1", 1, 3), is_pipe=True)
