@@ -147,9 +147,8 @@ def test_its_sources_can_be_continued_corrected_and_forgotten(old):
             return land_file(batch, kind, file, ReadOptions("listed", "UTC", **options))
 
     assert load("kernel", MADE_UP["kernel"] + lost_line("n2", at(days=3))).records_read == 1
-    assert (
-        "unknown options" in load("outages", "host,start,end\nn1,2026-03-03,2026-03-03 12:00\n").notices[-1]
-    )
+    edited = load("outages", "host,start,end\nn1,2026-03-03,2026-03-03 12:00\n")
+    assert any("unknown options" in notice for notice in edited.notices)
     assert old.tuples("select ended_at from outages where cluster = 'listed'") == [(at(days=1, hours=12),)]
     forget(old.folder, old.settings, ["kernel", "metrics"])
     assert old.tuples("select kind from events where cluster in ('listed', 'scraped')") == [("check",)]
