@@ -97,7 +97,8 @@ def rank_hosts(ledger: Ledger, scope: Scope) -> Ranking:
         )
         .filter(~pl.col("is_retired"), scope.pool is None or pl.col("pool") == scope.pool)
         .select("cluster", pl.col("score").fill_nan(None), "is_down", "host", "pool", "number")
-        .sort("score", "cluster", "host", descending=[True, False, False], nulls_last=True)
+        # Ties stay in order of cluster and host.
+        .sort("score", descending=True, nulls_last=True, maintain_order=True)
     )
     return Ranking(hosts.to_dicts(), clusters)
 

@@ -17,7 +17,6 @@ from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import Row
 from gpuledger.queries.browse.host import HostSpan, host_history
 from gpuledger.queries.browse.lists import FAILURE_FILTERS, failure_rows
-from gpuledger.queries.job_success import job_success
 from gpuledger.queries.reliability.costs import costliest_incidents
 
 NO_STATES = (
@@ -85,7 +84,7 @@ def costliest(view: View, title: str, limit: int) -> Blocks:
         "cause",
         Column("down_seconds", "Host time down"),
     ]  # fmt: skip
-    if view.ask(job_success).attempts:
+    if any(each.failed_attempts is not None for each in incidents):
         columns.append(Column("failed_attempts", "Jobs ended", blank="unknown"))
     if any(each.lost_gpu_hours for each in incidents):
         columns.append(Column("lost_gpu_hours", target=view.failure_link))

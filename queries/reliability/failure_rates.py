@@ -83,7 +83,9 @@ def failure_rates_by(ledger: Ledger, scope: Scope, by: Split | Literal["family"]
         with repairs as (
             select failure_id, bool_or(ended_at is null) as is_open,
                 sum(seconds_between(started_at, ended_at)) as seconds
-            from failure_outages join outages using (outage_id) group by all
+            from failure_outages join outages using (outage_id)
+            where failure_id in (select failure_id from failures where {in_period("started_at")})
+            group by all
         )
         select {"family" if by == "family" else host_group} as "group",
             count(distinct coalesce(shared_event_id, failure_id)) filter (is_covered) as failures,
