@@ -91,8 +91,11 @@ class InputFile:
             data = chunk.replace(b"\r", b"\n") if ends_lines_with_cr else chunk
             cut = data.rfind(b"\n") + 1
             first_line_bytes = len(rest) + data.find(b"\n")
-            # Copying costs as much as reading, so a block is copied only once.
-            block, rest = (rest + memoryview(data)[:cut], data[cut:]) if cut else (b"", rest + data)
+            # Copying costs more than reading, so a block is copied at most once.
+            if cut:
+                block, rest = rest + memoryview(data)[:cut] if rest else data[:cut], data[cut:]
+            else:
+                block, rest = b"", rest + data
             if max(first_line_bytes, len(rest)) > MAX_LINE_BYTES:
                 raise Refusal(
                     f"A line is over {MAX_LINE_BYTES // 1024**2} MiB long. Check that this is the right file."

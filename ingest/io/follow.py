@@ -1,6 +1,7 @@
 """Knows a file again after it has grown, been renamed or been compressed, and reads only what is new."""
 
 import glob
+import os
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -36,7 +37,11 @@ class _Part(InputFile):
     def unpacked(self) -> Iterator[bytes]:
         with self._open() as (raw, _):
             raw.seek(self.start)
-            while chunk := raw.read(min(files.CHUNK_BYTES, self.end - raw.tell())):
+            while (at := raw.tell()) < self.end:
+                # A chunk that ends with a line needs no copying to become a block.
+                ahead = os.pread(raw.fileno(), END_BYTES, at + files.CHUNK_BYTES)
+                if not (chunk := raw.read(min(files.CHUNK_BYTES + ahead.find(b"\n") + 1, self.end - at))):
+                    return
                 yield chunk
 
 

@@ -21,6 +21,14 @@ POLARS_TYPES: dict[str, pl.DataType] = {
 Rows = pl.DataFrame | Sequence[Mapping[str, Any]]
 
 
+def nulls(name: str, dtype: pl.DataType | type[pl.DataType], length: int) -> pl.Series:
+    return pl.Series(name, [None], dtype).new_from_index(0, length)
+
+
+def has_values(column: pl.Series) -> bool:
+    return column.null_count() < len(column)
+
+
 def conform(table: Table, rows: Rows) -> pl.DataFrame:
     """All of the table's columns, typed and in order; those left out are null."""
     types = {name: POLARS_TYPES[sql_type] for name, sql_type in table.columns.items()}

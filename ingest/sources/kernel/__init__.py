@@ -20,7 +20,14 @@ from gpuledger.models.ledger.tables.kernel import KERNEL_EDGES, KERNEL_LINES
 
 # A message of several lines may have been cut off where reading stopped.
 LINES_LANDED_AGAIN = 5
+_SNIFFED = 16 * 1024
 _SYSTEM_LOG_NAME = re.compile(r"syslog|messages|kern")
+# The usual forms, which need no full reading to be recognised.
+_PLAIN_SYSLOG = re.compile(
+    r"(?:\d{4}-\d\d-\d\dT|[A-Z][a-z]{2} +\d\d? )\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)? "
+    r"(?!localhost)[A-Za-z][\w.-]* [^ :]+: ",
+    re.ASCII,
+)
 _SAYS_EMPTY = re.compile(
     r'\s*(?:-- .* --\s*)*|\s*\{\s*"dmesg": *\[\s*\]\s*\}\s*|(?s:.*"streams",\s*"result": *\[\s*\].*)'
 )
@@ -52,6 +59,8 @@ def recognises(file: InputFile) -> bool:
     if wrappers.is_document(head):
         return bool(re.search(r'"dmesg"|"resultType": *"streams"|"__REALTIME_TIMESTAMP"|NVRM: ', head))
     lines = [line for line in head.split("\n") if line.strip(" -\t")][:200]
+    if sum(bool(_PLAIN_SYSLOG.match(line)) for line in lines) * 4 > len(lines):
+        return True
     texts = pl.DataFrame({"text": lines}, {"text": pl.String})
     records = records_in([texts.with_columns(line=pl.int_range(pl.len()), heading=pl.lit(None, pl.String))])
     # Job output can quote a few kernel lines.
@@ -63,7 +72,7 @@ def read(file: InputFile, landing: Landing) -> None:
     if _SAYS_EMPTY.fullmatch(head[:4096]) and len(head) < 4096:
         landing.notice("It holds no log lines, so it shows nothing about any host.")
         return
-    text = head.replace("\0", "")
+    text = head[:_SNIFFED].replace("\0", "")
     if head.startswith("LPKSHHRH") or len(re.findall("[\x01-\x08\ufffd]", text)) > len(text) / 10 + 8:
         raise Refusal(f"It is binary, not a kernel log. {_HOW_TO_SAVE}")
     if not landing.has_grown:

@@ -1,6 +1,10 @@
 """Peels the host, time and program off each line, leaving the kernel's own words as `body`."""
 
+from functools import cache
+
 import polars as pl
+
+from gpuledger.models.ledger.frames import has_values, nulls
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"
@@ -45,36 +49,54 @@ _XID_AFTER_UNKNOWN_PREFIX = r"^(.+?)((?:NVRM: Xid|nvidia-nvswitch[0-9]+: SXid) \
 MESSAGE_CHARACTERS_KEPT = 2_000
 
 _body = pl.col("body")
+# In this order, each is moved from the start of the body to a column of its own.
+_PARTS = {
+    "kmsg": _KMSG,
+    "syslog_stamp": _SYSLOG_STAMP,
+    "dmesg_stamp": _DMESG_STAMP,
+    "fabric_manager": _FABRIC_MANAGER,
+    "early_uptime": _UPTIME,
+    "kernel_tag": _KERNEL_TAG,
+    "repeat": _REPEAT,
+    "late_uptime": _UPTIME,
+}
+# Compiling patterns is most of a small log's time, so a part is looked for only where its sign is.
+_SIGNS = {
+    "dmesg_stamp": _body.str.contains(r"\[[^\[\]]*[0-9]:[0-9]{2}"),
+    "repeat": _body.str.contains("message repeated ", literal=True),
+    "fabric_manager": _body.str.contains("] [tid ", literal=True),
+    "trusted": _body.str.contains_any(["nv-fabricmanager", "systemd-networkd"]),
+    "prefix": ~_body.str.contains(r"^(?:[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.+Z-]+[0-9Z]|[A-Z][a-z]{2}) "),
+}
 
 
 def peeled(lines: pl.DataFrame) -> pl.DataFrame:
     """Adds `host`, `stamp`, `uptime_s`, `repeats`, `body`, and flags for who wrote the line."""
-    frame = lines.lazy().rename({"text": "body"}).with_columns(_body.str.head(2 * MESSAGE_CHARACTERS_KEPT))
+    frame = lines.with_columns(body=pl.col("text").str.head(2 * MESSAGE_CHARACTERS_KEPT))
+    signs = frame.select(**_SIGNS)
+    present = {sign.name for sign in signs if sign.any()}
+    if "prefix" in present:
+        frame = _without_prefix(frame)
+        present.add("kmsg")
+    for name, pattern in _PARTS.items():
+        is_possible = name in present or name not in (*_SIGNS, "kmsg")
+        part = frame["body"].str.extract(pattern, 0) if is_possible else nulls(name, pl.String, len(frame))
+        frame = frame.hstack([part.alias(name)])
+        if has_values(part):
+            frame = frame.with_columns(_body.str.strip_prefix(pl.col(name).fill_null("")))
+    filled = frozenset(column.name for column in frame if has_values(column))
+    untagged, columns = _interpretation(filled, frozenset(present))
+    return _rescued(frame.with_columns(untagged).select(columns))
+
+
+def _without_prefix(frame: pl.DataFrame) -> pl.DataFrame:
+    """Takes off what pdsh, grep and the like put before the line."""
     collector = _body.str.extract(_COLLECTOR)
     frame = frame.with_columns(collector=pl.when(~collector.str.contains(_NOT_A_HOST)).then(collector))
-    frame = frame.with_columns(
+    return frame.with_columns(
         body=pl.when(pl.col("collector").is_null()).then(_body).otherwise(_body.str.replace(_COLLECTOR, ""))
     ).with_columns(
         is_indented=_body.str.contains(r"^\s+NVRM: "), body=_body.str.replace(_PRIORITY, "${next}")
-    )
-    for name, pattern in (
-        ("kmsg", _KMSG),
-        ("syslog_stamp", _SYSLOG_STAMP),
-        ("dmesg_stamp", _DMESG_STAMP),
-        ("fabric_manager", _FABRIC_MANAGER),
-        ("early_uptime", _UPTIME),
-        ("kernel_tag", _KERNEL_TAG),
-        ("repeat", _REPEAT),
-        ("late_uptime", _UPTIME),
-    ):
-        frame = _take(frame, name, pattern)
-    return _tidied(_interpreted(frame)).collect()
-
-
-def _take(frame: pl.LazyFrame, name: str, pattern: str) -> pl.LazyFrame:
-    """Move a leading match from the body to its own column."""
-    return frame.with_columns(_body.str.extract(pattern, 0).alias(name)).with_columns(
-        _body.str.strip_prefix(pl.col(name).fill_null(""))
     )
 
 
@@ -82,59 +104,67 @@ def _if_a_host(name: pl.Expr) -> pl.Expr:
     return name.str.replace(_NAMES_NO_HOST, "").replace("", None)
 
 
-def _interpreted(frame: pl.LazyFrame) -> pl.LazyFrame:
+@cache
+def _interpretation(filled: frozenset[str], signs: frozenset[str]) -> tuple[pl.Expr, list[pl.Expr]]:
+    """`untagged`, and then the columns of a peeled line, where only the `filled` columns hold anything."""
+    nothing = pl.lit(None, pl.String)
+
     def has(name: str) -> pl.Expr:
-        return pl.col(name).is_not_null()
+        return pl.col(name).is_not_null() if name in filled else pl.lit(False)
+
+    def found(name: str, pattern: str, group: int = 1, *, sign: str | None = None) -> pl.Expr:
+        is_possible = sign in signs if sign else name in filled
+        return pl.col(name).str.extract(pattern, group) if is_possible else nothing
 
     uptime = pl.coalesce("late_uptime", "early_uptime")
     is_dmesg_iso = pl.col("syslog_stamp").str.contains(r"T[0-9:]{8},[0-9]{6}[+-]").fill_null(False)
-    untagged = pl.when(has("syslog_stamp") & ~is_dmesg_iso & ~has("kernel_tag") & uptime.is_null()).then(
-        _body
-    )
+    is_untagged = has("syslog_stamp") & ~is_dmesg_iso & ~has("kernel_tag") & uptime.is_null()
+    untagged = pl.col("untagged")
     is_other = (pl.col("outer_tag") != "kernel").fill_null(False)
     is_dmesg = (has("dmesg_stamp") | is_dmesg_iso) & ~has("fabric_manager")
-    old_repeats = _body.str.extract(_OLD_REPEAT, 2)
-    return frame.select(
-        "line",
-        "heading",
-        "shipped_us",
-        "boot_id",
-        "is_indented",
-        host=pl.coalesce(
-            _if_a_host(pl.col("collector")),
-            _if_a_host(pl.col("kernel_tag").str.extract(rf"^({_NAME}) +kern")),
-            _if_a_host(pl.col("outer_host")),
-            _if_a_host(untagged.str.extract(_OLD_REPEAT).fill_null(untagged.str.extract(_OTHER_TAG))),
-        ),
-        stamp=pl.coalesce("syslog_stamp", "dmesg_stamp").str.strip_chars(" []:"),
-        uptime_s=pl.coalesce(
+    old_repeats = found("body", _OLD_REPEAT, 2, sign="repeat")
+    hosts = [
+        *(pl.col(name) for name in ("collector",) if name in filled),
+        found("kernel_tag", rf"^({_NAME}) +kern"),
+        *(pl.col(name) for name in ("outer_host",) if name in filled),
+        pl.coalesce(found("untagged", _OLD_REPEAT, sign="repeat"), untagged.str.extract(_OTHER_TAG)),
+    ]
+    columns = {
+        "is_indented": pl.col("is_indented") if "prefix" in signs else pl.lit(False),
+        "host": pl.coalesce(map(_if_a_host, hosts)),
+        "stamp": pl.coalesce("syslog_stamp", "dmesg_stamp").str.strip_chars(" []:"),
+        "uptime_s": pl.coalesce(
             uptime.str.extract(r"^\[ *([0-9.]+)").cast(pl.Float64, strict=False),
-            pl.col("kmsg").str.extract(_KMSG).cast(pl.Int64) / 1e6,
+            found("kmsg", _KMSG).cast(pl.Int64) / 1e6,
             pl.when(pl.col("outer_uptime").is_between(0, 1e10)).then("outer_uptime"),
         ).round(6),
-        repeats=pl.coalesce(pl.col("repeat").str.extract(_REPEAT), old_repeats).cast(pl.Int64),
-        repeats_previous=old_repeats.is_not_null(),
-        is_step=uptime.str.contains("+", literal=True).fill_null(False),
-        is_dmesg=is_dmesg,
-        is_kernel=~is_other
+        "repeats": pl.coalesce(found("repeat", _REPEAT), old_repeats).cast(pl.Int64),
+        "repeats_previous": old_repeats.is_not_null(),
+        "is_step": uptime.str.contains("+", literal=True).fill_null(False),
+        "is_dmesg": is_dmesg,
+        "is_kernel": ~is_other
         & (is_dmesg | has("kernel_tag") | has("kmsg") | has("outer_tag") | uptime.is_not_null()),
-        is_program=is_other | untagged.str.contains(_OTHER_TAG).fill_null(False),
-        is_fabric_manager=has("fabric_manager"),
-        is_broken=(pl.col("outer_tag") == "unreadable").fill_null(False),
-        is_quoted=is_other & ~pl.col("outer_tag").is_in(["nv-fabricmanager", "systemd-networkd"]),
-        body=pl.when(has("repeat"))
+        "is_program": is_other | untagged.str.contains(_OTHER_TAG).fill_null(False),
+        "is_fabric_manager": has("fabric_manager"),
+        "is_broken": (pl.col("outer_tag") == "unreadable").fill_null(False),
+        "is_quoted": is_other & ~pl.col("outer_tag").is_in(["nv-fabricmanager", "systemd-networkd"]),
+        "body": pl.when(has("repeat"))
         .then(_body.str.strip_chars_end().str.strip_suffix("]"))
-        .otherwise(untagged.str.extract(_TRUSTED_PROGRAM).fill_null(_body)),
-    )
-
-
-def _tidied(frame: pl.LazyFrame) -> pl.LazyFrame:
-    """One spelling for a body, however its line breaks were carried; and Xids behind an unknown prefix."""
-    frame = frame.with_columns(
-        _body.str.replace_all(r"\s*(?:#012|\\x0a|[\r\n])\s*", " ")
+        .otherwise(pl.coalesce(found("untagged", _TRUSTED_PROGRAM, sign="trusted"), _body))
+        # One spelling for a body, however its line breaks were carried.
+        .str.replace_all(r"\s*(?:#012|\\x0a|[\r\n])\s*", " ")
         .str.strip_chars()
-        .str.head(MESSAGE_CHARACTERS_KEPT)
-    )
+        .str.head(MESSAGE_CHARACTERS_KEPT),
+    }
+    kept = pl.col("line", "heading", "shipped_us", "boot_id")
+    named = [column.alias(name) for name, column in columns.items()]
+    return pl.when(is_untagged).then(_body).alias("untagged"), [kept, *named]
+
+
+def _rescued(frame: pl.DataFrame) -> pl.DataFrame:
+    """Takes Xids out from behind a prefix of no known form."""
+    if (frame["is_kernel"] | frame["is_program"]).all():
+        return frame
     doubtful = pl.when(~pl.col("is_kernel") & ~pl.col("is_program")).then(_body)
     prefix = doubtful.str.extract(_XID_AFTER_UNKNOWN_PREFIX, 1)
     kernel_tail = r"(?:kernel: )?(?:\[ *([0-9]{1,10}\.[0-9]+)\] )?$"

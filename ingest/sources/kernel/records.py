@@ -10,6 +10,7 @@ from gpuledger.ingest.sources.kernel.scan import REPEAT_LOOKBACK_LINES
 from gpuledger.ingest.sources.kernel.wrappers import unwrapped
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet import hostlist
+from gpuledger.models.ledger.frames import has_values
 
 MAX_GROUPED_LINES = 5_000_000
 _BODY = {
@@ -24,8 +25,10 @@ _BODY = {
     "message": pl.String,
     "details": pl.String,
 }
-_BOOT_MARK = r"^-- (?:Boot \w+|Reboot) --"
+_BOOT_MARK = r"^-- (?:Boot [0-9A-Za-z_]+|Reboot) --"
 _body = pl.col("body")
+_SIGNS = [_body.str.contains(pattern).any().alias(pattern) for pattern in (OPENS_RECORD, _BOOT_MARK)]
+_NEEDLE = "|".join(map(pl.escape_regex, NEEDLES))
 
 
 def records_in(batches: Iterable[pl.DataFrame]) -> pl.DataFrame | None:
@@ -33,11 +36,18 @@ def records_in(batches: Iterable[pl.DataFrame]) -> pl.DataFrame | None:
     frames = [peeled(unwrapped(batch)) for batch in batches]
     if not frames:
         return None
-    lines = _under_headings(pl.concat(frames).sort("line", maintain_order=True))
-    return _classified(_with_boot_marks(_joined(_with_context(lines))))
+    lines = pl.concat(frames)
+    lines = _under_headings(lines if lines["line"].is_sorted() else lines.sort("line", maintain_order=True))
+    lines = _with_context(lines)
+    opens, marks = lines.select(_SIGNS).row(0)
+    lines = _joined(lines) if opens else lines
+    return _classified(_with_boot_ids(_with_boot_marks(lines) if marks else lines))
 
 
 def _under_headings(lines: pl.DataFrame) -> pl.DataFrame:
+    if not has_values(lines["heading"]):
+        zeros = pl.Series([0]).new_from_index(0, len(lines))
+        return lines.hstack([zeros.alias("section"), zeros.alias("member")])
     heading = pl.col("heading")
     lines = lines.with_columns(
         section=(heading == "").fill_null(False).cum_sum(), heading=heading.forward_fill()
@@ -78,7 +88,7 @@ def _with_context(lines: pl.DataFrame) -> pl.DataFrame:
         said = pl.when(~pl.col("repeats_previous")).then(_body).forward_fill()
         lines = lines.with_columns(body=pl.when(is_near).then(said).over("host"))
     # dmesg -H stamps each new minute. After grep, the stamp above a step may be days older than it.
-    if lines.filter("is_step", ~_body.str.contains_any(list(NEEDLES))).height:
+    if lines["is_step"].any() and lines.filter("is_step", ~_body.str.contains(_NEEDLE)).height:
         stamp = pl.col("stamp")
         lines = lines.with_columns(
             stamp=pl.when("is_step").then(stamp.forward_fill().over("host")).otherwise(stamp),
@@ -89,8 +99,6 @@ def _with_context(lines: pl.DataFrame) -> pl.DataFrame:
 
 def _joined(lines: pl.DataFrame) -> pl.DataFrame:
     opens = _body.str.contains(OPENS_RECORD)
-    if not lines.select(opens.any()).item():
-        return lines
     is_driver = _body.str.starts_with("NVRM: ")
     is_tail = _body.str.contains(
         r"^NVRM: (?:\(PCI ID|installed in|fallen off|this kernel|has the ver|the version)"
@@ -108,13 +116,16 @@ def _with_boot_marks(lines: pl.DataFrame) -> pl.DataFrame:
     """A journal's boot separator takes the next line's time. In a merged journal it only marks a new host."""
     is_mark = _body.str.contains(_BOOT_MARK).fill_null(False)
     if lines["host"].drop_nulls().n_unique() > 1:
-        lines = lines.filter(~is_mark)
-    else:
-        lines = lines.with_columns(
-            pl.when(is_mark).then(pl.col(name).shift(-1)).otherwise(name).alias(name)
-            for name in ("host", "stamp")
-        ).filter(~is_mark | pl.col("stamp").is_not_null())
-    if lines["boot_id"].n_unique() < 2:
+        return lines.filter(~is_mark)
+    return lines.with_columns(
+        pl.when(is_mark).then(pl.col(name).shift(-1)).otherwise(name).alias(name)
+        for name in ("host", "stamp")
+    ).filter(~is_mark | pl.col("stamp").is_not_null())
+
+
+def _with_boot_ids(lines: pl.DataFrame) -> pl.DataFrame:
+    """Adds a boot separator where a host's boot id changes."""
+    if not has_values(lines["boot_id"]) or lines["boot_id"].n_unique() < 2:
         return lines
     boot = pl.col("boot_id")
     openings = lines.filter(boot.is_not_null()).sort("shipped_us").unique(["host", "boot_id"], keep="first")
@@ -125,13 +136,14 @@ def _with_boot_marks(lines: pl.DataFrame) -> pl.DataFrame:
 
 
 def _classified(lines: pl.DataFrame) -> pl.DataFrame:
-    texts = lines["body"].unique().drop_nulls()
-    texts = texts.filter(texts.str.contains_any([*NEEDLES, "-- "]))
+    texts = lines["body"].filter(lines["body"].str.contains(f"{_NEEDLE}|-- ")).unique().to_list()
     bodies = pl.DataFrame([(text, *body) for text in texts if (body := classify(text))], _BODY, orient="row")
-    kind = pl.col("kind")
-    return lines.join(bodies, on="body", how="left", maintain_order="left").with_columns(
-        kind=pl.when(pl.col("is_broken") & _body.str.contains_any(list(NEEDLES)))
+    lines = lines.join(bodies, on="body", how="left", maintain_order="left")
+    if not (lines["is_broken"] | lines["is_quoted"]).any():
+        return lines
+    return lines.with_columns(
+        kind=pl.when(pl.col("is_broken") & _body.str.contains(_NEEDLE))
         .then(pl.lit("unreadable"))
         .when(~pl.col("is_quoted"))
-        .then(kind)
+        .then("kind")
     )

@@ -4,12 +4,17 @@ Those are the lines that may be events, and a survey of the others that shows wh
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from gpuledger.ingest.sources.kernel.bodies import NEEDLES
 from gpuledger.ingest.sources.kernel.wrappers import HEADING, JSON_HOST, headings
@@ -17,17 +22,25 @@ from gpuledger.ingest.sources.kernel.wrappers import HEADING, JSON_HOST, heading
 # Past these, and before the last, only the start of each block is surveyed. That can only shorten coverage.
 BLOCKS_SURVEYED_WHOLE = 2
 # Blocks are searched in pieces of about this size, and only a piece with a hit is split into lines.
-PIECE_BYTES = 4096
+PIECE_BYTES = 2040
+SURVEYED_BYTES = 12 * 1024
+SEARCHING_THREADS = 2
 BYTES_PER_BATCH = 16 * 1024**2
 # Lines read again before the place where reading resumes, for the context that they give.
 CONTEXT_LINES = 20_000
 REPEAT_LOOKBACK_LINES = 5_000
 
 _OLD_REPEAT = "last message repeated"
-_NEEDS_NEIGHBOUR = f"{_OLD_REPEAT}|-- Boot |-- Reboot "
-_MAY_MATTER = "|".join([*map(pl.escape_regex, NEEDLES), _NEEDS_NEIGHBOUR, r'"MESSAGE": ?\[', "ssh: "])
-_MINUTE_STAMP = r"^(?:\S+: )?\[\S+ ?\d+ \d\d:\d\d\]"
-_NEEDS_EVERY_LINE = f"(?m){HEADING}|{_MINUTE_STAMP}"
+_NEEDS_NEIGHBOUR = (_OLD_REPEAT.encode(), b"-- Boot ", b"-- Reboot ")
+_ANY_NEEDS_NEIGHBOUR = b"|".join(_NEEDS_NEIGHBOUR).decode()
+_MAY_MATTER = "|".join([*map(pl.escape_regex, NEEDLES), _ANY_NEEDS_NEIGHBOUR, r'"MESSAGE": ?\[', "ssh: "])
+_MINUTE_STAMP = r"^(?:\S+: )?\[\S+ ?[0-9]+ [0-9]{2}:[0-9]{2}\]"
+_NEEDS_EVERY_LINE = f"{HEADING}|{_MINUTE_STAMP}"
+_IS_CANDIDATE = pl.col("text").str.contains(_MAY_MATTER)
+_FORMS = [
+    pl.col("text").str.contains(_NEEDS_EVERY_LINE).any().alias("has_headings"),
+    pl.col("text").str.contains('":', literal=True).any().alias("has_json"),
+]
 
 # Whole lines, with the number of the first.
 Piece = tuple[int, str]
@@ -43,85 +56,142 @@ class Scan:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """Frames of `line`, `text` and `heading`."""
-        hits: list[Piece] = []
+        hits: list[pl.DataFrame] = []
         neighbours: list[Piece] = []
         surveyed: list[Piece] = []
-        blocks_scanned, bytes_held = 0, 0
+        bytes_held = 0
+        for block, found, lines, is_whole, is_last in _searched(self._wanted_blocks()):
+            first = self.lines + 1
+            self.lines += lines
+            if found is None:
+                has_neighbours = any(words in block for words in _NEEDS_NEIGHBOUR)
+            else:
+                hits.append(found.with_columns(pl.col("line") + first))
+                has_neighbours = found["text"].str.contains(_ANY_NEEDS_NEIGHBOUR).any()
+                bytes_held += found.estimated_size()
+            if has_neighbours:
+                neighbours += _neighbours(block, first)
+            start = block if is_whole else block[: block.find(b"\n", SURVEYED_BYTES) + 1 or len(block)]
+            surveyed.append((first, _decoded(start)))
+            bytes_held += len(start)
+            if is_last or bytes_held > BYTES_PER_BATCH:
+                yield _picked(surveyed, hits, neighbours)
+                hits, neighbours, surveyed, bytes_held = [], [], [], 0
+
+    def _wanted_blocks(self) -> Iterator[tuple[bytes, bool, bool]]:
+        """Each block from where reading resumes, whether to survey all of it, and whether it is the last."""
+        count = 0
         for block, following in pairwise(chain(self._blocks, [b""])):
-            if self.lines == self._lines_before:
-                self.has_headings = pl.Series([_decoded(block)]).str.contains(_NEEDS_EVERY_LINE).item()
+            if not count and self.lines == self._lines_before:
+                self.has_headings = _has_headings(block)
             self.ends_unfinished = not block.endswith(b"\n")
             block += b"\n" * self.ends_unfinished
             # Text copied from a ticket or a chat has no-break spaces.
             block = block.replace(b"\xc2\xa0", b" ") if b"\xa0" in block else block
-            first = self.lines + 1
-            if first < self._skip_to and not self.has_headings:
-                last = self.lines + _lines_in(block, 0, len(block))
+            if not count and self.lines + 1 < self._skip_to and not self.has_headings:
+                last = self.lines + _lines_in(block)
                 if last < self._skip_to:
                     self.lines = last
                     continue
-            found = self._search(block)
-            blocks_scanned += 1
-            hits += found
-            if pl.Series([text for _, text in found], dtype=pl.String).str.contains(_NEEDS_NEIGHBOUR).any():
-                neighbours += _neighbours(block, first)
+            count += 1
             # The last block can be a few bytes, or one unfinished line.
-            is_whole = (
-                self.has_headings
-                or blocks_scanned <= BLOCKS_SURVEYED_WHOLE
-                or len(following) < len(block) // 8
-            )
-            surveyed.append(
-                (first, _decoded(block if is_whole else block[: _piece_end(block, 3 * PIECE_BYTES)]))
-            )
-            bytes_held += sum(len(text) for _, text in (*found, surveyed[-1]))
-            if not following or bytes_held > BYTES_PER_BATCH:
-                candidates = _split(hits).filter(pl.col("text").str.contains(_MAY_MATTER))
-                lines = pl.concat([_survey(_split(surveyed)), candidates, _split(neighbours)], how="diagonal")
-                yield lines.filter(pl.col("line").is_first_distinct())
-                hits, neighbours, surveyed, bytes_held = [], [], [], 0
-
-    def _search(self, block: bytes) -> list[Piece]:
-        """The pieces that hold a needle. Counts the block's lines on the way."""
-        cuts = [0]
-        while cuts[-1] < len(block):
-            cuts.append(_piece_end(block, cuts[-1]))
-        try:
-            texts = _as_texts(block, cuts)
-        except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
-            # Needles are ASCII, so bad UTF-8 can be searched without its high bits.
-            texts = _as_texts((np.frombuffer(block, np.uint8) & 0x7F).tobytes(), cuts)
-        found, counted_to = [], 0
-        for index in np.flatnonzero(texts.str.contains(_MAY_MATTER).to_numpy()).tolist():
-            self.lines += _lines_in(block, counted_to, cuts[index])
-            counted_to = cuts[index]
-            found.append((self.lines + 1, _decoded(block[counted_to : cuts[index + 1]])))
-        self.lines += _lines_in(block, counted_to, len(block))
-        return found
+            is_whole = self.has_headings or count <= BLOCKS_SURVEYED_WHOLE or len(following) < len(block) // 8
+            yield block, is_whole, not following
 
 
-def _piece_end(block: bytes, start: int) -> int:
-    return block.find(b"\n", start + PIECE_BYTES) + 1 or len(block)
+class _Searched(NamedTuple):
+    block: bytes
+    # The lines that may matter, numbered from 0. None where the survey sees every line.
+    found: pl.DataFrame | None
+    lines: int
+    is_whole: bool
+    is_last: bool
 
 
-def _as_texts(block: bytes, cuts: list[int]) -> pl.Series:
-    buffers = [None, pa.py_buffer(np.array(cuts, np.int64)), pa.py_buffer(block)]
-    return pl.Series(pa.Array.from_buffers(pa.large_binary(), len(cuts) - 1, buffers)).cast(pl.String)
+def _searched(blocks: Iterable[tuple[bytes, bool, bool]]) -> Iterator[_Searched]:
+    """In order. NumPy and Polars release the interpreter's lock, so a few blocks are searched at once."""
+
+    def search(block: bytes, is_whole: bool, is_last: bool) -> _Searched:
+        found, lines = (None, _lines_in(block)) if is_whole else _search(block)
+        return _Searched(block, found, lines, is_whole, is_last)
+
+    waiting: deque[Future[_Searched]] = deque()
+    with ThreadPoolExecutor(SEARCHING_THREADS) as pool:
+        for each in blocks:
+            waiting.append(pool.submit(search, *each))
+            if len(waiting) > SEARCHING_THREADS:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
-def _lines_in(block: bytes, start: int, end: int) -> int:
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8, end - start, start) == ord("\n")))
+def _search(block: bytes) -> tuple[pl.DataFrame, int]:
+    """The pieces of a block that hold a needle, and the number of its lines."""
+    is_end = np.frombuffer(block, np.uint8) == ord("\n")
+    whole_rows = len(block) // PIECE_BYTES * PIECE_BYTES
+    rows = is_end[:whole_rows].reshape(-1, PIECE_BYTES)
+    # Eight flags are added at once, as the bytes of one number. A piece is too short for one to overflow.
+    counts = rows.view(np.uint64).sum(axis=1).view(np.uint8).reshape(-1, 8).sum(axis=1, dtype=np.int64)
+    # Each piece begins after the first line end of a row.
+    cut = np.flatnonzero(counts)
+    cuts = np.concatenate([[0], cut * PIECE_BYTES + rows.argmax(axis=1)[cut] + 1, [len(block)]])
+    numbers = np.concatenate([[0], (counts.cumsum() - counts)[cut] + 1])
+    texts = _as_texts(block, cuts)
+    is_hit = texts.str.contains(_MAY_MATTER).to_numpy()
+    spans = zip(cuts[:-1][is_hit].tolist(), cuts[1:][is_hit].tolist(), strict=True)
+    found = _frame(numbers[is_hit], [_decoded(block[start:end]) for start, end in spans])
+    return found, int(counts.sum() + np.count_nonzero(is_end[whole_rows:]))
+
+
+def _as_texts(block: bytes, cuts: ArrayLike) -> pl.Series:
+    """The pieces between the cuts, good only for searching."""
+    offsets = np.asarray(cuts, np.int64)
+
+    def pieces(data: bytes) -> pl.Series:
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+        return pl.Series(pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)).cast(pl.String)
+
+    try:
+        return pieces(block)
+    except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
+        # Needles are ASCII, so bad UTF-8 can be searched without its high bits.
+        return pieces((np.frombuffer(block, np.uint8) & 0x7F).tobytes())
+
+
+def _has_headings(block: bytes) -> bool:
+    return bool(pl.Series(_decoded(block).split("\n")).str.contains(_NEEDS_EVERY_LINE).any())
+
+
+def _lines_in(block: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
 def _decoded(data: bytes) -> str:
-    return data.decode(errors="replace").removesuffix("\n")
+    return str(memoryview(data)[: -1 if data.endswith(b"\n") else None], "utf-8", "replace")
 
 
-def _split(pieces: list[Piece]) -> pl.DataFrame:
-    frame = pl.DataFrame(pieces, {"line": pl.Int64, "text": pl.String}, orient="row")
-    frame = frame.with_columns(pl.col("text").str.split("\n"))
-    numbers = pl.int_ranges("line", pl.col("line") + pl.col("text").list.len())
-    return frame.with_columns(line=numbers).explode("line", "text")
+def _frame(numbers: ArrayLike, texts: Sequence[str]) -> pl.DataFrame:
+    return pl.DataFrame(
+        [pl.Series("line", np.asarray(numbers, np.int64)), pl.Series("text", texts, pl.String)]
+    )
+
+
+def _split(pieces: pl.DataFrame) -> pl.DataFrame:
+    """A row for each line."""
+    texts = pieces["text"].str.split("\n")
+    sizes = texts.list.len().to_numpy().astype(np.int64)
+    numbers = np.repeat(pieces["line"].to_numpy() - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
+    return pl.DataFrame([pl.Series("line", numbers), texts.explode()])
+
+
+def _picked(surveyed: list[Piece], hits: list[pl.DataFrame], neighbours: list[Piece]) -> pl.DataFrame:
+    frames = [_survey(_split(_frame(*zip(*surveyed, strict=True))))]
+    if hits and len(pieces := pl.concat(hits)):
+        frames.append(_split(pieces).filter(_IS_CANDIDATE))
+    if neighbours:
+        frames.append(_frame(*zip(*neighbours, strict=True)))
+    if len(frames) == 1:
+        return frames[0]
+    return pl.concat(frames, how="diagonal").filter(pl.col("line").is_first_distinct())
 
 
 def _neighbours(block: bytes, first: int) -> Iterator[Piece]:
@@ -142,31 +212,35 @@ def _neighbours(block: bytes, first: int) -> Iterator[Piece]:
 
 
 def _survey(lines: pl.DataFrame) -> pl.DataFrame:
-    """Each host's first and last line of a month, the lines where its clock turns back, and headings."""
-    text, stream = pl.col("text").str.head(200), pl.col("stream")
-    lines = lines.with_columns(heading=headings(pl.col("text")), clock=text.str.extract(r"\d\d:\d\d:\d", 0))
-    parts = (
-        pl.col("heading").is_not_null().cum_sum(),
-        text.str.extract(r"^(?:[^\s\d\[<{]\S*|[\d.]+:|\d+[月월]) ", 0),
-        text.str.extract(r":\d\d:\d\d\S* (?:[A-Z]{2,5} |[+-]\d+ )?([\w.-]+) "),
-        text.str.extract(r"^[\[<]? *\d", 0).is_null(),
-        text.str.extract(r" kernel|\[ *\+", 0),
-        pl.col("text").str.extract(JSON_HOST),
-        pl.col("text").str.extract(r'"_BOOT_ID": ?"(\w+)'),
-    )
-    turns_back = (pl.col("clock") < pl.col("clock").shift()).fill_null(False)
-    position = pl.int_range(pl.len())
-    return (
-        lines.with_columns(stream=pl.struct(part.alias(str(n)) for n, part in enumerate(parts)).hash())
-        .filter(
-            stream.is_first_distinct()
-            | stream.is_last_distinct()
-            # These tell whether the log's first or last line is a stray.
-            | (position == 1)
-            | (position + 2 == pl.len())
-            | turns_back
-            | turns_back.shift(-1)
-            | text.str.contains(_MINUTE_STAMP)
-        )
-        .select("line", "text", "heading")
-    )
+    """Those that may matter, each host's first and last of a month, where its clock turns back, and headings."""
+    has_headings, has_json = lines.select(_FORMS).row(0)
+    columns, is_picked = _survey_steps(has_headings, has_json)
+    return lines.with_columns(columns).filter(is_picked)["line", "text", "heading"]
+
+
+@cache
+def _survey_steps(has_headings: bool, has_json: bool) -> tuple[list[pl.Expr], pl.Expr]:
+    text = pl.col("text").str.head(200)
+    heading = headings(pl.col("text")) if has_headings else pl.lit(None, pl.String)
+    parts = [
+        text.str.extract(r"^(?:[^\s0-9\[<{]\S*|[0-9.]+:|[0-9]+[月월]) ", 0),
+        text.str.extract(r":[0-9]{2}:[0-9]{2}\S* (?:[A-Z]{2,5} |[+-][0-9]+ )?([A-Za-z0-9_.-]+) "),
+        text.str.contains(r"^[\[<]? *[0-9]"),
+        text.str.contains(" kernel", literal=True),
+    ]
+    if has_headings:
+        parts += [heading.is_not_null().cum_sum(), text.str.contains(r"\[ *\+")]
+    if has_json:
+        parts += [pl.col("text").str.extract(pattern) for pattern in (JSON_HOST, r'"_BOOT_ID": ?"(\w+)')]
+    columns = [
+        pl.struct(part.alias(str(n)) for n, part in enumerate(parts)).hash().alias("stream"),
+        heading.alias("heading"),
+        text.str.extract(r"[0-9]{2}:[0-9]{2}:[0-9]", 0).alias("clock"),
+    ]
+    stream, clock, position = pl.col("stream"), pl.col("clock"), pl.int_range(pl.len())
+    turns_back = (clock < clock.shift()).fill_null(False)
+    is_picked = _IS_CANDIDATE | stream.is_first_distinct() | stream.is_last_distinct()
+    is_picked |= turns_back | turns_back.shift(-1)
+    # These tell whether the log's first or last line is a stray.
+    is_picked |= (position == 1) | (position + 2 == pl.len())
+    return columns, is_picked | text.str.contains(_MINUTE_STAMP) if has_headings else is_picked

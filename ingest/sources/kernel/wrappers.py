@@ -12,6 +12,7 @@ import polars as pl
 
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.frames import nulls
 from gpuledger.models.text.times import parse_time
 
 _TEXT_KEYS = ("MESSAGE", "msg", "log", "message", "line")
@@ -22,11 +23,12 @@ JSON_HOST = f'"(?:{"|".join(_HOST_KEYS)})": ?"([^"]*)'
 
 _DASHES = r"^-{10,16}$"
 _REPORT_HEADING = r"^(?:_{40,}| *(?:/var/log/\S+|journalctl -b \S+|dmesg):)$"
-_ANSIBLE_HEADING = r"^([\w.-]+) \| (?:CHANGED|SUCCESS|FAILED|UNREACHABLE)"
+_ANSIBLE_HEADING = r"^([A-Za-z0-9_.-]+) \| (?:CHANGED|SUCCESS|FAILED|UNREACHABLE)"
 HEADING = f"{_DASHES}|{_REPORT_HEADING}|{_ANSIBLE_HEADING}"
 _ANSIBLE_ITEM = r"^(?:failed|ok|changed|fatal): \[([\w.-]+)[^\]]*\] (?:=> )?\(item=(.*?)\)(?: => \{.*)?$"
+_MAY_BE_WRAPPED = r'[\x00\x1b]|\{\s*"|\(item='
 _DOCUMENT = re.compile(r'\s*(?:\[\s*\{|\{\s*\n|\{\s*"dmesg"|\{[^\n]{0,200}"resultType")')
-_RECORD = {
+_RECORD: dict[str, type[pl.DataType]] = {
     "line": pl.Int64,
     "text": pl.String,
     "outer_host": pl.String,
@@ -85,6 +87,9 @@ def _records_in(value: Any) -> list[Any]:
 
 def unwrapped(lines: pl.DataFrame) -> pl.DataFrame:
     """The lines with `text` taken out of its wrapper, and what the wrapper said in `outer_` columns."""
+    if not lines["text"].str.contains(_MAY_BE_WRAPPED).any():
+        absent = [name for name in _RECORD if name not in lines.columns]
+        return lines.hstack([nulls(name, _RECORD[name], len(lines)) for name in absent])
     text = pl.col("text")
     lines = lines.with_columns(text.str.replace_all(r"\x00+|\x1b\[[0-9;]*[A-Za-z]", ""))
     is_json = text.str.contains(r'^\s*\{\s*"')

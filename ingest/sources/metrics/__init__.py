@@ -21,7 +21,7 @@ _REPLY = re.compile(r'"resultType"\s*:\s*"(?:matrix|vector)"|"metric"\s*:\s*\{|"
 
 def recognises(file: InputFile) -> bool:
     head = file.head()
-    return _is_reply(head) or bool(_EXPOSITION.search(head[:4096]))
+    return ("{" in head and _is_reply(head)) or bool(_EXPOSITION.search(head[:4096]))
 
 
 def read(file: InputFile, landing: Landing) -> None:

@@ -13,6 +13,7 @@ from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.slurm import fields
 from gpuledger.ingest.sources.slurm.advice import SAVE_JOBS
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.frames import has_values
 from gpuledger.models.ledger.tables.common import ATTEMPTS, COVERAGE, STEPS
 from gpuledger.models.ledger.tables.slurm import PROVISIONAL_ATTEMPTS
 from gpuledger.models.ledger.tables.table import Table
@@ -122,7 +123,7 @@ class JobReader:
         self._add(ATTEMPTS, attempts, is_final)
         self._add(PROVISIONAL_ATTEMPTS, attempts, ~is_final & (has_submit | has_start | has_end))
         self._seen.append(attempts[_SEEN])
-        self._has_restarts |= _has_values(attempts["restarts"]) and bool(attempts["restarts"].sum())
+        self._has_restarts |= has_values(attempts["restarts"]) and bool(attempts["restarts"].sum())
 
     def finish(self) -> None:
         """Say what a saved file covers, and what it seems to lack."""
@@ -132,7 +133,7 @@ class JobReader:
                     f"It holds steps but no jobs; a spreadsheet may have added .0. {SAVE_JOBS}"
                 )
             return
-        for jobs in seen.partition_by("cluster") if _has_values(seen["cluster"]) else [seen]:
+        for jobs in seen.partition_by("cluster") if has_values(seen["cluster"]) else [seen]:
             self._land_coverage(jobs["cluster"][0], jobs)
         if _lacks_earlier_attempts(seen, self._has_restarts):
             self._landing.notice(
@@ -141,7 +142,7 @@ class JobReader:
             )
         if "nodelist" not in self._columns:
             self._landing.notice(f"It has no NodeList, so no failure can be traced to a host. {SAVE_JOBS}")
-        if not _has_values(seen["gpus"]):
+        if not has_values(seen["gpus"]):
             self._landing.notice(f"It has no whole AllocTRES, so GPU counts are unknown. {SAVE_JOBS}")
         elif not seen["gpus"].sum():
             self._landing.notice("No job in it has a GPU. Check that AccountingStorageTRES lists gres/gpu.")
@@ -197,7 +198,7 @@ class JobReader:
         jobs = jobs.hstack([column.alias(name) for name, column in added.items()])
         impossible = self._clock.impossible(jobs, submitted_at="Submit", reached_at="Start plus Elapsed")
         optional = {
-            name: read for name, (source, read) in _OF_OPTIONAL_COLUMNS.items() if _has_values(jobs[source])
+            name: read for name, (source, read) in _OF_OPTIONAL_COLUMNS.items() if has_values(jobs[source])
         }
         return fields.without_faulty(jobs, _JOB_FAULTS | impossible, self._landing).with_columns(
             **_OF_JOBS, **optional
@@ -216,10 +217,6 @@ def _state_named(text: str) -> str | None:
         return _STATES.get(word)
     meant = {state for name, state in _STATES.items() if name.startswith(word[:-1])}
     return meant.pop() if len(meant) == 1 else None
-
-
-def _has_values(column: pl.Series) -> bool:
-    return column.null_count() < len(column)
 
 
 def _either(first: pl.Series, second: pl.Series) -> pl.Series:

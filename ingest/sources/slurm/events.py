@@ -36,11 +36,11 @@ def _reader(file: InputFile) -> Reader | None:
     head = file.head()
     if (layout := find_layout(head)) and (reader := _table_reader(file, layout)):
         return reader
-    if re.search(r"^ReservationName=\S+ StartTime=", head, re.MULTILINE):
+    if "ReservationName=" in head and re.search(r"^ReservationName=\S+ StartTime=", head, re.MULTILINE):
         return lambda landing: reservations.read_listing(file, landing)
-    if re.search(r"^NodeName=", head, re.MULTILINE) and " CPUAlloc=" in head:
+    if " CPUAlloc=" in head and re.search(r"^NodeName=", head, re.MULTILINE):
         return lambda landing: node_listing.land(node_listing.from_scontrol(file), landing)
-    if node_listing.REASONS_HEADER.search(head):
+    if "TIMESTAMP" in head.upper() and node_listing.REASONS_HEADER.search(head):
         return lambda landing: node_listing.land(node_listing.from_reasons(file, landing), landing)
     if opening(head) is not None and re.search(r'"reason_changed_at"|"sinfo"\s*:\s*\[', head):
         return lambda landing: node_listing.land(node_listing.from_json(file), landing)

@@ -14,7 +14,7 @@ _DOCUMENT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 def opening(head: str) -> int | None:
     """Where the document starts: at the top, or under a pasted prompt."""
-    match = _OPENING.search(head)
+    match = _OPENING.search(head) if "{" in head else None
     return match.start() if match and "|" not in head[: match.start()].partition("\n")[2] else None
 
 

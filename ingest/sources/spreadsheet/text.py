@@ -11,6 +11,7 @@ from gpuledger.ingest.sources.spreadsheet.workbook import is_workbook, read_shee
 from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_TABLE_BYTES
 
+_HEAD_LINES = 100
 _HEAD_ROWS_OF_SHEET = 15
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\x1a\u200b\u200e\u200f\ufeff]")
 
@@ -18,7 +19,7 @@ _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\x1a\u200b\u200e\u200f\ufeff]")
 def head_lines(file: InputFile) -> list[str]:
     if is_workbook(file):
         return [line for lines in read_sheets(file).values() for line in lines[:_HEAD_ROWS_OF_SHEET]]
-    return _cleaned(file.head()).split("\n")
+    return _cleaned("\n".join(file.head().split("\n", _HEAD_LINES)[:_HEAD_LINES])).split("\n")
 
 
 def read_table(file: InputFile, layout: Layout, landing: Landing) -> list[Row]:
