@@ -9,7 +9,7 @@ from gpuledger.ingest.impossible_times import without_impossible_times
 from gpuledger.ingest.reloading import Reload
 from gpuledger.ingest.store.spool import Part, Spool
 from gpuledger.models.errors import Refusal
-from gpuledger.models.ledger.frames import Rows, conform
+from gpuledger.models.ledger.frames import Rows, conform, has_values
 from gpuledger.models.ledger.tables.bookkeeping import REJECTS
 from gpuledger.models.ledger.tables.table import UNNAMED_CLUSTER, Table
 from gpuledger.models.text.times import zone_named
@@ -59,13 +59,13 @@ class Landing:
         if len(rows) == 0:
             return
         frame = without_impossible_times(table, conform(table, rows), self)
-        if any(
-            frame[name].str.contains("\ufffd", literal=True).any() for name in _FREE_TEXT & {*frame.columns}
-        ):
+        texts = [frame[name] for name in _FREE_TEXT & {*table.fields}]
+        if any(has_values(text) and text.str.contains("\ufffd", literal=True).any() for text in texts):
             self.notice("Some bytes could not be read as letters, and show as \ufffd. Check --encoding.")
         cluster = pl.col("cluster").fill_null(UNNAMED_CLUSTER)
         if self.options.cluster:
-            self._refuse_merging_clusters(frame)
+            if has_values(frame["cluster"]):
+                self._refuse_merging_clusters(frame)
             cluster = pl.lit(self.options.cluster)
         source, load_id = pl.col("source").fill_null(self.source), pl.lit(self.load.load_id, pl.Int64)
         frame = frame.with_columns(source, cluster=cluster, load_id=load_id)

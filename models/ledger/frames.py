@@ -18,11 +18,12 @@ POLARS_TYPES: dict[str, pl.DataType] = {
     NUMBER: pl.Float64(),
     FLAG: pl.Boolean(),
 }
+_NULL = pl.Series([None])
 Rows = pl.DataFrame | Sequence[Mapping[str, Any]]
 
 
 def nulls(name: str, dtype: pl.DataType | type[pl.DataType], length: int) -> pl.Series:
-    return pl.Series(name, [None], dtype).new_from_index(0, length)
+    return _NULL.cast(dtype).new_from_index(0, length).alias(name)
 
 
 def has_values(column: pl.Series) -> bool:
@@ -37,8 +38,13 @@ def conform(table: Table, rows: Rows) -> pl.DataFrame:
         raise KeyError(f"{table.name} has no column {sorted(unknown)}")
     if not isinstance(rows, pl.DataFrame):
         return pl.DataFrame(rows, schema=types)
-    absent = (pl.lit(None, dtype).alias(name) for name, dtype in types.items() if name not in given)
-    return rows.with_columns(absent).select(pl.col(name).cast(dtype) for name, dtype in types.items())
+    columns = {column.name: column for column in rows.get_columns()}
+    return pl.DataFrame(
+        [
+            columns[name].cast(dtype) if name in given else nulls(name, dtype, len(rows))
+            for name, dtype in types.items()
+        ]
+    )
 
 
 def execute_on(connection: DuckDBPyConnection, statement: str, frame: pl.DataFrame) -> None:

@@ -31,7 +31,7 @@ _NEXT_LINE_VALUE = re.compile(rf"^(?={_OPENING})", re.MULTILINE)
 
 def recognises(file: InputFile) -> bool:
     head = file.head()
-    if "apiVersion" not in head and "STATUS " not in head:
+    if "apiVersion" not in head and " STATUS " not in head:
         return False
     is_json = _NEXT_VALUE.match(head) or _NEXT_LINE_VALUE.search(head)
     return bool(

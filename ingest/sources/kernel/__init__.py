@@ -34,6 +34,11 @@ _SAYS_EMPTY = re.compile(
 _HOW_TO_SAVE = "Save one with `journalctl _TRANSPORT=kernel -o json` or `dmesg --time-format iso`."
 _kind = pl.col("kind")
 _HAS_APPLICATION_STAMP = pl.col("stamp").str.contains(",").fill_null(False)
+_UNREAD_TIME = pl.when(pl.col("occurred_at").is_null()).then("stamp").alias("unread_time")
+_REMARKABLE = [
+    (_kind.is_null() & pl.col("body").str.contains(r"NVRM: Xid \(|SXid \(PCI")).alias("is_quote"),
+    pl.col("body").str.starts_with("ssh: ").alias("is_unreached"),
+]
 _IS_LOG_LINE = (
     pl.any_horizontal("is_kernel", "is_fabric_manager")
     | (pl.col("is_program") & ~pl.col("is_broken") & pl.col("host").is_not_null() & ~_HAS_APPLICATION_STAMP)
@@ -88,7 +93,9 @@ def read(file: InputFile, landing: Landing) -> None:
         rest, lines_before = unread(file, bytes_read, start_line, CONTEXT_LINES)
         scan = Scan(rest.blocks(), start_line, lines_before)
     records = records_in(scan.batches())
-    if records is None or not (start_line or records.select(_IS_LOG_LINE.any()).item()):
+    if records is None or not (
+        start_line or records["is_kernel"].any() or records.select(_IS_LOG_LINE.any()).item()
+    ):
         raise Refusal(
             f"It is not a kernel log: no line looks like syslog, the journal or dmesg. {_HOW_TO_SAVE}"
         )
@@ -123,9 +130,9 @@ def _placed(records: pl.DataFrame, file: InputFile, head: str, landing: Landing)
     records = records.with_columns(named_host=host, host=pl.coalesce(host, pl.lit(told.host, pl.String)))
 
     records = dated(records, landing.zone, told.year, written_by)
-    if wrong := records["has_wrong_clock"].arg_true().to_list():
+    if len(wrong := records["line"].filter(records["has_wrong_clock"])):
         landing.notice(
-            f"A host's clock was wrong for a while from line {records['line'][wrong[0]]} on, as it can be "
+            f"A host's clock was wrong for a while from line {wrong[0]} on, as it can be "
             "after a boot. Those lines are not dated."
         )
     if not told.year and written_by and records["is_yearless"].any():
@@ -154,29 +161,30 @@ def _report_date(head: str) -> datetime | None:
 
 
 def _land_lines(records: pl.DataFrame, start_line: int, landing: Landing) -> None:
-    is_new = pl.col("line") > start_line
-    unfinished = pl.col("is_unfinished")
-    for number, text in records.filter(is_new, _kind == "unreadable", ~unfinished)[
-        "line", "body"
-    ].iter_rows():
+    is_new = records["line"] > start_line
+    is_unreadable = records["kind"] == "unreadable"
+    for number, text in (
+        records["line", "body"].filter(is_new & is_unreadable & ~records["is_unfinished"]).rows()
+    ):
         landing.reject(number, "The record is cut off or garbled.", text)
-    # Only a line end shows that a serial number or a version is whole.
-    may_be_cut = pl.col("message").str.contains(r"Serial Number|Module.{0,20}[0-9]$")
-    lines = records.filter(
-        pl.col("line") > start_line - LINES_LANDED_AGAIN, _kind != "unreadable", ~(unfinished & may_be_cut)
-    ).with_columns(
-        unread_time=pl.when(pl.col("occurred_at").is_null()).then("stamp"),
-        pci=pl.when(_kind == "gpu_serial")
-        .then(pl.coalesce("pci", pl.when(_kind == "gpu_uuid").then("pci").forward_fill().over("host")))
-        .otherwise("pci"),
-    )
-    is_counted = (is_new & ~_kind.is_in(["gpu_uuid", "gpu_serial"])).fill_null(False)
-    lines = lines.select(*KERNEL_LINES.fields, "line")
-    events = lines.filter(is_counted)
+    lines = records.filter((records["line"] > start_line - LINES_LANDED_AGAIN) & ~is_unreadable)
+    if lines["is_unfinished"].any():
+        # Only a line end shows that a serial number or a version is whole.
+        may_be_cut = pl.col("message").str.contains(r"Serial Number|Module.{0,20}[0-9]$")
+        lines = lines.filter(~(pl.col("is_unfinished") & may_be_cut))
+    is_serial = lines["kind"] == "gpu_serial"
+    if is_serial.any():
+        of_uuid = pl.when(_kind == "gpu_uuid").then("pci").forward_fill().over("host")
+        lines = lines.with_columns(pci=pl.when(is_serial).then(pl.coalesce("pci", of_uuid)).otherwise("pci"))
+    is_counted = (lines["line"] > start_line) & ~is_serial & (lines["kind"] != "gpu_uuid")
+    lines = lines.with_columns(_UNREAD_TIME)[[*KERNEL_LINES.fields, "line"]]
+    events = lines if is_counted.all() else lines.filter(is_counted)
     landing.add(KERNEL_LINES, events)
-    landing.add(KERNEL_LINES, lines.filter(~is_counted), counted=False)
+    if len(events) < len(lines):
+        landing.add(KERNEL_LINES, lines.filter(~is_counted), counted=False)
 
-    events = events.filter(pl.col("echo") == 0) if (events["echo"] == 0).any() else events
+    is_first_hand = events["echo"] == 0
+    events = events.filter(is_first_hand) if is_first_hand.any() and not is_first_hand.all() else events
     if undated := events["occurred_at"].null_count():
         landing.notice(
             f"Events kept with no date: {undated:,}. Pass --boot-time for uptime stamps, "
@@ -184,13 +192,15 @@ def _land_lines(records: pl.DataFrame, start_line: int, landing: Landing) -> Non
         )
     if hostless := events["host"].null_count():
         landing.notice(f"Events kept with no host: {hostless:,}. Pass --host to count them against one.")
-    quotes = records.filter(is_new, _kind.is_null(), pl.col("body").str.contains(r"NVRM: Xid \(|SXid \(PCI"))
-    if quotes.height:
+    is_quote, is_unreached = records.select(_REMARKABLE)
+    if len(quotes := records["line"].filter(is_new & is_quote)):
         landing.notice(
-            f"Left out, as they only quote an Xid: {quotes.height:,} lines from line {quotes['line'][0]} on."
+            f"Left out, as they only quote an Xid: {len(quotes):,} lines from line {quotes[0]} on."
         )
-    if unreached := records.filter(pl.col("body").str.starts_with("ssh: "))["host"].drop_nulls().n_unique():
-        landing.notice(f"Hosts that ssh could not reach, and that this log does not cover: {unreached:,}.")
+    if unreached := {*records["host"].filter(is_unreached)} - {None}:
+        landing.notice(
+            f"Hosts that ssh could not reach, and that this log does not cover: {len(unreached):,}."
+        )
 
 
 def _land_coverage(records: pl.DataFrame, log: Log, landing: Landing) -> None:
@@ -199,14 +209,18 @@ def _land_coverage(records: pl.DataFrame, log: Log, landing: Landing) -> None:
             "No line is stamped as the kernel's, so this log does not show that a host was free of faults."
         )
         return
-    moment = pl.col("occurred_at")
-    is_witness = pl.col("is_kernel") | (pl.col("is_program") & ~pl.col("is_dmesg"))
-    witnesses = records.filter(is_witness, pl.col("host").is_not_null())
+    is_witness = records["is_kernel"] | (records["is_program"] & ~records["is_dmesg"])
+    witnesses = records["log_id", "host", "named_host", "occurred_at"].filter(
+        is_witness & records["host"].is_not_null()
+    )
     if not (span := credible_span(witnesses["occurred_at"], landing.records_read, landing.options.now)):
         return
-    hosts = witnesses.filter(moment.is_between(*span)).group_by("log_id", "host", "named_host")
+    moment = pl.col("occurred_at")
+    witnesses = witnesses.filter(moment.is_between(*span))
+    hosts = witnesses.group_by("log_id", "host", "named_host").agg(first=moment.min(), last=moment.max())
     edges = pl.concat(
-        [hosts.agg(seen_at=moment.min(), is_last=False), hosts.agg(seen_at=moment.max(), is_last=True)]
+        hosts.select("log_id", "host", "named_host", seen_at=edge, is_last=edge == "last")
+        for edge in ("first", "last")
     )
     # A healthy host's log with one garbled line was still read.
     landing.add(KERNEL_EDGES, edges, counted=bool(landing.rejects) and not landing.rows_kept)

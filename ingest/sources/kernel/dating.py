@@ -46,6 +46,41 @@ DISORDER_SECONDS = 60
 STREAM = ("host", "section")
 
 
+def _local_seconds() -> pl.Expr:
+    hour, minute, second = (pl.col(name).cast(pl.Int64) for name in "hms")
+    date = pl.format("{}-{}-{}", "year", "month", "day").str.to_date("%Y-%m-%d", strict=False)
+    is_real = (
+        (hour < 24) & (minute < 60) & (second.fill_null(0) <= 60) & pl.col("year").is_between(1971, 2200)
+    )
+    seconds = date.cast(pl.Int64) * 86400 + hour * 3600 + minute * 60 + second.fill_null(0)
+    return pl.when(is_real).then(seconds).alias("local_s")
+
+
+# Built once, since building them takes longer than running them on a small log.
+_stamp = pl.col("stamp")
+_CLOCK_AND_DAY = [
+    _stamp.str.extract_groups(_CLOCK).struct.rename_fields(["h", "m", "s", "fraction"]).alias("clock"),
+    _stamp.str.replace(_CLOCK, "@").alias("day_text"),
+]
+_FLAGS = [
+    (pl.col("year").is_null() & (pl.col("month") + pl.col("day")).is_not_null()).alias("is_yearless"),
+    pl.lit(False).alias("has_wrong_clock"),
+]
+_LOCAL_SECONDS = _local_seconds()
+_FRACTION = pl.col("fraction").str.head(6).str.pad_end(6, "0").cast(pl.Int64).fill_null(0)
+_STAMPED = pl.coalesce(
+    (pl.col("local_s") - pl.col("offset_s")) * 10**6 + _FRACTION,
+    _stamp.str.extract(r"^(1[0-9]{9}\.[0-9]{6})$").str.replace(".", "", literal=True).cast(pl.Int64),
+)
+_IS_ROUGH = pl.col("fraction").is_null() & pl.col("stamped").is_not_null()
+_MOMENT = [
+    pl.coalesce("stamped", "shipped_us").cast(UTC_TIME).alias("occurred_at"),
+    (4 * pl.col("is_dmesg").cast(pl.Int64) + 2 * _IS_ROUGH + pl.col("uptime_s").is_null()).alias(
+        "clock_rank"
+    ),
+]
+
+
 def day_in(text: str) -> tuple[int | None, int | None, int | None, int | None]:
     """The year, month, day and offset in seconds of a stamp whose clock was replaced by `@`."""
     zone = re.search(r"@ ?(?:([+-])([0-9]{2}):?([0-9]{2})?|([A-Z]+))", text)
@@ -72,16 +107,10 @@ def dated(
     lines: pl.DataFrame, zone: ZoneSource, year: int | None, written_by: datetime | None
 ) -> pl.DataFrame:
     """Adds `occurred_at`. The last line is in `year`, or else no line is later than `written_by`."""
-    stamp = pl.col("stamp")
-    clock = stamp.str.extract_groups(_CLOCK).struct.rename_fields(["h", "m", "s", "fraction"])
-    lines = lines.with_columns(clock.struct.unnest(), day_text=stamp.str.replace(_CLOCK, "@"))
-    texts = lines["day_text"].unique().drop_nulls()
-    days = pl.DataFrame([(text, *day_in(text)) for text in texts if "@" in text], _DAY, orient="row")
-    lines = lines.join(days, on="day_text", how="left", maintain_order="left")
-    lines = lines.with_columns(
-        is_yearless=pl.col("year").is_null() & (pl.col("month") + pl.col("day")).is_not_null(),
-        has_wrong_clock=False,
-    )
+    lines = lines.with_columns(_CLOCK_AND_DAY).unnest("clock")
+    texts = [text for text in lines["day_text"].unique().to_list() if text and "@" in text]
+    days = pl.DataFrame([(text, *day_in(text)) for text in texts], _DAY, orient="row")
+    lines = lines.join(days, on="day_text", how="left", maintain_order="left").with_columns(_FLAGS)
     if len(days) > 1 and (is_wrong := has_wrong_clock(lines, STREAM, None if year else written_by)).any():
         lines = lines.with_columns(
             has_wrong_clock=is_wrong,
@@ -91,23 +120,8 @@ def dated(
     if lines["is_yearless"].any() and (year or written_by):
         lines = _with_years(lines, year, written_by)
 
-    hour, minute, second = (pl.col(name).cast(pl.Int64) for name in "hms")
-    date = pl.format("{}-{}-{}", "year", "month", "day").str.to_date("%Y-%m-%d", strict=False)
-    is_real = (
-        (hour < 24) & (minute < 60) & (second.fill_null(0) <= 60) & pl.col("year").is_between(1971, 2200)
-    )
-    seconds = date.cast(pl.Int64) * 86400 + hour * 3600 + minute * 60 + second.fill_null(0)
-    lines = _with_offsets(lines.with_columns(local_s=pl.when(is_real).then(seconds)), zone)
-    fraction = pl.col("fraction").str.head(6).str.pad_end(6, "0").cast(pl.Int64).fill_null(0)
-    stamped = pl.coalesce(
-        (pl.col("local_s") - pl.col("offset_s")) * 10**6 + fraction,
-        stamp.str.extract(r"^(1[0-9]{9}\.[0-9]{6})$").str.replace(".", "", literal=True).cast(pl.Int64),
-    )
-    is_precise = pl.col("fraction").is_not_null() | stamped.is_null()
-    return lines.with_columns(
-        occurred_at=pl.coalesce(stamped, "shipped_us").cast(UTC_TIME),
-        clock_rank=4 * pl.col("is_dmesg").cast(pl.Int64) + 2 * ~is_precise + pl.col("uptime_s").is_null(),
-    )
+    lines = _with_offsets(lines.with_columns(_LOCAL_SECONDS), zone)
+    return lines.with_columns(stamped=_STAMPED).with_columns(_MOMENT)
 
 
 def _with_years(lines: pl.DataFrame, year: int | None, written_by: datetime | None) -> pl.DataFrame:
@@ -136,11 +150,11 @@ def _with_years(lines: pl.DataFrame, year: int | None, written_by: datetime | No
 
 def _with_offsets(lines: pl.DataFrame, zone: ZoneSource) -> pl.DataFrame:
     """In the hour that comes twice, lines are in its second pass once their stamps have turned back."""
+    if not (lines["offset_s"].is_null() & lines["local_s"].is_not_null()).any():
+        return lines
     local = pl.col("local_s")
     lines = lines.with_columns(quarter=pl.when(pl.col("offset_s").is_null()).then(local // 900))
     quarters = lines["quarter"].unique().drop_nulls()
-    if quarters.is_empty():
-        return lines
     assumed = zone()
     offsets = pl.DataFrame(
         [(quarter, _offset(quarter, assumed, 0), _offset(quarter, assumed, 1)) for quarter in quarters],

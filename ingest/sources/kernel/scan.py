@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from gpuledger.ingest.sources.kernel.bodies import NEEDLES
 from gpuledger.ingest.sources.kernel.wrappers import HEADING, JSON_HOST, headings
@@ -23,6 +23,7 @@ from gpuledger.ingest.sources.kernel.wrappers import HEADING, JSON_HOST, heading
 BLOCKS_SURVEYED_WHOLE = 2
 # Blocks are searched in pieces of about this size, and only a piece with a hit is split into lines.
 PIECE_BYTES = 2040
+_ROWS_AT_ONCE = 256
 SURVEYED_BYTES = 12 * 1024
 SEARCHING_THREADS = 2
 BYTES_PER_BATCH = 16 * 1024**2
@@ -68,7 +69,7 @@ class Scan:
             else:
                 hits.append(found.with_columns(pl.col("line") + first))
                 has_neighbours = found["text"].str.contains(_ANY_NEEDS_NEIGHBOUR).any()
-                bytes_held += found.estimated_size()
+                bytes_held += int(found.estimated_size())
             if has_neighbours:
                 neighbours += _neighbours(block, first)
             start = block if is_whole else block[: block.find(b"\n", SURVEYED_BYTES) + 1 or len(block)]
@@ -126,20 +127,29 @@ def _searched(blocks: Iterable[tuple[bytes, bool, bool]]) -> Iterator[_Searched]
 
 def _search(block: bytes) -> tuple[pl.DataFrame, int]:
     """The pieces of a block that hold a needle, and the number of its lines."""
-    is_end = np.frombuffer(block, np.uint8) == ord("\n")
-    whole_rows = len(block) // PIECE_BYTES * PIECE_BYTES
-    rows = is_end[:whole_rows].reshape(-1, PIECE_BYTES)
-    # Eight flags are added at once, as the bytes of one number. A piece is too short for one to overflow.
-    counts = rows.view(np.uint64).sum(axis=1).view(np.uint8).reshape(-1, 8).sum(axis=1, dtype=np.int64)
+    counts, firsts = _line_ends(block)
     # Each piece begins after the first line end of a row.
-    cut = np.flatnonzero(counts)
-    cuts = np.concatenate([[0], cut * PIECE_BYTES + rows.argmax(axis=1)[cut] + 1, [len(block)]])
-    numbers = np.concatenate([[0], (counts.cumsum() - counts)[cut] + 1])
+    rows = np.flatnonzero(counts)
+    cuts = np.concatenate([[0], rows * PIECE_BYTES + firsts[rows] + 1, [len(block)]])
+    numbers = np.concatenate([[0], (counts.cumsum() - counts)[rows] + 1])
     texts = _as_texts(block, cuts)
     is_hit = texts.str.contains(_MAY_MATTER).to_numpy()
     spans = zip(cuts[:-1][is_hit].tolist(), cuts[1:][is_hit].tolist(), strict=True)
     found = _frame(numbers[is_hit], [_decoded(block[start:end]) for start, end in spans])
-    return found, int(counts.sum() + np.count_nonzero(is_end[whole_rows:]))
+    return found, int(counts.sum()) + block.count(b"\n", len(counts) * PIECE_BYTES)
+
+
+def _line_ends(block: bytes) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For each whole row of PIECE_BYTES, how many line ends it has, and the place of the first."""
+    rows = np.frombuffer(block, np.uint8, len(block) // PIECE_BYTES * PIECE_BYTES).reshape(-1, PIECE_BYTES)
+    sums, firsts = np.empty(len(rows), np.uint64), np.empty(len(rows), np.int64)
+    # Flags for a whole block would leave the processor's cache, and take ten times as long.
+    for at in range(0, len(rows), _ROWS_AT_ONCE):
+        part = slice(at, at + _ROWS_AT_ONCE)
+        is_end = rows[part] == ord("\n")
+        # Eight flags are added at once, as the bytes of one number. A row is too short for one to overflow.
+        sums[part], firsts[part] = is_end.view(np.uint64).sum(axis=1), is_end.argmax(axis=1)
+    return sums.view(np.uint8).reshape(-1, 8).sum(axis=1, dtype=np.int64), firsts
 
 
 def _as_texts(block: bytes, cuts: ArrayLike) -> pl.Series:
@@ -158,7 +168,7 @@ def _as_texts(block: bytes, cuts: ArrayLike) -> pl.Series:
 
 
 def _has_headings(block: bytes) -> bool:
-    return bool(pl.Series(_decoded(block).split("\n")).str.contains(_NEEDS_EVERY_LINE).any())
+    return bool(_as_texts(block, [0, len(block)]).str.split("\n")[0].str.contains(_NEEDS_EVERY_LINE).any())
 
 
 def _lines_in(block: bytes) -> int:
@@ -212,15 +222,16 @@ def _neighbours(block: bytes, first: int) -> Iterator[Piece]:
 
 
 def _survey(lines: pl.DataFrame) -> pl.DataFrame:
-    """Those that may matter, each host's first and last of a month, where its clock turns back, and headings."""
+    """Possible events, headings, each host's first and last line of a month, and where clocks turn back."""
     has_headings, has_json = lines.select(_FORMS).row(0)
     columns, is_picked = _survey_steps(has_headings, has_json)
+    lines = lines.with_columns(start=pl.col("text").str.head(200))
     return lines.with_columns(columns).filter(is_picked)["line", "text", "heading"]
 
 
 @cache
 def _survey_steps(has_headings: bool, has_json: bool) -> tuple[list[pl.Expr], pl.Expr]:
-    text = pl.col("text").str.head(200)
+    text = pl.col("start")
     heading = headings(pl.col("text")) if has_headings else pl.lit(None, pl.String)
     parts = [
         text.str.extract(r"^(?:[^\s0-9\[<{]\S*|[0-9.]+:|[0-9]+[月월]) ", 0),

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 # Slurm escapes nothing, so these may hold the delimiter and line breaks.
@@ -85,6 +85,8 @@ class Layout:
         return "^" + "".join(f"\\x{{{ord(char):x}}}" for char in self.delimiter).join(parts) + "$"
 
 
+# Each reader of Slurm's tables asks in turn.
+@lru_cache(maxsize=1)
 def find_layout(head: str) -> Layout | None:
     """Titles, prompts and warnings above the header are passed over."""
     lines = head.split("\n", _TITLE_LINES)[:_TITLE_LINES]

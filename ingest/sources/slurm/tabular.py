@@ -13,6 +13,7 @@ from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.slurm.layout import Layout, delimited_header
 from gpuledger.ingest.unfinished_lines import LOOKS_CUT, MAY_BE_CUT, is_shorter_form
 from gpuledger.models.errors import Refusal
+from gpuledger.models.ledger.frames import nulls
 from gpuledger.models.limits import MAX_LINE_BYTES
 from gpuledger.models.text.encodings import OF_COMMAND_OUTPUT
 
@@ -35,8 +36,8 @@ def records(file: InputFile, layout: Layout, wanted: set[str], landing: Landing)
     for frame in reader.frames(file):
         landing.records_read += len(frame)
         if len(frame):
-            nulls = pl.Series([None], dtype=pl.String).new_from_index(0, len(frame))
-            yield frame.hstack([nulls.alias(name) for name in absent])
+            empty = nulls("", pl.String, len(frame))
+            yield frame.hstack([empty.alias(name) for name in absent])
 
 
 def _cell(text: pl.Expr, *, is_padded: bool = True) -> pl.Expr:
