@@ -39,8 +39,9 @@ def exclusion_list(
     add_scores(ledger, groups, now - RISK_HOLD, now)
     explain_scores(ledger, groups)
     decisions = [decide(group, pins, now) for group in groups]
-    chosen = {(host.cluster, host.host): host for host in hosts if scope.pool in (None, host.pool)}
-    entries = [each for own, _ in decisions for each in own if (each.cluster, each.host) in chosen]
+    fleet = [host for host in hosts if scope.pool in (None, host.pool) and host.is_current(now)]
+    other_pools = {(host.cluster, host.host) for host in hosts if scope.pool not in (None, host.pool)}
+    entries = [each for own, _ in decisions for each in own if (each.cluster, each.host) not in other_pools]
     ages = [each for each in freshness(ledger, now, settings.max_age) if each.cluster in clusters]
     return ExclusionList(
         as_of=now,
@@ -48,8 +49,10 @@ def exclusion_list(
         pool=scope.pool,
         workload_class=workload_class,
         hosts=entries,
-        left_out=[each for _, own in decisions for each in own if (each.cluster, each.host) in chosen],
-        capacity=_capacity(entries, [host for host in chosen.values() if host.is_current(now)]),
+        left_out=[
+            each for _, own in decisions for each in own if (each.cluster, each.host) not in other_pools
+        ],
+        capacity=_capacity(entries, fleet),
         freshness=ages,
         notes=notes + _unknown_pools(ledger, settings) + [lag.note for lag in lags(ledger, now, ages)],
     )

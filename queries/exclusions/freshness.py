@@ -31,7 +31,10 @@ with moments as (
     union all select cluster, started_at from jobs
     union all select cluster, ended_at from jobs
     union all select cluster, moment
-    from (select *, unnest([started_at, ended_at]) as moment from outage_records)
+    from (
+        select *, unnest([started_at, ended_at]) as moment from outage_records
+        where greatest(started_at, ended_at) >= $floor
+    )
     where origin not in ('reservation', 'statement') and (moment > booked_at) is not true
     union all select cluster, requested_at from drains
 ),
