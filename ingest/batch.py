@@ -28,6 +28,7 @@ from gpuledger.models.ledger.storage import sql_text
 from gpuledger.models.ledger.tables import landed_tables
 from gpuledger.models.ledger.tables.bookkeeping import READINGS
 from gpuledger.models.ledger.tables.common import NODE_RECORDS
+from gpuledger.models.ledger.tables.inventory import INVENTORY_CELLS
 from gpuledger.models.ledger.tables.table import UNNAMED_CLUSTER, Table
 
 AUTO = "auto"
@@ -162,6 +163,8 @@ class Batch:
         removals = corrections.removals(self.connection, table, self._taken_back, heirs)
         if table is NODE_RECORDS:
             removals += corrections.edits(self.connection, self._waiting, self.corrections)
+        if table is INVENTORY_CELLS:
+            removals.append(corrections.repeated_cells(self.connection, self._waiting))
         if table is not READINGS:
             return merge(self.connection, table, removals)
         if not merge(self.connection, table, removals + self._outdated_readings):

@@ -140,6 +140,36 @@ def edits(connection: DuckDBPyConnection, landings: Sequence[Landing], said: lis
     return [f"exists ({successor})"]
 
 
+def repeated_cells(connection: DuckDBPyConnection, landings: Sequence[Landing]) -> str:
+    """The condition on the inventory cells that only repeat the one before, and that now come again.
+
+    An inventory that is written anew every hour would otherwise grow for ever.
+    """
+    same_cell = same(["cluster", "host", "field"])
+    changed = f"""
+        select new.source, count(distinct new.host)
+        from incoming_inventory_cells as new
+        asof join landed.inventory_cells as old on {same_cell.replace("is not distinct from", "=")}
+            and new.observed_at > old.observed_at
+        where new.field in ('gpus', 'model', 'rack', 'pool') and new.valid_from is null
+            and new.value != old.value
+        group by all"""
+    counts = dict(connection.sql(changed).fetchall())
+    for landing in (each for each in landings if each.source in counts):
+        landing.notice(
+            f"Hosts that changed as of this file's date: {counts[landing.source]:,}. Earlier periods keep "
+            "their figures. To backdate the change, add a column `valid_from`."
+        )
+    repeats = f"{same_cell} and {same(['source', 'value', 'valid_from'])}"
+    return f"""
+        exists (from incoming_inventory_cells as new where {repeats} and new.observed_at > old.observed_at)
+        and (
+            select arg_max({repeats}, new.observed_at) filter (new.observed_at < old.observed_at)
+                and bool_and({repeats}) filter (new.observed_at >= old.observed_at)
+            from landed.inventory_cells as new where {same_cell}
+        )"""
+
+
 def _ids(loads: Sequence[Load]) -> str:
     return ", ".join(str(load.load_id) for load in loads)
 

@@ -14,6 +14,7 @@ _LOGS = """
 
 def _to_format_2(connection: DuckDBPyConnection) -> None:
     _date_inventories_and_bookings(connection)
+    _reject_future_lines(connection)
     _add_loads(connection)
 
 
@@ -32,6 +33,42 @@ def _date_inventories_and_bookings(connection: DuckDBPyConnection) -> None:
             null::boolean as is_unfinished, source, line
         from landed.node_records
         left join (select source, max(read_at) as read_at from landed.readings group by all) using (source)"""
+    )
+
+
+def _reject_future_lines(connection: DuckDBPyConnection) -> None:
+    """Format 1 kept them, and took their logs to cover all the time until then."""
+    connection.execute(
+        """
+        create or replace temp macro is_future(moment) as moment > now() + interval 26 hours;
+
+        insert into landed.rejects by name
+        select distinct cluster, 'kernel' as kind, 'its time is in the future' as reason,
+            concat_ws('|', host, occurred_at, message) as text, source, line
+        from landed.kernel_lines where is_future(occurred_at);
+        delete from landed.kernel_lines where is_future(occurred_at);
+
+        update landed.kernel_edges as edge set seen_at = (
+            select max(moment) from (
+                select log_id, host, seen_at as moment from landed.kernel_edges
+                union all select log_id, host, occurred_at from landed.kernel_lines
+            ) as seen
+            where seen.log_id = edge.log_id and seen.host = edge.host and not is_future(moment)
+        )
+        where is_future(seen_at);
+        delete from landed.kernel_edges where seen_at is null;
+
+        update landed.coverage as span set ended_at = greatest(started_at, (
+            select max(moment) from (
+                select source, ended_at as moment from landed.attempts
+                union all select source, occurred_at from landed.slurm_node_reports
+                union all select source, started_at from landed.slurm_node_events
+            ) as seen
+            where seen.source = span.source and not is_future(moment)
+        ))
+        where is_future(ended_at);
+        delete from landed.coverage where is_future(started_at);
+        drop macro is_future"""
     )
 
 

@@ -165,7 +165,7 @@ def _resolved(table: Table, facts: str, unnamed_cluster: str, hosts_tell_cluster
             from {facts}
             join host_names as known on known.raw_host = fact.host and known.raw_cluster = known.cluster
             qualify known.cluster = fact.cluster
-                or (is_name_unique and count(*) over (partition by correction_id, fact.host) = 1)"""
+                or (is_name_unique and count(distinct known.cluster) over (partition by fact.host) = 1)"""
     if "host" not in table.fields and not ("hosts" in table.fields and hosts_tell_cluster):
         return f"select fact.* replace ({cluster} as cluster) from {facts}"
     host, replaced = ("host", ", known.host as host") if "host" in table.fields else ("hosts[1]", "")

@@ -5,12 +5,14 @@ import subprocess
 import sys
 import tarfile
 
+import duckdb
 import pytest
 
 from gpuledger.app.pipeline.forget import forget
 from gpuledger.app.pipeline.update import land_file, loading
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.ledger.tables import landed_tables
 from tests.support import FIXTURES, Site, at
 from tests.support.troubles import lost_line
@@ -152,3 +154,19 @@ def test_its_sources_can_be_continued_corrected_and_forgotten(old):
     assert old.tuples("select ended_at from outages where cluster = 'listed'") == [(at(days=1, hours=12),)]
     forget(old.folder, old.settings, ["kernel", "metrics"])
     assert old.tuples("select kind from events where cluster in ('listed', 'scraped')") == [("check",)]
+
+
+def test_a_line_from_the_future_that_it_kept_becomes_a_reject(old):
+    for path in {old.folder / "current", LedgerFolder(old.folder).working_file}:
+        if path.exists():
+            with duckdb.connect(path.resolve()) as saved:
+                saved.execute(
+                    """
+                    update landed.kernel_lines set occurred_at = '2126-02-07'
+                    where cluster = 'listed' and code = 79;
+                    update landed.kernel_edges set seen_at = '2126-02-07'
+                    where cluster = 'listed' and is_last"""
+                )
+    assert old.run("rebuild").returncode == 0
+    assert old.tuples("select last_at from clusters where cluster = 'listed'") == [(at(days=10),)]
+    assert old.tuples("select reason from rejects where kind = 'kernel'") == [("its time is in the future",)]

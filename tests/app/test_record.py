@@ -79,6 +79,18 @@ def test_a_namesake_in_another_cluster_is_left_alone(site):
     assert site.tuples(OUTAGES) == [("lab", "h1", False)]
 
 
+def test_a_statement_follows_its_host_to_the_right_cluster_and_can_still_be_undone(site):
+    listed = site.write("outages.csv", "host,start,end\nh1,2026-03-02 10:00,2026-03-02 12:00\n")
+    site.ingest("outages", listed, cluster="lba")
+    entry = state(site, Statement("maintenance", at(), at(1), "Firmware"))
+    site.ingest("outages", listed, cluster="lab")
+    assert site.tuples("select cluster from clusters") == [("lab",)]
+    assert site.tuples(OUTAGES) == [("lab", "h1", True)]
+    with site.open() as ledger:
+        withdraw_statement(ledger, site.settings, entry["correction_id"], None, datetime.now(UTC), print)
+    assert site.tuples(OUTAGES) == [("lab", "h1", False)]
+
+
 def test_what_cannot_be_meant_is_refused_and_leaves_no_trace(site):
     site.land(*hosts("h[1-2]")).land(*hosts("h2"), cluster="other")
     good = Statement("outage", at(), at(1), "PDU")

@@ -15,7 +15,7 @@ from tests.support import T0, at
 def load(site, text, day, name="hosts.csv"):
     path = site.write(name, text)
     os.utime(path, (at(day).timestamp(),) * 2)
-    site.ingest("hosts", path, cluster="lab")
+    return site.ingest("hosts", path, cluster="lab")[0]
 
 
 def spans(site, columns):
@@ -58,6 +58,14 @@ def test_a_first_value_reaches_back_and_later_ones_count_from_their_file(site):
         (6, "train", "r1"),
         (8, "train", None),
     ]
+
+
+def test_an_inventory_that_is_written_anew_keeps_only_the_ends_of_each_value(site):
+    notices = [load(site, f"host,pool\nh1,{pool}\n", day).notices for day, pool in enumerate("aaaabaaa")]
+    assert spans(site, "pool") == [(None, "a"), (4, "b"), (5, "a")]
+    kept = site.tuples("select observed_at from landed.inventory_cells where field = 'pool' order by 1")
+    assert kept == [(at(day),) for day in (0, 3, 4, 5, 7)]
+    assert [day for day, said in enumerate(notices) if "valid_from" in str(said)] == [4, 5]
 
 
 def test_valid_from_backdates_a_change_over_what_older_files_said(site):

@@ -38,7 +38,11 @@ def due_horizons(connection: DuckDBPyConnection, retention: Retention) -> Horizo
     Counting back from the newest data keeps an outage of the collectors from emptying the ledger.
     """
     [(oldest, newest, oldest_bucket)] = connection.sql(
-        "select min(first_at), max(last_at), (select min(bucket_at) from landed.metric_rollups) from clusters"
+        # One stray record may be all that a cluster has.
+        """
+        select min(first_at), coalesce(max(last_at) filter (first_at < last_at), max(last_at)),
+            (select min(bucket_at) from landed.metric_rollups)
+        from clusters"""
     ).fetchall()
 
     def horizon(period: timedelta | None, first: datetime | None) -> datetime | None:
