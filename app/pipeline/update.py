@@ -144,25 +144,28 @@ def _audit(batch: Batch) -> None:
 @contextmanager
 def _published(folder: LedgerFolder, settings: Settings, notify: Notify) -> Iterator[DuckDBPyConnection]:
     """The ledger as readers see it, after any mending or migration that it needs; else an empty one."""
-    if folder.holds_a_ledger() and _format_of(folder) is None:
+    published = _open_in_present_format(folder)
+    if not published and folder.holds_a_ledger():
         with writing(folder, notify):
             raise Unchanged
-    if not folder.current_snapshot():
+    if not published and not folder.current_snapshot():
         with connect() as connection:
             schema.bring_up_to_date(connection)
             yield connection
         return
-    if _format_of(folder) != schema.FORMAT_VERSION:
+    if not (published := published or _open_in_present_format(folder)):
         with updating(folder.root, settings, notify):
             pass
-    with Ledger(folder.root) as published, published.cursor() as cursor:
+    with published or Ledger(folder.root) as ledger, ledger.cursor() as cursor:
         yield cursor
 
 
-def _format_of(folder: LedgerFolder) -> int | None:
-    """None if the snapshot cannot be read."""
-    with suppress(Refusal), Ledger(folder.root) as published:
-        return int(published.meta("format_version") or 0)
+def _open_in_present_format(folder: LedgerFolder) -> Ledger | None:
+    with suppress(Refusal):
+        published = Ledger(folder.root)
+        if published.meta("format_version") == str(schema.FORMAT_VERSION):
+            return published
+        published.close()
     return None
 
 

@@ -140,8 +140,10 @@ def _search(connection: DuckDBPyConnection, table: Table) -> tuple[str, str]:
     terms += [f'[min("{name}")::varchar, max("{name}")::varchar]' for name in ordered]
     [found] = connection.sql(f"select {', '.join(terms)} from incoming_{table.name}").fetchall()
     filled = [name for name, is_filled in zip(key, found, strict=False) if is_filled]
+    # One old key, such as that of a counter that never changed, widens the span but not the set.
     bounds = [
-        f"""old."{name}" between '{least}' and '{most}'"""
+        f"""old."{name}" between '{least}' and '{most}'
+            and old."{name}" in (select "{name}" from incoming_{table.name})"""
         for name, (least, most) in zip(ordered, found[len(key) :], strict=True)
         if name in filled and least
     ]
@@ -153,8 +155,10 @@ def _search(connection: DuckDBPyConnection, table: Table) -> tuple[str, str]:
 
 
 def _stored_rows(table: Table, condition: str) -> str:
+    """Finding them first reads only the columns of the condition, and the others only where there are rows."""
     rows = (
-        f"select *, {place} as place, rowid as row_id from {schema}.{table.name} as old where {condition}"
+        f"""select *, {place} as place, rowid as row_id from {schema}.{table.name}
+            where rowid in (select rowid from {schema}.{table.name} as old where {condition})"""
         for place, schema in ((_LANDED, "landed"), (_COPIES, "copies"))
     )
     return f"({' union all '.join(rows)})"
