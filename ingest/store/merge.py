@@ -155,7 +155,7 @@ def _search(connection: DuckDBPyConnection, table: Table) -> tuple[str, str]:
 
 
 def _stored_rows(table: Table, condition: str) -> str:
-    """Finding them first reads only the columns of the condition, and the others only where there are rows."""
+    """Finding them first spares the past from having all its columns read."""
     rows = (
         f"""select *, {place} as place, rowid as row_id from {schema}.{table.name}
             where rowid in (select rowid from {schema}.{table.name} as old where {condition})"""
