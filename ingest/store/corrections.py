@@ -1,5 +1,6 @@
 """Taking loads back, and the rows of an edited table that replace earlier ones."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,27 +47,28 @@ def of_reloading(landing: Landing) -> Correction:
 
 def warn_of_other_options(connection: DuckDBPyConnection, landings: Sequence[Landing]) -> None:
     """An earlier version of a file cannot be read again, so only the user can say that it was misread."""
-    files = [each for each in landings if each.load.size is not None and not each.reload.replaced]
+    files = [each for each in landings if each.load.modified_at]
     if not files:
         return
     query = """
         select distinct source, kind, cluster, options from landed.loads
-        where forgotten_at is null and source in (select unnest(?))"""
-    by_source: dict[str, list[Load]] = {}
-    for source, kind, *how in connection.sql(query, params=[[each.source for each in files]]).fetchall():
-        by_source.setdefault(source, []).append(Load(0, kind, source, how[0], how[1], None))
+        where forgotten_at is null and source in (select unnest(?))
+            and load_id not in (select unnest(?::bigint[]))"""
+    replaced = [load.load_id for each in files for load in each.reload.replaced]
+    found = connection.sql(query, params=[[each.source for each in files], replaced]).fetchall()
+    earlier: dict[tuple[str, str], list[Load]] = defaultdict(list)
+    for source, kind, cluster, options in found:
+        earlier[source, kind].append(Load(0, kind, source, cluster, options, None))
+    stays = "which stays. If that was wrong, `gpuledger forget` this file and load it again."
     for landing in files:
-        load = landing.load
-        earlier = [each for each in by_source.get(load.source, ()) if each.kind == load.kind]
-        if not load.modified_at or any(
-            (each.cluster, each.told) == (load.cluster, load.told) for each in earlier
-        ):
+        load, others = landing.load, earlier[landing.source, landing.kind]
+        if any((each.cluster, each.told) == (load.cluster, load.told) for each in others):
             continue
-        stays = "which stays. If that was wrong, `gpuledger forget` this file and load it again."
-        for each in earlier:
+        subjects = [_subject(each) for each in (load, *landing.reload.replaced)]
+        for each in others:
             if each.options is None and load.kind != LOG:
                 landing.notice(f"An older gpuledger made a load of it with unknown options, {stays}")
-            elif each.options and each.cluster == load.cluster and _subject(each) == _subject(load):
+            elif each.options and _subject(each) in subjects:
                 change = _change_of_options(each, load)
                 landing.notice(f"Another version of it has a load with other options ({change}), {stays}")
 
@@ -175,7 +177,7 @@ def _ids(loads: Sequence[Load]) -> str:
 
 
 def _subject(load: Load) -> list[Any]:
-    return [load.told.get(name) for name in SUBJECT_OPTIONS]
+    return [load.cluster, *map(load.told.get, SUBJECT_OPTIONS)]
 
 
 def _change_of_options(old: Load, new: Load) -> str:

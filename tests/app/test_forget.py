@@ -1,8 +1,11 @@
 """Corrections from the command line and under `sync`, and what may happen while a command parses."""
 
+from datetime import datetime
+
 import pytest
 from filelock import FileLock
 
+from gpuledger.app.pipeline.compaction import compact
 from gpuledger.app.pipeline.forget import forget
 from gpuledger.app.pipeline.update import land_files, loading, updating
 from gpuledger.ingest.options import ReadOptions
@@ -91,6 +94,20 @@ def test_a_server_is_forgotten_with_its_cursor_once_it_is_out_of_the_settings(si
     with updating(site.folder, site.settings) as batch:
         assert collect(batch, "n2", "2") is None
     assert hosts(site) == [("lab", "n2")]
+
+
+def test_retention_drops_the_loads_that_it_leaves_without_rows(site):
+    for name, day in (("old", "03-03"), ("second", "03-04"), ("new", "06-01")):
+        path = site.write(name, f"host,start,end\nn1,2026-{day} 10:00,2026-{day} 11:00\n")
+        site.ingest("outages", path, now=datetime.fromisoformat(f"2026-{day}T12:00Z"))
+    with updating(site.folder, site.settings) as batch:
+        batch.connection.execute("update landed.readings set read_at = '2026-03-05'")
+    compact(site.folder, Settings(retention={"history": "30d"}), lambda _: None)
+    # A host's last outage before the horizon stays.
+    assert site.tuples("select parse_filename(source) from landed.loads order by all") == [
+        ("new",),
+        ("second",),
+    ]
 
 
 def test_parsing_holds_no_lock_and_spills_rows_to_files(site, monkeypatch):

@@ -172,6 +172,14 @@ def test_a_misread_version_that_is_gone_stays_and_is_pointed_out(store):
     assert "--tz was Asia/Tokyo and is UTC" in landing.notices[-1] and "forget" in landing.notices[-1]
 
 
+def test_correcting_the_newest_export_points_out_the_older_ones(store):
+    store.load("outages", "a.csv", HEADER + outage("n1", 1, 2), cluster="lba")
+    store.load("outages", "a.csv", HEADER + outage("n2", 1, 2), cluster="lba")
+    landing = store.load("outages", "a.csv", cluster="lab")
+    assert store.rows(OUTAGES) == [("lab", "n2", 1, 2), ("lba", "n1", 1, 2)]
+    assert "Another version of it" in landing.notices[-1]
+
+
 def test_a_corrected_cluster_reaches_the_names_that_a_log_had_before(store):
     store.load("kernel", "log", line(0), cluster="lba")
     store.load("kernel", "log.1", line(0) + line(1), cluster="lba")
@@ -222,15 +230,23 @@ def test_a_file_that_is_rewritten_often_leaves_one_copy_of_a_row(store):
     assert store.rows("select job_id from copies.attempts") == [("1",)]
 
 
-def test_a_long_log_that_grew_is_not_read_from_the_top(store, monkeypatch):
+@pytest.mark.parametrize(
+    ("encoding", "end", "is_skipped"),
+    [("utf-8", "\n", True), ("utf-8-sig", "\r\n", True), ("utf-16", "\r\n", False)],
+)
+def test_a_long_log_that_grew_is_not_read_from_the_top(store, monkeypatch, encoding, end, is_skipped):
+    def load(text):
+        (store.folder / "log").write_bytes(text.replace("\n", end).encode(encoding))
+        store.load("kernel", "log")
+
     monkeypatch.setattr(kernel, "CONTEXT_LINES", 10)
     quiet = "".join(line(second, "usb") for second in range(2000))
-    store.load("kernel", "log", quiet + line(2000)[:50])
+    load(quiet + line(2000)[:50])
     scanned, scan = [], kernel.Scan
     monkeypatch.setattr(kernel, "Scan", lambda blocks, *at: scan(scanned.extend(blocks) or scanned, *at))
-    store.load("kernel", "log", quiet + line(2000) + line(2001))
+    load(quiet + line(2000) + line(2001))
     assert store.rows("select line, occurred_at from landed.kernel_lines") == [
         (2001, at(seconds=2000)),
         (2002, at(seconds=2001)),
     ]
-    assert sum(map(len, scanned)) < len(quiet) / 10
+    assert (sum(map(len, scanned)) < len(quiet) / 10) == is_skipped

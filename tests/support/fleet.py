@@ -23,7 +23,7 @@ class InProcess:
         self.scratch = LedgerFolder(ledger).scratch
 
     def run(self, _, task, items):
-        return [pickle.loads(pickle.dumps(task))(item) for item in items]
+        return [pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(task))(item))) for item in items]
 
 
 def write_fleet(folder, hosts=12, days=10):

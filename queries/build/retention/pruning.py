@@ -127,11 +127,28 @@ def _prune_history(connection: DuckDBPyConnection, horizon: datetime) -> int:
         _delete(connection, _deletion(table, expiry), cut=cut) for table, expiry in EXPIRIES.items()
     )
     deleted += _delete(connection, "delete from landed.readings where read_at < $cut", cut=cut)
+    _prune_loads(connection, cut)
     return deleted + _delete(
         connection,
         """
         delete from landed.rejects as reject
         where not exists (from landed.readings where readings.source = reject.source)""",
+    )
+
+
+def _prune_loads(connection: DuckDBPyConnection, cut: datetime) -> None:
+    """Those with no row left, unless they say where to go on or what not to read."""
+    used = " union ".join(
+        f"select distinct load_id from {place}.{table.name}"
+        for table in landed_tables()
+        for place in ("landed", "copies")
+    )
+    connection.execute(
+        f"""
+        delete from landed.loads as old
+        where loaded_at < ? and position is null and cursors = [] and forgotten_at is null
+            and not exists (from ({used}) as used where used.load_id = old.load_id)""",
+        [cut],
     )
 
 
