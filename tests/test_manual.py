@@ -42,7 +42,9 @@ def test_commands_use_names_and_options_that_exist(page):
     ):
         name, *words = shlex.split(re.sub(r"\"[^\"]*\"?|'[^']*'?", "", line), comments=True)
         if name in root.commands:
-            known = {flag for option in root.commands[name].params for flag in option.opts} | {"--help"}
+            command = root.commands[name]
+            command = getattr(command, "commands", {}).get(words[0] if words else None, command)
+            known = {flag for option in command.params for flag in option.opts} | {"--help"}
             wrong += [
                 f"{name} {word}"
                 for word in words

@@ -39,8 +39,10 @@ class _Part(InputFile):
             raw.seek(self.start)
             while (at := raw.tell()) < self.end:
                 # A chunk that ends with a line needs no copying to become a block.
-                ahead = os.pread(raw.fileno(), END_BYTES, at + files.CHUNK_BYTES)
-                if not (chunk := raw.read(min(files.CHUNK_BYTES + ahead.find(b"\n") + 1, self.end - at))):
+                length = min(END_BYTES, files.CHUNK_BYTES)
+                last = os.pread(raw.fileno(), length, at + files.CHUNK_BYTES - length)
+                spare = length - last.rfind(b"\n") - 1 if len(last) == length and b"\n" in last else 0
+                if not (chunk := raw.read(min(files.CHUNK_BYTES - spare, self.end - at))):
                     return
                 yield chunk
 
