@@ -78,9 +78,7 @@ def land_folder(
     return outcome
 
 
-def land_any(
-    batch: Batch, kind: str, file: InputFile, options: ReadOptions, outcome: Outcome
-) -> Landing | None:
+def land_any(batch: Batch, kind: str, file: InputFile, options: ReadOptions, outcome: Outcome) -> None:
     file = file.in_encoding(options.encoding)
     with outcome.surviving(file.name):
         options.progress(f"Looking at {file.name}")
@@ -88,7 +86,5 @@ def land_any(
             outcome.skipped[file.name] = "it is empty"
         elif found := recognise(file) if kind == AUTO else kind:
             outcome.landings.append(land_file(batch, found, file, options))
-            return outcome.landings[-1]
         else:
             outcome.skipped[file.name] = "its start looks like no kind that gpuledger reads"
-    return None

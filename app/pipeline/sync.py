@@ -19,7 +19,7 @@ from gpuledger.app.pipeline.update import Notify, loading
 from gpuledger.ingest.batch import AUTO, Batch
 from gpuledger.ingest.io.files import InputFile, find_files
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.ingest.reloading import LOG, told
+from gpuledger.ingest.reloading import told
 from gpuledger.ingest.sources import reader_for
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
@@ -98,9 +98,9 @@ class _Path:
     kind: str
     options: ReadOptions
     attempt: Outcome
-    # By name, the stamp of each file that needs no reading, and the kind as which to read it next time.
-    done: dict[str, tuple[str, str]] = field(default_factory=dict)
-    changed: dict[InputFile, tuple[str, str]] = field(default_factory=dict)
+    # The stamps of the files that need no reading, by name, and of those that do.
+    done: dict[str, str] = field(default_factory=dict)
+    changed: dict[InputFile, str] = field(default_factory=dict)
 
 
 def _collect_files(
@@ -137,17 +137,16 @@ def _options_of(source: FileSource, common: ReadOptions) -> ReadOptions:
     )
 
 
-def _find_changes(path: _Path, before: dict[str, list[str]], cleanup: ExitStack) -> list[InputFile]:
+def _find_changes(path: _Path, before: dict[str, str], cleanup: ExitStack) -> list[InputFile]:
     """Returns all its files. Stamps come first, so that lines written meanwhile are read next round."""
     if path.kind != AUTO:
         reader_for(path.kind)
     files = find_files([path.name], cleanup)
     for file in files:
-        old_stamp, kind = before.get(file.name, (None, path.kind))
-        if (stamp := _stamp(file)) and stamp == old_stamp:
-            path.done[file.name] = stamp, kind
+        if (stamp := _stamp(file)) and stamp == before.get(file.name):
+            path.done[file.name] = stamp
         elif stamp:
-            path.changed[file] = stamp, kind
+            path.changed[file] = stamp
     return files
 
 
@@ -155,11 +154,10 @@ def _land_changed(batch: Batch, path: _Path) -> None:
     """Failures are stored under the configured path, so that mending or removing a file clears them."""
     failures = path.attempt.failures
     try:
-        for file, (stamp, kind) in path.changed.items():
-            landing = land_any(batch, kind, file, path.options, path.attempt)
+        for file, stamp in path.changed.items():
+            land_any(batch, path.kind, file, path.options, path.attempt)
             if file.name not in failures:
-                # Recognising a log takes half as long as reading its news, and it stays a log.
-                path.done[file.name] = stamp, LOG if landing and landing.kind == LOG else path.kind
+                path.done[file.name] = stamp
     finally:
         if path.done or path.changed:
             batch.meta[_memory_name(path)] = json.dumps(path.done, sort_keys=True)

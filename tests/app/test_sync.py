@@ -15,8 +15,6 @@ from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.ledger.tables.common import HOST_FACTS
 from gpuledger.models.settings import Settings, load_settings
 from gpuledger.queries.doctor.sources import sources
-from tests.support import at
-from tests.support.troubles import lost_line
 
 OUTAGES = "host,start,end\ngpu01,2026-03-02 10:00,\n"
 
@@ -56,15 +54,6 @@ def test_a_file_is_read_again_only_when_it_or_its_options_change(site):
     grown = site.write("b.csv", OUTAGES + "gpu02,2026-03-02 11:00,\n")
     assert [landing.source for landing in run_round(site, text).landings] == [str(grown)]
     assert len(run_round(site, text + 'cluster = "lab"').landings) == 2
-
-
-def test_a_log_is_taken_for_one_again_until_that_fails(site):
-    text = '[[files]]\npaths = ["input"]\n'
-    site.write("input", lost_line("n1", at()))
-    assert [landing.kind for landing in run_round(site, text).landings] == ["kernel"]
-    site.write("input", OUTAGES)
-    assert len(run_round(site, text).failures) == 1
-    assert [landing.kind for landing in run_round(site, text).landings] == ["outages"]
 
 
 def test_a_failing_source_is_stored_without_secrets_and_stops_no_other(site, monkeypatch):
