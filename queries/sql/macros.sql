@@ -15,6 +15,11 @@ create or replace macro days_between(earlier, later) as
 -- It depends on nothing but the attempt, so that deriving a part of the jobs leaves the others' ids alone.
 create or replace macro attempt_key(cluster, job_id, submitted_at) as
     (hash(cluster, job_id, submitted_at) >> 1)::bigint;
+create or replace macro series_key(gpu_uuid, gpu, pci, metric, scraper, detail) as
+    hash(gpu_uuid, gpu, pci, scraper, if(metric = 'sighting', null, detail));
+-- Of the earliest row. Sorting by a number is many times quicker than by a pair.
+create or replace macro first_source(source, moment) as
+    arg_min(source, (epoch_us(moment)::hugeint << 64) + hash(source));
 create or replace macro is_platform(cause) as coalesce(cause in ('hardware', 'driver', 'scheduler'), false);
 -- Shorter silences lie between any two rotated logs, and are not worth reporting.
 create or replace macro is_gap(seconds) as coalesce(seconds > 600, false);

@@ -1,7 +1,8 @@
 -- The hosts whose samples changed. A sample can reach back by one gap, so what lies before that is sealed.
 -- One more gap is read, to show which states were under way there.
+-- window: metric_samples
 with changes as (
-    select cluster, host, first_at from changed_fact_metric_runs
+    select cluster, host, since as first_at from metric_samples_window
     union all
     -- Another cadence moves the gaps of all time.
     select cluster, host, distant_past() from changed_metric_cadence where not is_added

@@ -1,9 +1,9 @@
 -- One row per host and metric: the usual time between samples, and the silence that counts as a gap.
--- window: metric_steps
--- reads metric_steps: by host, metric
+-- window: metric_intervals
+-- reads metric_intervals: by host, metric
 with weighed as (
-    select cluster, host, metric, step_seconds, sum(weight) as weight
-    from metric_steps
+    select cluster, host, metric, step_seconds, coalesce(sum(microseconds) / 1e6 / nullif(step_seconds, 0), 0) as weight
+    from metric_intervals
     group by cluster, host, metric, step_seconds
 ),
 

@@ -1,6 +1,15 @@
 -- One row per change of a series' value, and one for its first value. A gap in the samples is no change.
 -- key: cluster, host
-with states as (
+-- A series of GPU errors that was only ever zero has nothing to tell.
+with quiet as (
+    select series_id
+    from metric_states
+    where metric in (select metric from metric_rules where shape in ('code', 'flag', 'lifetime', 'volatile'))
+    group by all
+    having bool_and(value = 0)
+),
+
+states as (
     select
         * replace (
             -- Thermal slowdown by software is a fault only when it lasts.
@@ -9,6 +18,7 @@ with states as (
         lag(last_at) over in_order as earlier_at,
         lead(first_at) over in_order as later_at
     from metric_states
+    anti join quiet using (series_id)
     where metric not in ('sighting', 'gpu_busy', 'exporter_up')
     window in_order as (partition by series_id order by first_at)
 ),
@@ -17,7 +27,8 @@ with states as (
 xids_without_zeros as (
     select state.*, span.first_at as seen_from, span.last_at as seen_until, span.usual_seconds as scrape_seconds,
         span.gap_seconds as absence_seconds
-    from (select * from states where metric = 'xid' qualify min(value) over (partition by cluster, host) > 0) as state
+    from (select * from states where metric = 'xid') as state
+    anti join (from metric_states where metric = 'xid' and value <= 0) using (cluster, host)
     join metric_spans as span
         on span.scope = 'gpu' and span.cluster = state.cluster and span.host = state.host and span.name = state.gpu_key
         and state.first_at between span.first_at and span.last_at

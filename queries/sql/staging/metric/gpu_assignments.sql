@@ -1,5 +1,7 @@
 -- One row per span in which the exporter named a job or a pod on a GPU.
--- key: cluster, host
+-- window: metric_states
+-- time: ended_at
+-- reads metric_states: by host; since last_at
 select
     cluster,
     host,

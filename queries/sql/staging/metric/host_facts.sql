@@ -15,7 +15,7 @@ counted as (
 
 exported as (
     select
-        cluster, host, 'metric' as origin, max(last_at) as observed_at, min(source) as source,
+        cluster, host, 'metric' as origin, min(first_at) as observed_at, min(source) as source,
         first(detail ->> 'model' order by (detail ->> 'model') is null, last_at desc, detail ->> 'model') as model
     from metric_states
     where metric = 'sighting'

@@ -6,6 +6,11 @@ with gpus as (
         min(first_at) over (partition by cluster, host, name) as installed_at,
         min(first_at) over (partition by cluster, host, pci) as slot_seen_at
     from metric_spans
+    -- Only hosts with a GPU that was last seen before its exporter.
+    semi join (
+        select cluster, host from metric_spans group by all
+        having min(last_at) filter (scope = 'gpu') < max(last_at) filter (scope = 'exporter')
+    ) using (cluster, host)
     where scope = 'gpu'
 ),
 

@@ -13,14 +13,26 @@ with runs as (
         on cadence.cluster = run.cluster and cadence.host is not distinct from run.host and cadence.metric = run.metric
 ),
 
-numbered as (
-    select *, hash(concat_ws(chr(0), cluster, coalesce(host, ''), coalesce(gpu_key, ''), metric, coalesce(detail, ''))) as series_id from runs
+numbered as materialized (
+    select
+        cluster, host, gpu_key, metric, detail, reason, value, gpu_uuid, gpu, pci, first_at, last_at, samples,
+        step_seconds, usual_seconds, gap_seconds, source,
+        hash(concat(cluster, '/', host, '/', gpu_key, '/', metric, '/', detail)) as series_id
+    from runs
+),
+
+-- Most series hold one value, and need no sorting.
+varied as (
+    select series_id from numbered group by all having min(value) != max(value)
 ),
 
 marked as (
     select *, first_at > max(last_at) over earlier is not false as is_clear
     from numbered
-    window earlier as (partition by series_id order by first_at rows between unbounded preceding and 1 preceding)
+    semi join varied using (series_id)
+    window earlier as (
+        partition by series_id order by first_at, last_at rows between unbounded preceding and 1 preceding
+    )
 ),
 
 clumped as (
@@ -28,12 +40,14 @@ clumped as (
 ),
 
 -- Samples from other input may lie between those of a run, and a sparse run says nothing of the time between.
-judged as (
+judged as materialized (
     select
         * exclude (is_clear, clump),
         min(value) over in_clump != max(value) over in_clump or step_seconds > gap_seconds as is_taken_apart
     from clumped
     window in_clump as (partition by series_id, clump)
+    union all
+    select *, step_seconds > gap_seconds from numbered anti join varied using (series_id)
 ),
 
 taken_apart as (
