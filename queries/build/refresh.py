@@ -16,6 +16,7 @@ from gpuledger.models.ledger.tables import landed_tables
 from gpuledger.models.settings import Settings
 from gpuledger.queries.build import names
 from gpuledger.queries.build.derive import Derivation, derive, naming_step, reading_derived
+from gpuledger.queries.build.extents import widen_extents
 from gpuledger.queries.build.steps import Bound, united
 from gpuledger.queries.build.windows import Window, same_key
 
@@ -149,42 +150,11 @@ class _Refresh(Derivation):
         return replace(bound, key=("cluster", *bound.key)) if "cluster" in window.key else bound
 
     def _extend(self, name: str) -> None:
-        """`first_at` and `last_at` only widen, unless a row that set one of them has gone."""
-        step, table = self.steps[name], self.table(name)
+        step = self.steps[name]
         [source] = step.reads
-        if source not in self.changed:
-            return
-        key = ", ".join(step.key)
-        added, removed = (
-            self.query(name, {source: f"from diff_{source} where is_added = {side}"})
-            for side in (True, False)
-        )
-        self.connection.execute(
-            f"""
-            create or replace temp table added as {added};
-            create or replace temp table shrunk as
-            select own.{", own.".join(step.key)}
-            from ({removed}) as own
-            left join {table} as stored on {same_key(step.key, right="stored")}
-            left join added on {same_key(step.key, right="added")}
-            where ((own.first_at > stored.first_at or added.first_at <= own.first_at)
-                and (own.last_at < stored.last_at or added.last_at >= own.last_at)) is not true;
-            create or replace temp table touched as select {key} from added union from shrunk"""
-        )
-        if not (touched := Window.of(self.connection, "touched")):
-            return
-        own = Bound(step.key)
-        fresh = f"""
-            select {key}, min(first_at) as first_at, max(last_at) as last_at
-            from (({touched.part(table, own)}) union all by name from added) as own
-            anti join shrunk as part on {same_key(step.key)}
-            group by all"""
-        if shrunk := Window.of(self.connection, "shrunk"):
-            rows = shrunk.part(
-                source, Bound(tuple(each for each in step.key if each in self.columns(source)))
-            )
-            fresh += f" union all by name ({shrunk.part(f'({self.query(name, {source: rows})})', own)})"
-        self._replace(name, touched, own, fresh)
+        if source in self.changed and (update := widen_extents(self, name, source, self.columns(source))):
+            window, fresh = update
+            self._replace(name, window, Bound(step.key), fresh)
 
     def _replace(self, name: str, window: Window, own: Bound, fresh: str) -> None:
         """Makes the window's part of a table equal to `fresh`."""

@@ -9,7 +9,6 @@ from gpuledger.app.pipeline.sync import sync_round
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.tables import common, landed_tables, metric
 from gpuledger.models.settings import Settings, load_settings
-from gpuledger.queries.build.retention.pruning import EXPIRIES, KEPT_TABLES
 from tests.ingest.k8s.objects import deleted, exited, job, node, pod, stream
 from tests.support import Site, at
 
@@ -47,7 +46,9 @@ def size_of(site):
 
 def test_every_landed_table_has_its_retention_decided():
     apart = {"metric_rollups", "readings", "rejects"}
-    assert {*EXPIRIES, *KEPT_TABLES, *apart} == {table.name for table in landed_tables()}
+    fleet = {"host_facts", "inventory_cells", "slurm_rosters", "slurm_node_sizes", "k8s_pod_listings"}
+    trail = {"corrections", "statements", "overrides"}
+    assert {table.name for table in landed_tables() if not table.expiry} == apart | fleet | trail
 
 
 def test_pruning_a_fleet_twice_changes_nothing_after_the_horizon_and_shrinks_the_files(tmp_path):

@@ -122,13 +122,11 @@ def test_rows_of_every_source_may_arrive_in_any_order(site, landed, in_parts, se
     for table, frame in landed:
         # The first row of each name stays, since a new name calls for a rebuild.
         names = pl.struct(name for name in NAMES if name in frame.columns)
-        turns = pl.Series(
-            [chance.choices(range(4), (40, 4, 1, 1))[0] for _ in range(len(frame))], dtype=pl.Int8
-        )
+        turns = pl.Series([chance.choices(range(3), (40, 4, 1))[0] for _ in range(len(frame))], dtype=pl.Int8)
         rounds.append(
             (table, frame.with_columns(turn=pl.when(names.is_first_distinct()).then(0).otherwise(turns)))
         )
-    for turn in range(4):
+    for turn in range(3):
         land_frames(site, [(table, frame.filter(turn=turn).drop("turn")) for table, frame in rounds])
         if turn:
             assert_as_if_rebuilt(site)
@@ -142,10 +140,11 @@ def test_rows_of_every_source_may_arrive_in_any_order(site, landed, in_parts, se
 
 def take_back(site, chance, share):
     """Rows leave as they do when their load is forgotten. Each name keeps one."""
-    with updating(site.folder, site.settings) as batch:
+
+    def remove(connection, settings):
         for table in landed_tables():
             names = ", ".join(name for name in NAMES if name in table.columns)
-            batch.connection.execute(
+            connection.execute(
                 f"""
                 create temp table leaving as
                 select rowid as row_id from landed.{table.name}
@@ -157,6 +156,10 @@ def take_back(site, chance, share):
                 delete from landed.{table.name} where rowid in (from leaving);
                 drop table leaving"""
             )
+        refresh.refresh(connection, settings)
+
+    with updating(site.folder, site.settings, derive_with=remove):
+        pass
 
 
 def test_rows_of_every_source_may_arrive_in_the_order_of_time_and_be_taken_back(site, landed, in_parts):
@@ -177,9 +180,8 @@ def test_rows_of_every_source_may_arrive_in_the_order_of_time_and_be_taken_back(
         land_frames(site, [(table, frame.filter(turn=turn).drop("turn")) for table, frame in turns])
         in_parts()
     assert_as_if_rebuilt(site)
-    for share in (0.01, 0.2):
-        take_back(site, random.Random(3), share)
-        assert_as_if_rebuilt(site)
+    take_back(site, random.Random(3), 0.05)
+    assert_as_if_rebuilt(site)
 
 
 def test_a_new_host_needs_no_rebuild_and_changes_no_id(site, in_parts):

@@ -1,6 +1,20 @@
 """The facts that analytics are built on. Every source lands or stages its news in these shapes."""
 
-from gpuledger.models.ledger.tables.table import FLAG, INTEGER, NUMBER, TEXT, TEXTS, TIME, Table
+from gpuledger.models.ledger.tables.table import (
+    FLAG,
+    INTEGER,
+    NUMBER,
+    SPAN_END,
+    TEXT,
+    TEXTS,
+    TIME,
+    Expiry,
+    Table,
+)
+
+# Of these events, a host's last says what it runs or holds.
+LASTING_EVENT = "if(kind in ('boot', 'driver_load', 'gpu_uuid', 'gpu_serial'), concat(kind, pci), null)"
+_JOB_END = "(select max(until) from retention_job_ends as job where job.name = fact.job_id)"
 
 HOST_FACTS = Table(
     "host_facts",
@@ -33,6 +47,7 @@ COVERAGE = Table(
     },
     key=("host", "subject", "started_at"),
     newest_first=("ended_at desc",),
+    expiry=Expiry("ended_at", "host"),
 )
 
 EVENTS = Table(
@@ -55,6 +70,7 @@ EVENTS = Table(
         "details": TEXT,  # a JSON object; `version` of a driver_load is the driver's
     },
     key=("host", "origin", "occurred_at", "kind", "code", "pci", "gpu_uuid", "message"),
+    expiry=Expiry("greatest(occurred_at, cleared_at)", "host", state=LASTING_EVENT),
 )
 
 ATTEMPTS = Table(
@@ -90,6 +106,7 @@ ATTEMPTS = Table(
         "ended_at desc",
         "observed_at desc",
     ),
+    expiry=Expiry("coalesce(ended_at, started_at, submitted_at)", names=("job_id", "raw_id")),
 )
 
 STEPS = Table(
@@ -106,6 +123,7 @@ STEPS = Table(
     },
     key=("job_id", "step_id", "started_at"),
     newest_first=("ended_at desc",),
+    expiry=Expiry(SPAN_END, names=("job_id",)),
 )
 
 # Work that holds a host for another span than its attempt's: pods. Slurm attempts need none.
@@ -122,6 +140,7 @@ PLACEMENTS = Table(
     },
     key=("host", "pod", "started_at"),
     newest_first=("ended_at desc",),
+    expiry=Expiry(SPAN_END, names=("job_id", "pod")),
 )
 
 # Which GPU a job held, where an exporter says so.
@@ -138,6 +157,7 @@ GPU_ASSIGNMENTS = Table(
     },
     key=("host", "gpu_uuid", "job_id", "pod", "started_at"),
     newest_first=("ended_at desc",),
+    expiry=Expiry(SPAN_END, "host"),
 )
 
 # What the scheduler said about a job, apart from its accounting record.
@@ -151,6 +171,7 @@ JOB_NOTICES = Table(
         "message": TEXT,
     },
     key=("job_id", "host", "occurred_at", "kind"),
+    expiry=Expiry("occurred_at", "host", ("job_id",)),
 )
 
 # Lines of job output, or of a pod's status, that match a known signature.
@@ -167,6 +188,7 @@ JOB_ERRORS = Table(
         "details": TEXT,
     },
     key=("job_id", "occurred_at", "kind", "message"),
+    expiry=Expiry(f"coalesce(occurred_at, {_JOB_END})", names=("job_id",)),
 )
 
 # A span in which a host was out of service.
@@ -187,6 +209,8 @@ NODE_RECORDS = Table(
     key=("host", "origin", "started_at", "state", "reason"),
     newest_first=("ended_at desc", "booked_at desc nulls first", "is_unfinished nulls first"),
     unchecked_times=("booked_at",),
+    # A list may be all that names a host, and its first record starts its coverage.
+    expiry=Expiry(SPAN_END, "host", state="if(ended_at is null, null, origin)"),
 )
 
 # A moment at which the scheduler was seen to change, or to hold, a host's state.
@@ -201,6 +225,7 @@ NODE_CHANGES = Table(
         "message": TEXT,
     },
     key=("host", "origin", "occurred_at", "state"),
+    expiry=Expiry("occurred_at", "host", state="origin"),
 )
 
 # A person's verdict on an attempt. A null cause withdraws it.

@@ -1,6 +1,9 @@
 """What was observed of Kubernetes objects. `version` is the resourceVersion, which orders observations."""
 
-from gpuledger.models.ledger.tables.table import FLAG, INTEGER, TEXT, TIME, Table
+from gpuledger.models.ledger.tables.table import FLAG, INTEGER, TEXT, TIME, Expiry, Table
+
+_OBSERVED = "greatest(stamped_at, seen_at, created_at)"
+_OF_POD = "(select any_value({}) from landed.k8s_pods as pod where pod.uid = fact.uid)"
 
 _OBSERVATION = {
     "uid": TEXT,
@@ -31,6 +34,7 @@ NODES = Table(
     },
     key=("uid", "version", "is_deleted"),
     newest_first=("seen_at", "stamped_at desc", "via"),
+    expiry=Expiry(_OBSERVED, "host", state="uid"),
 )
 
 PODS = Table(
@@ -63,6 +67,7 @@ PODS = Table(
         "stamped_at desc",
         "via desc",
     ),
+    expiry=Expiry(f"greatest({_OBSERVED}, listed_at)", names=("job_id", "pod")),
 )
 
 # Signs that a pod is ending badly. Later versions of the pod often lose them.
@@ -80,6 +85,10 @@ POD_SIGNS = Table(
     },
     key=("uid", "origin", "container", "run", "reason"),
     newest_first=("occurred_at",),
+    expiry=Expiry(
+        _OF_POD.format(f"greatest({_OBSERVED}, listed_at)"),
+        names=(_OF_POD.format("job_id"), _OF_POD.format("pod")),
+    ),
 )
 
 # A listing of all pods, or of all in one namespace. A pod that it leaves out is gone.
@@ -110,6 +119,7 @@ JOBS = Table(
     },
     key=("uid",),
     newest_first=("version desc", "is_deleted desc", "seen_at", "via"),
+    expiry=Expiry(_OBSERVED, names=("job_id",)),
 )
 
 # The few kinds of Event that outlive the pod or node which they are about.
@@ -124,9 +134,16 @@ EVENTS = Table(
         "message": TEXT,
     },
     key=("reason", "object_uid", "pod", "occurred_at"),
+    expiry=Expiry("occurred_at", "host", ("pod",)),
 )
 
 # The lowest version that bore each time. It dates changes that were not seen as they happened.
-TICKS = Table("k8s_ticks", {"stamped_at": TIME, "version": INTEGER}, ("stamped_at",), ("version",))
+TICKS = Table(
+    "k8s_ticks",
+    {"stamped_at": TIME, "version": INTEGER},
+    ("stamped_at",),
+    ("version",),
+    expiry=Expiry("stamped_at"),
+)
 
 TABLES = (NODES, PODS, POD_SIGNS, POD_LISTINGS, JOBS, EVENTS, TICKS)

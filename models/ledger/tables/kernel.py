@@ -1,6 +1,7 @@
 """Kernel logs as they were read. Staging works out which lines are copies of one record."""
 
-from gpuledger.models.ledger.tables.table import FLAG, INTEGER, NUMBER, TEXT, TIME, Table
+from gpuledger.models.ledger.tables.common import LASTING_EVENT
+from gpuledger.models.ledger.tables.table import FLAG, INTEGER, NUMBER, TEXT, TIME, Expiry, Table
 
 # A log is one growing text, whatever its file is called.
 KERNEL_LINES = Table(
@@ -30,6 +31,7 @@ KERNEL_LINES = Table(
     },
     key=("log_id", "line", "member"),
     newest_first=("is_unfinished", "length(message) desc"),
+    expiry=Expiry("occurred_at", "host", state=LASTING_EVENT),
 )
 
 # The first and the last moment at which each host appears in a log.
@@ -44,6 +46,7 @@ KERNEL_EDGES = Table(
     },
     key=("log_id", "named_host", "is_last"),
     newest_first=("if(is_last, -epoch_us(seen_at), epoch_us(seen_at))",),
+    expiry=Expiry("max(seen_at) over (partition by cluster, log_id, host)", "host"),
 )
 
 TABLES = (KERNEL_LINES, KERNEL_EDGES)

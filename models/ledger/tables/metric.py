@@ -1,6 +1,6 @@
 """Metric samples, compacted."""
 
-from gpuledger.models.ledger.tables.table import INTEGER, NUMBER, TEXT, TIME, Table
+from gpuledger.models.ledger.tables.table import INTEGER, NUMBER, TEXT, TIME, Expiry, Table
 
 _SERIES = {
     "host": TEXT,
@@ -26,6 +26,7 @@ RUNS = Table(
     },
     key=(*_SERIES, "value", "first_at", "step_seconds"),
     newest_first=("last_at desc",),
+    expiry=Expiry("last_at", "host"),
 )
 
 # A gauge's samples in a bucket, or in a part of one.

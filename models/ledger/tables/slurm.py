@@ -1,7 +1,7 @@
 """Slurm's news that can be judged only beside other input. queries/staging/slurm does that."""
 
 from gpuledger.models.ledger.tables.common import ATTEMPTS
-from gpuledger.models.ledger.tables.table import FLAG, INTEGER, TEXT, TEXTS, TIME, Table
+from gpuledger.models.ledger.tables.table import FLAG, INTEGER, TEXT, TEXTS, TIME, Expiry, Table
 
 # Attempts that are not over, or that came without Submit or JobID.
 PROVISIONAL_ATTEMPTS = Table(
@@ -9,6 +9,7 @@ PROVISIONAL_ATTEMPTS = Table(
     ATTEMPTS.fields,
     key=("job_id", "submitted_at", "started_at"),
     newest_first=ATTEMPTS.newest_first,
+    expiry=ATTEMPTS.expiry,
 )
 
 # The node rows of the event table, under Slurm's own key: forms differ in state and reason.
@@ -26,6 +27,7 @@ NODE_EVENTS = Table(
     },
     key=("host", "started_at"),
     newest_first=("ended_at desc", "has_drain_flag is null", "seen_open_at desc", "length(reason) desc"),
+    expiry=Expiry("coalesce(ended_at, seen_open_at, started_at)", "host"),
 )
 
 # The cluster rows of the event table: who was a member, and for how long.
@@ -65,6 +67,7 @@ NODE_REPORTS = Table(
     },
     key=("host", "occurred_at", "action", "is_logged"),
     newest_first=("length(reason) desc",),
+    expiry=Expiry("occurred_at", "host"),
 )
 
 TABLES = (PROVISIONAL_ATTEMPTS, NODE_EVENTS, ROSTERS, NODE_SIZES, NODE_REPORTS)

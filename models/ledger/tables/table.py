@@ -17,6 +17,25 @@ UNNAMED_CLUSTER = ""
 
 
 @dataclass(frozen=True)
+class Expiry:
+    """When a row of one landed table may go. A row with no moment stays."""
+
+    # The last moment that it speaks of. An open record stays because the views show it as open:
+    # by itself, it may be the stale twin of a closed one.
+    moment: str
+    host: str = "null"
+    # The names of the job or pod that it is about.
+    names: tuple[str, ...] = ()
+    # A row that sets a lasting state stays until a later expired one replaces it. This is what they
+    # have in common, and null for other rows.
+    state: str = "null"
+
+
+# The last moment of a row that has a start and perhaps an end.
+SPAN_END = "coalesce(ended_at, started_at)"
+
+
+@dataclass(frozen=True)
 class Table:
     """Facts of one kind.
 
@@ -33,6 +52,8 @@ class Table:
     newest_first: tuple[str, ...] = ()
     # Times that may be booked ahead, or that no record gave. An impossible time elsewhere rejects its row.
     unchecked_times: tuple[str, ...] = ()
+    # None keeps its rows, as for what describes the fleet and for the audit trail.
+    expiry: Expiry | None = None
 
     @property
     def columns(self) -> dict[str, str]:

@@ -1,76 +1,17 @@
 """Deletes landed facts. The views, as last derived, say which old ones are still needed."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
 from gpuledger.models.ledger.tables import landed_tables
+from gpuledger.models.ledger.tables.table import Expiry
 from gpuledger.models.text.durations import DAY
 from gpuledger.queries.build.retention.horizons import Horizons, store_horizons, stored_horizons
 
 # No rule of derivation looks further back from a story's start than this.
 MARGIN_SECONDS = DAY
-
-
-@dataclass(frozen=True)
-class Expiry:
-    """When a row of one landed table may go. A row with no moment stays."""
-
-    # The last moment that it speaks of. An open record stays because the views show it as open:
-    # by itself, it may be the stale twin of a closed one.
-    moment: str
-    host: str = "null"
-    # The names of the job or pod that it is about.
-    names: tuple[str, ...] = ()
-    # A row that sets a lasting state stays until a later expired one replaces it. This is what they
-    # have in common, and null for other rows.
-    state: str = "null"
-
-
-_SPAN = "coalesce(ended_at, started_at)"
-_ATTEMPT = Expiry("coalesce(ended_at, started_at, submitted_at)", names=("job_id", "raw_id"))
-_OBSERVED = "greatest(stamped_at, seen_at, created_at)"
-_EVENT_STATE = "if(kind in ('boot', 'driver_load', 'gpu_uuid', 'gpu_serial'), concat(kind, pci), null)"
-_OF_POD = "(select any_value({}) from landed.k8s_pods as pod where pod.uid = fact.uid)"
-_JOB_END = "(select max(until) from retention_job_ends as job where job.name = fact.job_id)"
-
-# In this order: a pod's signs go before the pod.
-EXPIRIES = {
-    "coverage": Expiry("ended_at", "host"),
-    "events": Expiry("greatest(occurred_at, cleared_at)", "host", state=_EVENT_STATE),
-    "kernel_lines": Expiry("occurred_at", "host", state=_EVENT_STATE),
-    "kernel_edges": Expiry("max(seen_at) over (partition by cluster, log_id, host)", "host"),
-    "metric_runs": Expiry("last_at", "host"),
-    "gpu_assignments": Expiry(_SPAN, "host"),
-    "node_changes": Expiry("occurred_at", "host", state="origin"),
-    # An outage list may be all that names a host, and its first record starts its coverage.
-    "node_records": Expiry(_SPAN, "host", state="if(ended_at is null, null, origin)"),
-    "slurm_node_events": Expiry("coalesce(ended_at, seen_open_at, started_at)", "host"),
-    "slurm_node_reports": Expiry("occurred_at", "host"),
-    "k8s_nodes": Expiry(_OBSERVED, "host", state="uid"),
-    "k8s_events": Expiry("occurred_at", "host", ("pod",)),
-    "k8s_ticks": Expiry("stamped_at"),
-    "k8s_pod_signs": Expiry(
-        _OF_POD.format(f"greatest({_OBSERVED}, listed_at)"),
-        names=(_OF_POD.format("job_id"), _OF_POD.format("pod")),
-    ),
-    "k8s_pods": Expiry(f"greatest({_OBSERVED}, listed_at)", names=("job_id", "pod")),
-    "k8s_jobs": Expiry(_OBSERVED, names=("job_id",)),
-    "attempts": _ATTEMPT,
-    "slurm_provisional_attempts": _ATTEMPT,
-    "placements": Expiry(_SPAN, names=("job_id", "pod")),
-    "steps": Expiry(_SPAN, names=("job_id",)),
-    "job_notices": Expiry("occurred_at", "host", ("job_id",)),
-    "job_errors": Expiry(f"coalesce(occurred_at, {_JOB_END})", names=("job_id",)),
-}
-KEPT_TABLES = (
-    # What describes the fleet is small, and true until replaced.
-    *("host_facts", "inventory_cells", "slurm_rosters", "slurm_node_sizes", "k8s_pod_listings"),
-    # The audit trail.
-    *("corrections", "statements", "overrides"),
-)
 
 
 def prune(connection: DuckDBPyConnection, horizons: Horizons) -> int:
@@ -123,9 +64,9 @@ def _prune_history(connection: DuckDBPyConnection, horizon: datetime) -> int:
             or raw_id in (select job_id from landed.job_errors)"""
     )
     cut = horizon - timedelta(seconds=MARGIN_SECONDS)
-    deleted = sum(
-        _delete(connection, _deletion(table, expiry), cut=cut) for table, expiry in EXPIRIES.items()
-    )
+    # Backwards, since a pod's signs must go before the pod.
+    deletions = (_deletion(table.name, table.expiry) for table in reversed(landed_tables()) if table.expiry)
+    deleted = sum(_delete(connection, deletion, cut=cut) for deletion in deletions)
     deleted += _delete(connection, "delete from landed.readings where read_at < $cut", cut=cut)
     _prune_loads(connection, cut)
     return deleted + _delete(
