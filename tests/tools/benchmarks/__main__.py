@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from tests.tools.benchmarks import inputs, tasks
+from tests.tools.benchmarks.fleet import Fleet
 from tests.tools.benchmarks.pages import page_seconds
 from tests.tools.benchmarks.tasks import measure
 from tests.tools.benchmarks.why import why_seconds
@@ -35,7 +36,7 @@ def syslog(folder, scale):
         lambda turn: measure(tasks.ingest, folder / str(turn), "kernel", path),
         lambda: measure(tasks.grep, path),
     )
-    report(f"{path.stat().st_size / 1e9:.2f} GB of syslog, 0.1% relevant", ours, "grep", baseline, "3")
+    report(f"{path.stat().st_size / 1e9:.2f} GB of syslog, 0.1% relevant", ours, "grep", baseline, "6")
 
 
 def sacct(folder, scale):
@@ -45,7 +46,7 @@ def sacct(folder, scale):
         lambda turn: measure(tasks.ingest, folder / str(turn), "sacct", path),
         lambda: measure(tasks.csv_pass, path),
     )
-    report(f"{rows:,} sacct rows", ours, "csv.reader", baseline, "8")
+    report(f"{rows:,} sacct rows", ours, "csv.reader", baseline, "6")
     report("The same", ours, "slurm2sql", measure(tasks.slurm2sql, path, folder / "slurm.sqlite"), "0.04")
 
 
@@ -101,32 +102,36 @@ def growth(folder, scale):
         report(work, measured[1], "a tenth", measured[0], "11")
 
 
+def check_against_rebuild(ledger):
+    synced, measured = tasks.fingerprints(ledger), measure(tasks.rebuild, ledger)
+    rebuilt = tasks.fingerprints(ledger)
+    assert rebuilt == synced, [name for name in rebuilt if rebuilt[name] != synced[name]]
+    return measured
+
+
+def history(folder, scale):
+    measured = []
+    for share in (0.1, 1):
+        large = Fleet(folder / str(share), max(1, int(CLUSTERS * scale)), share)
+        large.build()
+        large.add_pods_metrics_and_a_storm()
+        measured.append(large.settled_sync())
+    check_against_rebuild(large.ledger)
+    report("A five-minute `sync` with ten times the history", measured[1], "a tenth", measured[0], "1.5")
+
+
 def fleet(folder, scale):
-    """Each cluster has 750 hosts, 125,000 jobs, 12,500 Xids, 1,000 drains and a day of metrics."""
-    count, ledger, end = max(1, int(CLUSTERS * scale)), folder / "ledger", inputs.START + 365 * inputs.DAY
-    sources = []
-    for name in (f"c{number:02}" for number in range(count)):
-        year, news = folder / "year" / name, folder / "news" / name
-        year.mkdir(parents=True)
-        news.mkdir(parents=True)
-        inputs.write_inventory(year / "hosts.csv")
-        inputs.write_outages(year / "outages.csv", 1_200)
-        inputs.write_controller_log(year / "slurmctld.log", 1_000)
-        inputs.write_sacct(year / "sacct.txt", 125_000)
-        inputs.write_syslog(year / "kern.log", 25_000, 0.5)
-        (year / "metrics.json").write_bytes(inputs.prometheus_reply(750, 144, since=end - inputs.DAY))
-        inputs.write_sacct(news / "sacct.txt", 2, days=300 / inputs.DAY, first_id=200_000, since=end)
-        inputs.write_running_jobs(news / "running.txt", 500, end + 300, first_id=300_000)
-        inputs.write_syslog(news / "kern.log", 1_000, 0.001, days=300 / inputs.DAY, since=end)
-        (news / "metrics.json").write_bytes(inputs.prometheus_reply(750, 1, since=end))
-        sources.append(f'[[files]]\ncluster = "{name}"\ntimezone = "UTC"\npaths = ["news/{name}"]\n')
+    count = max(1, int(CLUSTERS * scale))
+    large, ledger = Fleet(folder, count), folder / "ledger"
     work = f"A year of {count * 750:,} hosts: {count * 125_000:,} jobs, {count * 12_500:,} Xids"
-    report(work, measure(tasks.build_fleet, ledger, folder / "year"), "", None, "4,000 MB")
-    (folder / "gpuledger.toml").write_text("".join(sources))
-    ours = measure(tasks.sync, ledger, folder / "gpuledger.toml")
-    synced = tasks.fingerprints(ledger)
-    report("A five-minute `sync` on that ledger", ours, "`rebuild`", measure(tasks.rebuild, ledger), "0.1")
-    assert tasks.fingerprints(ledger) == synced, "The sync and the rebuild differ."
+    report(work, large.build(), "", None, "4,000 MB")
+    usual, with_host, snapshot = large.settled_sync(), large.sync(new_hosts=1), (ledger / "current").resolve()
+    idle = large.sync_again()
+    assert (ledger / "current").resolve() == snapshot, "A sync with nothing new published."
+    rebuild = check_against_rebuild(ledger)
+    report("A five-minute `sync` on that ledger", usual, "`rebuild`", rebuild, "0.1")
+    report("The same with a new host", with_host, "`rebuild`", rebuild, "0.1")
+    report("The same with nothing new", idle, "`rebuild`", rebuild, "no snapshot")
     measure(tasks.command, "--ledger", folder / "demo", "demo")
     small, large = page_seconds(folder / "demo"), page_seconds(ledger)
     for page, (first, later, peak) in large.items():
@@ -134,7 +139,7 @@ def fleet(folder, scale):
         report(work, (first, peak), "demo", (small[page][0], small[page][2]), "3")
 
 
-BENCHMARKS = {each.__name__: each for each in (syslog, sacct, replies, backtest, why, growth, fleet)}
+BENCHMARKS = {each.__name__: each for each in (syslog, sacct, replies, backtest, why, growth, fleet, history)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -47,6 +47,13 @@ def write_syslog(path, lines, relevant_share, hosts=750, days=365, prefix="n", s
     return path
 
 
+def write_storm(path, lines, since):
+    """One GPU logs the same Xid a hundred times a second."""
+    with path.open("wb") as stream:
+        _write_lines(stream, _stamp(since + np.arange(lines) // 100) + f"+00:00 n00000 {XID.format(13)}")
+    return path
+
+
 def write_sacct(path, rows, hosts=750, days=365, prefix="n", first_id=1, since=START):
     """Nine jobs in ten have one host and the rest four; one in eight fails."""
     dice = np.random.default_rng(rows)
@@ -85,8 +92,8 @@ def write_sacct(path, rows, hosts=750, days=365, prefix="n", first_id=1, since=S
     return path
 
 
-def write_running_jobs(path, rows, now, first_id):
-    write_sacct(path, rows, days=0.25, first_id=first_id, since=now - DAY // 4)
+def write_running_jobs(path, rows, now, first_id, since):
+    write_sacct(path, rows, days=0.25, first_id=first_id, since=since)
     jobs = pl.read_csv(path, separator="|", infer_schema=False)
     elapsed = now - pl.col("Start").str.to_datetime().dt.epoch("s")
     running = jobs.with_columns(State=pl.lit("RUNNING"), End=pl.lit("Unknown"), ElapsedRaw=elapsed)
@@ -94,9 +101,9 @@ def write_running_jobs(path, rows, now, first_id):
     return path
 
 
-def _write_each(path, rows, header, line, hosts=750, days=365):
+def _write_each(path, rows, header, line, hosts=750, days=365, since=START):
     """`line` gets a row's number, its host, and two times ten minutes apart."""
-    start = START + np.arange(rows) * days * DAY // rows
+    start = since + np.arange(rows) * int(days * DAY) // rows
     spans = enumerate(zip(_stamp(start), _stamp(start + 600), strict=True))
     with path.open("w") as stream:
         stream.write(header)
@@ -109,9 +116,9 @@ def write_node_events(path, rows):
     return _write_each(path, rows, header, "lab|{1}|{2}|{3}|DRAIN|Xid 79|gres/gpu=2".format)
 
 
-def write_controller_log(path, drains):
+def write_controller_log(path, drains, **span):
     change = ".100] update_node: node {1} state set to"
-    return _write_each(path, drains, "", f"[{{2}}{change} DRAINING\n[{{3}}{change} IDLE".format)
+    return _write_each(path, drains, "", f"[{{2}}{change} DRAINING\n[{{3}}{change} IDLE".format, **span)
 
 
 def write_checks(path, rows):
@@ -145,9 +152,9 @@ def write_pod_watch(path, pods):
     return _write_each(path, pods, "", change)
 
 
-def write_outages(path, rows, hosts=750, days=365, prefix="n"):
+def write_outages(path, rows, hosts=750, days=365, prefix="n", since=START):
     dice = np.random.default_rng(rows)
-    start = START + np.sort(dice.integers(0, (days - 1) * DAY, rows))
+    start = since + np.sort(dice.integers(0, int((days - 1) * DAY), rows))
     pl.select(
         host=prefix + _padded(dice.integers(0, hosts, rows)),
         start=_stamp(start),

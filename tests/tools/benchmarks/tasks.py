@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 from prometheus_api_client import MetricRangeDataFrame
 
+from gpuledger.app.pipeline.auto import land_folder
 from gpuledger.app.pipeline.sync import sync_round
 from gpuledger.app.pipeline.update import land_files, updating
 from gpuledger.ingest.options import ReadOptions
@@ -69,6 +70,12 @@ def build_fleet(ledger, folder):
         for cluster in sorted(Path(folder).iterdir()):
             for kind, name in FLEET_FILES.items():
                 land_files(batch, kind, [str(cluster / name)], ReadOptions(cluster.name, "UTC"))
+
+
+def load_folders(ledger, folder):
+    with updating(Path(ledger), Settings()) as batch:
+        for cluster in sorted(Path(folder).iterdir()):
+            assert not land_folder(batch, [str(cluster)], ReadOptions(cluster.name, "UTC")).failures
 
 
 def rebuild(ledger):
