@@ -10,7 +10,7 @@ from tests.support import FIXTURES, Site
 from tests.tools import reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 VIEWS = (ROOT / "docs/views.md").read_text()
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
