@@ -58,7 +58,7 @@ class Log(msgspec.Struct):
 
 
 def recognises(file: InputFile) -> bool:
-    head = file.head()
+    head = file.head().replace("\N{NO-BREAK SPACE}", " ")
     if "nvidia-bug-report" in head[:4096]:
         return True
     if wrappers.is_document(head):

@@ -8,6 +8,7 @@ import pytest
 
 from gpuledger.models.errors import Refusal
 from tests.ingest.kernel.support import UUID, XID, events, load
+from tests.ingest.tables import is_recognised
 from tests.support import FIXTURES, Site, at
 
 NOON = at(hours=12)
@@ -300,3 +301,9 @@ def test_localhost_and_a_task_number_are_no_hosts(tmp_path):
     load(site, {"told": [(early, {"host": "n9"})], "untold": [early], "task": [f"0: {SYSLOG}{XID}\n"]})
     found = [events(site, cluster, "host, occurred_at") for cluster in ("told", "untold", "task")]
     assert found == [[("n9", NOON)], [(None, NOON)], [("n1", NOON)]]
+
+
+def test_a_log_pasted_with_no_break_spaces_is_recognised():
+    assert is_recognised(
+        "kernel", f"Mar  2 12:00:00 gpu01 kernel: {XID}\n".replace(" ", "\N{NO-BREAK SPACE}")
+    )
