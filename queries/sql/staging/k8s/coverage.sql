@@ -4,7 +4,7 @@
 with moments as (
     select cluster, host, 'nodes' as kind, observed_at, source from k8s_node_views where via != 'server' and not is_joining
     union all
-    select cluster, null, 'pods', stamped_at, source from fact_k8s_pods where via = 'stream'
+    select cluster, null, 'pods', unnest([first_at, last_at]), source from k8s_streamed_pods
     union all
     select distinct cluster, null, 'pods', listed_at, source from fact_k8s_pod_listings where namespace is not null
 ),
@@ -33,10 +33,14 @@ spans as (
 
 -- Saved nodes can be five minutes newer than their last stamp. Pods saved with them show how much newer.
 reaches as (
-    select ends.cluster, ends.kind, ends.ended_at, pod.observed_at as reached_at
-    from (select distinct cluster, kind, ended_at from spans where kind = 'nodes') as ends
-    asof join (select distinct cluster, observed_at from moments where kind = 'pods') as pod
-        on pod.cluster = ends.cluster and plus_seconds(ends.ended_at, 300) >= pod.observed_at
+    select cluster, kind, ended_at, max(observed_at) as reached_at
+    from (select distinct cluster, kind, ended_at from spans where kind = 'nodes')
+    join (
+        select cluster, stamped_at as observed_at from fact_k8s_pods where via = 'stream'
+        union all select cluster, observed_at from moments where kind = 'pods'
+    ) using (cluster)
+    where observed_at between ended_at and plus_seconds(ended_at, 300)
+    group by all
 )
 
 select cluster, host, unnest(if(kind = 'nodes', ['state', 'drains'], ['jobs'])) as subject, started_at,
