@@ -60,6 +60,14 @@ NEWS = {
     "a preemption names a raw id": (job("REQUEUED", raw_id="7"), notice("preempted", 100, None, id="7")),
     "a person decides": (job(), [(OVERRIDES, VERDICT)]),
     "a running job is listed": ([], [(PROVISIONAL_ATTEMPTS, row) for _, row in job("RUNNING", end=None)]),
+    "a job that was listed without Submit gets its final record": (
+        [(PROVISIONAL_ATTEMPTS, row) for _, row in job("RUNNING", end=None, submitted_at=None)],
+        job(submitted_at=minute(1)),
+    ),
+    "a listed array starts": (
+        [(PROVISIONAL_ATTEMPTS, row) for _, row in job("PENDING", None, None, id="5_[1-2]", raw_id="5")],
+        job(id="5_2", raw_id="5", submitted_at=minute(0)),
+    ),
     "a pod ends": (job(scheduler="k8s") + pod("p", 10, None) + xid(79, 99), pod("p", 10, 20)),
 }
 

@@ -5,7 +5,7 @@ from (
     union all
     select cluster, job_id, submitted_at, started_at, ended_at
     from (
-        select *, unnest([job_id, raw_id]) as name
+        select cluster, job_id, submitted_at, started_at, ended_at, unnest([job_id, raw_id]) as name
         from fact_slurm_provisional_attempts
         where coalesce(submitted_at, started_at, ended_at, distant_future())
             >= (select min(least(submitted_at, started_at, ended_at)) from changed_fact_attempts)
