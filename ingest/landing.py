@@ -4,6 +4,7 @@ from datetime import tzinfo
 from typing import Any, Protocol
 
 import polars as pl
+from tzlocal import get_localzone
 
 from gpuledger.ingest.impossible_times import without_impossible_times
 from gpuledger.ingest.reloading import Reload
@@ -90,9 +91,8 @@ class Landing:
         """The zone of times that carry none. Ask only on meeting such a time."""
         if self.options.timezone:
             return zone_named(self.options.timezone)
-        from tzlocal import get_localzone
-
         zone = get_localzone()
+        self.load.machine_zone = str(zone)
         self.notice(f"Times without a zone were read as {zone}, this machine's. Pass --tz if that is wrong.")
         return zone
 

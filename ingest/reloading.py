@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 from duckdb import DuckDBPyConnection
+from tzlocal import get_localzone
 
 from gpuledger.ingest.io.follow import Content, Fingerprint
 from gpuledger.ingest.options import ReadOptions
@@ -112,6 +113,9 @@ def reload_of(
         options = _inherited(options, live[-1], content)
         given = live[-1].told | given
     alike = [load for load in live if (load.cluster, load.told) == (options.cluster, given)]
+    if kind != LOG:
+        # It is read from the top, where another zone would double its records.
+        alike = [load for load in alike if not load.machine_zone or load.machine_zone == str(get_localzone())]
     replaced = _with_ancestors({load.load_id for load in live if load not in alike}, begun)
     replaced += [load for load in forgotten if load.source == name]
     load = new_load(kind, name, options.cluster, given, content.identity())

@@ -62,7 +62,7 @@ def warn_of_other_options(connection: DuckDBPyConnection, landings: Sequence[Lan
     stays = "which stays. If that was wrong, `gpuledger forget` this file and load it again."
     for landing in files:
         load, others = landing.load, earlier[landing.source, landing.kind]
-        if any((each.cluster, each.told) == (load.cluster, load.told) for each in others):
+        if any(not _change_of_options(each, load) for each in others):
             continue
         subjects = [_subject(each) for each in (load, *landing.reload.replaced)]
         for each in others:
@@ -182,9 +182,12 @@ def _subject(load: Load) -> list[Any]:
 
 def _change_of_options(old: Load, new: Load) -> str:
     before, after = ({"cluster": load.cluster, **load.told} for load in (old, new))
-    return ", ".join(
+    changes = [
         f"--{_FLAGS.get(name, name).replace('_', '-')} was {before.get(name) or 'not given'} "
         f"and is {after.get(name) or 'not given'}"
         for name in before | after
         if before.get(name) != after.get(name)
-    )
+    ]
+    if old.machine_zone and new.machine_zone and old.machine_zone != new.machine_zone:
+        changes.append(f"the machine's zone was {old.machine_zone} and is {new.machine_zone}")
+    return ", ".join(changes)

@@ -61,13 +61,31 @@ class Load:
 
     @property
     def told(self) -> dict[str, Any]:
+        """The options that the user gave."""
+        return {name: value for name, value in self._options.items() if name != "machine_zone"}
+
+    @property
+    def machine_zone(self) -> str | None:
+        """The zone that stood in for --tz, if any time needed one."""
+        return self._options.get("machine_zone")
+
+    @machine_zone.setter
+    def machine_zone(self, name: str) -> None:
+        self.options = _as_json(self._options | {"machine_zone": name})
+
+    @property
+    def _options(self) -> dict[str, Any]:
         options: dict[str, Any] = json.loads(self.options or "{}")
         return options
 
 
+def _as_json(options: dict[str, Any]) -> str:
+    return json.dumps(options, sort_keys=True, ensure_ascii=False)
+
+
 def new_load(kind: str, source: str, cluster: str | None, told: dict[str, Any], content: str = "") -> Load:
     """Its id follows from what it is, so that parsers need no ledger to number it."""
-    options = json.dumps(told, sort_keys=True, ensure_ascii=False)
+    options = _as_json(told)
     digest = sha256(json.dumps([kind, source, cluster, options, content]).encode()).hexdigest()
     return Load(int(digest[:15], 16), kind, source, cluster, options, None)
 

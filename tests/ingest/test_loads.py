@@ -17,7 +17,7 @@ from gpuledger.models.ledger import schema
 from gpuledger.models.ledger.storage import connect
 from gpuledger.models.settings import Settings
 from tests.ingest.kernel.test_resuming import line
-from tests.support import at
+from tests.support import Site, at
 
 HEADER = "host,start,end,reason\n"
 OUTAGES = "select cluster, host, hour(started_at), hour(ended_at) from landed.node_records"
@@ -144,6 +144,14 @@ def test_other_options_replace_the_load_of_the_same_text(store, wrong, right, is
     ]
     assert "replaces its earlier load" in landing.notices[-1]
     assert store.rows("select count(*) from landed.loads") == [(1,)]
+
+
+def test_another_zone_of_the_machine_replaces_the_load_too(tmp_path):
+    site = Site(tmp_path)
+    path = site.write("a.csv", HEADER + outage("n1", 10, 12))
+    said = [site.run("ingest", "outages", path, env={"TZ": zone}).stderr for zone in ("UTC", "Asia/Tokyo")]
+    assert "the machine's zone was UTC and is Asia/Tokyo" in said[1]
+    assert site.tuples("select started_at from outages") == [(at(hours=1),)]
 
 
 def test_a_path_that_is_used_for_each_clusters_export_replaces_nothing(store):
