@@ -27,7 +27,7 @@ from gpuledger.models.ledger.loads import Load, new_load, read_loads
 from gpuledger.models.ledger.storage import sql_text
 from gpuledger.models.ledger.tables import landed_tables
 from gpuledger.models.ledger.tables.bookkeeping import READINGS
-from gpuledger.models.ledger.tables.common import NODE_RECORDS
+from gpuledger.models.ledger.tables.common import EVENTS, NODE_RECORDS
 from gpuledger.models.ledger.tables.inventory import INVENTORY_CELLS
 from gpuledger.models.ledger.tables.table import UNNAMED_CLUSTER, Table
 
@@ -163,6 +163,8 @@ class Batch:
         removals = corrections.removals(self.connection, table, self._taken_back, heirs)
         if table is NODE_RECORDS:
             removals += corrections.edits(self.connection, self._waiting, self.corrections)
+        if table in (NODE_RECORDS, EVENTS):
+            removals += corrections.cut_rows(self._waiting)
         if table is INVENTORY_CELLS:
             removals.append(corrections.repeated_cells(self.connection, self._waiting))
         if table is not READINGS:

@@ -144,12 +144,15 @@ class InputFile:
                 position = raw.tell()
 
     def _sample(self, size: int) -> bytes:
-        """The text around the first byte that is not ASCII, which may come megabytes in."""
+        """The cells that are not ASCII, from the first on, which may come megabytes in."""
         chunks = self.unpacked()
         for chunk in chunks:
             if not chunk.isascii() and (found := re.search(rb"[^\0-\x7f]", chunk)):
                 start = found.start() - found.start() % _OPENING_BYTES
-                return (chunk + next(chunks, b""))[start : found.start() + size]
+                text = (chunk + next(chunks, b""))[start : found.start() + size]
+                # Dates and host names would outweigh the few letters that tell. UTF-16 cannot be cut up.
+                cells = [text] if b"\0" in text else re.split(rb'[,;\t\n"]|(?<=[\0-\x7f])\|', text)
+                return b" ".join(cell for cell in cells if not cell.isascii())
         return b""
 
     @contextmanager

@@ -142,6 +142,15 @@ def edits(connection: DuckDBPyConnection, landings: Sequence[Landing], said: lis
     return [f"exists ({successor})"]
 
 
+def cut_rows(landings: Sequence[Landing]) -> list[str]:
+    """The conditions on the rows of last lines that had no end, and have been read again."""
+    return [
+        f"load_id = {each.load.load_id} and line = {each.earlier_unfinished_line}"
+        for each in landings
+        if each.earlier_unfinished_line
+    ]
+
+
 def repeated_cells(connection: DuckDBPyConnection, landings: Sequence[Landing]) -> str:
     """The condition on the inventory cells that only repeat the one before, and that now come again.
 

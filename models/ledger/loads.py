@@ -52,7 +52,7 @@ class Load:
     content_hash: str | None = None
     # The load that gave the start of this log, under another name.
     continues: int | None = None
-    # Where the parser of a log stopped, as JSON.
+    # As JSON: where the parser of a log stopped, or the line of a table's last row if that had no line end.
     position: str | None = None
     # A collector's keys in `meta`.
     cursors: list[str] = field(default_factory=list)

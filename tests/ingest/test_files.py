@@ -64,6 +64,7 @@ def test_an_odd_start_does_not_change_how_a_log_is_read(site, start):
     ("reason", "encoding"),
     [
         *((reason, "cp1252") for reason in ("réglage-modèle-été", "Lüfter defekt", "it’s down", "95°C")),
+        *((reason, "cp1252") for reason in ("Réseau coupé à côté", "año", "50 €", "Größe")),
         ("显卡掉线", "gbk"),
         ("電源故障のため交換", "cp932"),
         ("전원 장애로 교체", "cp949"),

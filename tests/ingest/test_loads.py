@@ -220,6 +220,20 @@ def test_a_list_that_is_caught_half_written_is_no_edit(store):
     assert store.rows(OUTAGES) == [("", "n0", 1, 2), ("", "n1", 1, 3)]
 
 
+@pytest.mark.parametrize(
+    ("kind", "text", "table"),
+    [
+        ("outages", "start,end,host\n2026-03-02,,n9\n2026-03-03,,n12", "node_records"),
+        ("checks", "host,time,result,message\nn9,2026-03-02,fail,x\nn12,2026-03-02,fail,12 GB/s", "events"),
+    ],
+)
+def test_a_cut_that_does_not_show_is_mended_when_the_file_grows(store, kind, text, table):
+    store.load(kind, "a.csv", text[:-1])
+    for _ in range(2):
+        store.load(kind, "a.csv", text)
+        assert store.rows(f"select host from landed.{table}") == [("n12",), ("n9",)]
+
+
 def test_a_shorter_outage_from_another_file_or_a_pipe_replaces_nothing(store):
     store.load("outages", "a.csv", HEADER + outage("n1", 1, 9), is_pipe=True)
     store.load("outages", "a.csv", HEADER + outage("n1", 1, 3), is_pipe=True)

@@ -51,6 +51,24 @@ def test_a_formulas_error_is_rejected_under_its_row_number_and_opens_no_outage()
     assert [line for line, _ in reasons("outages", workbook(log=rows))] == [4, 5]
 
 
+def test_a_merged_cell_counts_for_all_its_rows_and_a_formula_with_no_value_opens_no_outage():
+    content = BytesIO()
+    with Workbook(content, {"default_date_format": "m/d/yy h:mm"}) as book:
+        book.add_worksheet("cover")
+        sheet = book.add_worksheet("log")
+        sheet.merge_range("C1:F2", "Outages")
+        sheet.merge_range("E4:E5", "")
+        for row, cells in enumerate([HEADER, ["a", TEN, NOON], ["b", TEN], ["c", TEN], ["d", TEN]], 2):
+            sheet.write_row(row, 2, cells)
+        sheet.write_formula("E6", "=D6+1", None, "")
+    assert values("outages", content.getvalue(), "host", "ended_at") == [
+        ("a", at(hours=12)),
+        ("b", at(hours=12)),
+        ("d", None),
+    ]
+    assert [line for line, _ in reasons("outages", content.getvalue())] == [6]
+
+
 def test_every_visible_sheet_with_the_columns_is_read_and_the_others_are_named():
     sheets = {name: [HEADER, [name, TEN]] for name in ("march", "hidden", "april")}
     rows, landing = parse("outages", workbook(cover=[["Name", "Fleet log"]], blank=[], **sheets))

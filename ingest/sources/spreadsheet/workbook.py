@@ -1,11 +1,14 @@
 """A workbook's sheets as the lines that saving each as CSV would give."""
 
+from collections import defaultdict
 from io import BytesIO
+from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
 import polars as pl
 
 from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.sources.spreadsheet.sheet_markup import Place, seemingly_empty
 from gpuledger.models.errors import Refusal
 from gpuledger.models.limits import MAX_TABLE_BYTES
 
@@ -31,16 +34,20 @@ def read_sheets(file: InputFile) -> dict[str, list[str]]:
 
     sheets = {}
     try:
-        workbook = fastexcel.read_excel(_content(file))
+        workbook = fastexcel.read_excel(content := _content(file))
         for name in workbook.sheet_names:
             sheet = workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
             if sheet.visible == "visible" and sheet.width:
                 columns, errors = sheet.to_arrow_with_errors()
-                cells = pl.DataFrame(columns)
-                for error in errors.errors if errors else ():
-                    cells[error.offset_position] = "#VALUE!"
-                sheets[name] = _lines(cells)
-    except (fastexcel.FastExcelError, BadZipFile):
+                formulas, merged = (
+                    seemingly_empty(ZipFile(BytesIO(content)), name) if content.startswith(_ZIP) else ([], [])
+                )
+                left = sheet.selected_columns[0].absolute_index
+                failed = [error.offset_position for error in errors.errors] if errors else []
+                failed += [(row, column - left) for row, column in formulas]
+                merged = [((top, column - left), bottom) for (top, column), bottom in merged]
+                sheets[name] = _lines(_completed(pl.DataFrame(columns), failed, merged))
+    except (fastexcel.FastExcelError, BadZipFile, ParseError, KeyError):
         raise Refusal(
             "It is a zip archive, or a workbook that is damaged or has a password. "
             "Unpack it, or save the sheet as CSV."
@@ -58,6 +65,22 @@ def _content(file: InputFile) -> bytes:
         f"It is a workbook that is compressed again, or holds over {MAX_TABLE_BYTES // 1024**2} MiB. "
         "Save the sheet as CSV."
     )
+
+
+def _completed(cells: pl.DataFrame, failed: list[Place], merged: list[tuple[Place, int]]) -> pl.DataFrame:
+    """An empty cell says something, such as that an outage is open. These say something else."""
+    changes: dict[int, dict[int, str | None]] = defaultdict(dict)
+    for row, column in failed:
+        changes[column][row] = "#VALUE!"
+    for (top, column), bottom in merged:
+        if top < cells.height and 0 <= column < cells.width:
+            value = changes[column].get(top) or cells.item(top, column)
+            changes[column] |= dict.fromkeys(range(top, min(bottom + 1, cells.height)), value)
+    for column, values in changes.items():
+        rows = [row for row in values if row < cells.height]
+        if rows and 0 <= column < cells.width:
+            cells.replace_column(column, cells.to_series(column).scatter(rows, [values[row] for row in rows]))
+    return cells
 
 
 def _lines(cells: pl.DataFrame) -> list[str]:
