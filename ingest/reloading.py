@@ -187,4 +187,6 @@ def _with_ancestors(ids: Set[int], loads: list[Load]) -> list[Load]:
 
 
 def _fingerprint(load: Load) -> Fingerprint | None:
-    return None if load.size is None else Fingerprint(load.size, load.start_hash, load.content_hash or "")
+    return (
+        None if load.size is None else Fingerprint(load.size, load.start_hash or "", load.content_hash or "")
+    )

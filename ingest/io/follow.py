@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,8 +23,8 @@ class Fingerprint(NamedTuple):
     """Of the unpacked bytes, so that it holds whatever the compression and the encoding."""
 
     size: int
-    # A checksum of the longest start whose length is a power of two, to look it up by. Format 1 had none.
-    start: str | None
+    # To look it up by: a checksum of the longest start whose length is a power of two.
+    start: str
     digest: str
 
 
@@ -86,6 +87,7 @@ class Content:
             self.file = _Part(*names, end=end)
         # A text that this one begins with has one of these as its `start`.
         self.starts = [self._start(2**power // 2) for power in range(len(self.head).bit_length() + 1)]
+        self.starts.append(_first_line_key(self.head))
 
     @property
     def size(self) -> int:
@@ -105,7 +107,7 @@ class Content:
 
     def beginnings(self, known: Iterable[Fingerprint]) -> set[Fingerprint]:
         """The known texts that this one equals or begins with."""
-        known = {each for each in known if each.start is None or each.start in self.starts}
+        known = {each for each in known if each.start in self.starts}
         if known and isinstance(self.file, _Archive):
             self.file.ends.update({each.size: b"" for each in known})
             self._measure(self.file)
@@ -170,8 +172,15 @@ def _lines_back(path: Path, end: int, wanted: int) -> tuple[int, int]:
     return 0, 0
 
 
+def _first_line_key(head: bytes) -> str:
+    """The `start` of a log that was loaded in format 1."""
+    line = head[:END_BYTES].partition(b"\n")[0].decode(errors="replace")[:256]
+    return f"line/{sha256(line.encode()).hexdigest()[:16]}"
+
+
 def _agree(known: Fingerprint, found: Fingerprint) -> bool:
-    return known == found if known.start else known.digest[8:] == found.digest[8:]
+    # Format 1 summed a longer start.
+    return known.digest[8:] == found.digest[8:] if known.start.startswith("line/") else known == found
 
 
 def _read(path: Path, start: int, end: int) -> bytes:

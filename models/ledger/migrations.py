@@ -6,15 +6,28 @@ from duckdb import DuckDBPyConnection
 
 _LOAD_ID = "(hash({}, cluster) >> 1)::bigint"
 _LOGS = """
-    select split_part(name, '/', 3) as cluster, unnest(from_json(value, '[{
+    select split_part(name, '/', 3) as cluster, split_part(name, '/', -1) as first_line_key,
+        unnest(from_json(value, '[{
         "log_id": "varchar", "source": "varchar", "told": "json", "size": "bigint", "digest": "varchar",
         "lines": "bigint", "has_kernel_lines": "boolean"}]'), recursive := true)
     from landed.meta where starts_with(name, 'cursor/kernel/')"""
 
+_RECORD_TIMES = {
+    "attempts": "submitted_at, started_at, ended_at",
+    "slurm_provisional_attempts": "submitted_at, started_at, ended_at",
+    "k8s_pods": "created_at, placed_at, finished_at",
+    "k8s_jobs": "created_at, started_at, finished_at",
+    "k8s_nodes": "created_at, ready_changed_at",
+    **dict.fromkeys(("steps", "node_records", "slurm_node_events"), "started_at, ended_at"),
+    **dict.fromkeys(("metric_runs", "metric_rollups"), "first_at, last_at"),
+    **dict.fromkeys(("events", "kernel_lines", "k8s_events", "k8s_pod_signs"), "occurred_at"),
+    **dict.fromkeys(("job_notices", "job_errors", "node_changes", "slurm_node_reports"), "occurred_at"),
+}
+
 
 def _to_format_2(connection: DuckDBPyConnection) -> None:
     _date_inventories_and_bookings(connection)
-    _reject_future_lines(connection)
+    _reject_impossible_times(connection)
     _add_loads(connection)
 
 
@@ -36,39 +49,62 @@ def _date_inventories_and_bookings(connection: DuckDBPyConnection) -> None:
     )
 
 
-def _reject_future_lines(connection: DuckDBPyConnection) -> None:
-    """Format 1 kept them, and took their logs to cover all the time until then."""
+def _reject_impossible_times(connection: DuckDBPyConnection) -> None:
+    """Format 1 kept such records, and took their sources to cover all the time until them."""
     connection.execute(
         """
+        create or replace temp macro is_early(moment) as moment < '1990-01-01 00:00:00Z'::timestamptz;
         create or replace temp macro is_future(moment) as moment > now() + interval 26 hours;
-
-        insert into landed.rejects by name
-        select distinct cluster, 'kernel' as kind, 'its time is in the future' as reason,
-            concat_ws('|', host, occurred_at, message) as text, source, line
-        from landed.kernel_lines where is_future(occurred_at);
-        delete from landed.kernel_lines where is_future(occurred_at);
-
+        create or replace temp macro is_possible(moment) as not (is_early(moment) or is_future(moment))"""
+    )
+    for table, times in _RECORD_TIMES.items():
+        early, future = (f"is_early(least({times}))", f"is_future(greatest({times}))")
+        if table == "node_records":
+            future = (
+                "is_future(started_at) and not coalesce(is_planned, started_at < now() + interval 730 days)"
+            )
+        connection.execute(
+            f"""
+            insert into landed.rejects by name
+            select cluster, source, line, any_value(coalesce(kind_read, 'unknown')) as kind,
+                any_value(if({early}, 'its time is before 1990', 'its time is in the future')) as reason,
+                left(min(own::varchar), 2000) as text
+            from landed.{table} as own
+            left join (select source, arg_max(kind, read_at) as kind_read from landed.readings group by all)
+                using (source)
+            where {early} or {future}
+            group by cluster, source, line, if(line is null, own::varchar, null);
+            delete from landed.{table} where {early} or {future}"""
+        )
+    connection.execute(
+        """
         update landed.kernel_edges as edge set seen_at = (
-            select max(moment) from (
+            select if(is_future(edge.seen_at), max(moment), min(moment)) from (
                 select log_id, host, seen_at as moment from landed.kernel_edges
                 union all select log_id, host, occurred_at from landed.kernel_lines
             ) as seen
-            where seen.log_id = edge.log_id and seen.host = edge.host and not is_future(moment)
+            where seen.log_id = edge.log_id and seen.host = edge.host and is_possible(moment)
         )
-        where is_future(seen_at);
+        where not is_possible(seen_at);
         delete from landed.kernel_edges where seen_at is null;
 
-        update landed.coverage as span set ended_at = greatest(started_at, (
-            select max(moment) from (
+        update landed.coverage as span
+        set started_at = if(is_early(started_at), first_at, started_at),
+            ended_at = if(is_future(ended_at), greatest(started_at, last_at), ended_at)
+        from (
+            select source, min(moment) as first_at, max(moment) as last_at
+            from (
                 select source, ended_at as moment from landed.attempts
                 union all select source, occurred_at from landed.slurm_node_reports
                 union all select source, started_at from landed.slurm_node_events
-            ) as seen
-            where seen.source = span.source and not is_future(moment)
-        ))
-        where is_future(ended_at);
-        delete from landed.coverage where is_future(started_at);
-        drop macro is_future"""
+                union all select source, unnest([started_at, ended_at]) from landed.coverage
+            )
+            where is_possible(moment)
+            group by source
+        ) as seen
+        where seen.source = span.source and not (is_possible(started_at) and is_possible(ended_at));
+        delete from landed.coverage where not (is_possible(started_at) and is_possible(ended_at));
+        drop macro is_possible; drop macro is_early; drop macro is_future"""
     )
 
 
@@ -96,7 +132,7 @@ def _add_loads(connection: DuckDBPyConnection) -> None:
         insert into landed.loads by name
         with logs as (
             select {_LOAD_ID.format("log_id")} as load_id, 'kernel' as kind, source, cluster, told as options,
-                size, digest as content_hash,
+                size, 'line/' || first_line_key as start_hash, digest as content_hash,
                 to_json(struct_pack(log_id, lines, has_kernel_lines)) as position
             from ({_LOGS})
         ),

@@ -156,7 +156,14 @@ def test_its_sources_can_be_continued_corrected_and_forgotten(old):
     assert old.tuples("select kind from events where cluster in ('listed', 'scraped')") == [("check",)]
 
 
-def test_a_line_from_the_future_that_it_kept_becomes_a_reject(old):
+def test_a_log_of_it_is_known_after_a_rotation_with_its_options(old):
+    rotated = old.write("kern.log.1", MADE_UP["kernel"] + lost_line("n2", at(days=3)))
+    with loading(old.folder, old.settings) as batch:
+        landing = land_file(batch, "kernel", InputFile(rotated, "kern.log.1"), ReadOptions("listed"))
+    assert (landing.records_read, landing.options.timezone) == (1, "UTC")
+
+
+def test_the_impossible_times_that_it_kept_become_rejects(old):
     for path in {old.folder / "current", LedgerFolder(old.folder).working_file}:
         if path.exists():
             with duckdb.connect(path.resolve()) as saved:
@@ -165,8 +172,15 @@ def test_a_line_from_the_future_that_it_kept_becomes_a_reject(old):
                     update landed.kernel_lines set occurred_at = '2126-02-07'
                     where cluster = 'listed' and code = 79;
                     update landed.kernel_edges set seen_at = '2126-02-07'
-                    where cluster = 'listed' and is_last"""
+                    where cluster = 'listed' and is_last;
+                    update landed.attempts set started_at = '1970-01-02' where job_id = '9';
+                    update landed.coverage set started_at = '1970-01-02' where cluster = 'lab'"""
                 )
     assert old.run("rebuild").returncode == 0
     assert old.tuples("select last_at from clusters where cluster = 'listed'") == [(at(days=10),)]
-    assert old.tuples("select reason from rejects where kind = 'kernel'") == [("its time is in the future",)]
+    assert old.tuples("select year(first_at) from clusters where cluster = 'lab'") == [(2026,)]
+    assert old.tuples("select job_id from jobs where job_id = '9'") == []
+    assert old.tuples("select kind, reason from rejects where kind != 'outages' order by all") == [
+        ("kernel", "its time is in the future"),
+        ("sacct", "its time is before 1990"),
+    ]
