@@ -95,6 +95,22 @@ def test_a_lone_record_far_from_all_others_does_not_move_the_window(case):
     assert case.select("first_at, last_at", "clusters") == [(0, DAYS)]
 
 
+@given(
+    fleet(),
+    job(start=200 * DAYS, end=200 * DAYS + 60),
+    covered(200 * DAYS, 200 * DAYS + 60, "jobs"),
+    covered(-200 * DAYS, -200 * DAYS, "metrics", "h1"),
+    covered(-200 * DAYS, -200 * DAYS, "state", "h1"),
+)
+def test_nor_does_the_coverage_that_a_lone_record_gives(case):
+    assert case.select("first_at, last_at", "clusters") == [(0, DAYS)]
+
+
+@given(fleet("h[1-2]"), covered(200 * DAYS, 200 * DAYS, "metrics", "h[1-2]"))
+def test_one_scrape_of_two_hosts_moves_the_window(case):
+    assert case.select("last_at", "clusters") == [(200 * DAYS,)]
+
+
 @given(fleet(), xid(79, 200 * DAYS), xid(79, 201 * DAYS))
 def test_two_records_move_the_window(case):
     assert case.select("last_at", "clusters") == [(201 * DAYS,)]

@@ -213,7 +213,7 @@ def _land_coverage(records: pl.DataFrame, log: Log, landing: Landing) -> None:
     witnesses = records["log_id", "host", "named_host", "occurred_at"].filter(
         is_witness & records["host"].is_not_null()
     )
-    if not (span := credible_span(witnesses["occurred_at"], landing.records_read, landing.options.now)):
+    if not (span := credible_span(witnesses["occurred_at"], log.lines, landing.options.now)):
         return
     moment = pl.col("occurred_at")
     witnesses = witnesses.filter(moment.is_between(*span))

@@ -4,10 +4,16 @@
 --     >= horizon(), last_at, null) as last_at, if(covered_to >= horizon(), greatest(covered_from, horizon()), null)
 --     as covered_from, if(covered_to >= horizon(), covered_to, null) as covered_to from derived.clusters
 with ends as (
-    -- The two oldest and the two newest moments of each kind. A span that a source observed stands by itself.
-    select cluster, [min(started_at), min(started_at)] as firsts, [max(ended_at), max(ended_at)] as lasts
+    -- The two oldest and the two newest moments of each kind.
+    select cluster, min(started_at, 2) as firsts, max(ended_at, 2) as lasts
     from coverage
-    where subject not in ('kernel', 'jobs') or started_at < ended_at
+    where subject != 'kernel' or started_at < ended_at
+    group by cluster, subject
+    union all
+    -- A span stands by itself, unless one record can have made it.
+    select cluster, [min(started_at), min(started_at)], [max(ended_at), max(ended_at)]
+    from coverage
+    where subject != 'jobs' and (started_at < ended_at or host is null)
     group by cluster
     union all
     select cluster, min(occurred_at, 2), max(occurred_at, 2) from events where kind != 'boot' group by all
@@ -27,12 +33,15 @@ with ends as (
     select distinct cluster, null, null from hosts
 ),
 
+-- One record can show in several kinds, so a moment counts twice only if one kind has it twice.
+moments as (
+    select distinct cluster, is_last, unnest(pair) as moment, unnest([false, coalesce(pair[1] = pair[2], false)]) as is_repeat
+    from (select cluster, unnest([false, true]) as is_last, unnest([firsts, lasts]) as pair from ends)
+),
+
 ranked as (
-    select
-        cluster,
-        list_sort(flatten(list(firsts)), 'asc', 'nulls last') as firsts,
-        list_sort(flatten(list(lasts)), 'desc', 'nulls last') as lasts
-    from ends
+    select cluster, min(moment, 3) filter (not is_last) as firsts, max(moment, 3) filter (is_last) as lasts
+    from moments
     group by cluster
 ),
 

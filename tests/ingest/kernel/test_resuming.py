@@ -41,6 +41,14 @@ def test_other_options_replace_what_was_read(site):
     assert site.tuples("select host from hosts") == [("n1",)]
 
 
+def test_a_log_that_grows_by_one_stray_line_covers_no_more(site):
+    lines = "".join(map(line, range(12)))
+    site.ingest("kernel", site.write("kern.log", lines))
+    site.ingest("kernel", site.write("kern.log", lines + line(200 * 86400)))
+    ends = "select ended_at, last_at from coverage join clusters using (cluster)"
+    assert site.tuples(ends) == [(at(seconds=11), at(seconds=11))]
+
+
 def test_the_same_text_from_two_hosts_is_two_logs(site):
     with updating(site.folder, site.settings) as batch:
         for host in ("n1", "n2"):
