@@ -10,7 +10,7 @@ from gpuledger.models.ledger import schema
 from gpuledger.models.ledger.frames import execute_on
 from gpuledger.models.ledger.storage import sql_text
 from gpuledger.models.ledger.tables import landed_tables
-from gpuledger.models.ledger.tables.common import JOB_ERRORS
+from gpuledger.models.ledger.tables.common import JOB_ERRORS, OVERRIDES
 from gpuledger.models.ledger.tables.corrections import STATEMENTS
 from gpuledger.models.ledger.tables.table import UNNAMED_CLUSTER, Table
 from gpuledger.models.settings import Settings
@@ -104,7 +104,7 @@ def _update_spellings(connection: DuckDBPyConnection, tables: list[Table]) -> bo
 
 def _spellings(tables: Iterable[Table], rows_of: Callable[[str], str]) -> str:
     # Job output names pods and containers as often as hosts. Corrections must keep no forgotten name alive.
-    naming = (table for table in tables if table not in (JOB_ERRORS, STATEMENTS))
+    naming = (table for table in tables if table not in (JOB_ERRORS, OVERRIDES, STATEMENTS))
     queries = (_spellings_in(table, rows_of(table.name)) for table in naming)
     return " union all ".join(query for query in queries if query)
 
@@ -155,7 +155,7 @@ def _create_views(
 
 def _resolved(table: Table, facts: str, unnamed_cluster: str, hosts_tell_cluster: bool) -> str:
     cluster = f"coalesce(nullif(fact.cluster, ''), {unnamed_cluster})"
-    if table == JOB_ERRORS:
+    if table in (JOB_ERRORS, OVERRIDES):
         # A job's id can tell its cluster later.
         return f"from {facts}"
     if table == STATEMENTS:

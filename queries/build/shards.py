@@ -1,7 +1,7 @@
 """Deriving each cluster apart, with the same result as deriving all together.
 
 Names are resolved across the whole ledger first. After that no step looks beyond its cluster, except
-to find the cluster of job output that names none.
+to find the attempt that job output or an override means.
 """
 
 from collections.abc import Sequence
@@ -42,6 +42,9 @@ def split(connection: DuckDBPyConnection, settings: Settings, folder: Path) -> l
             Derivation(connection, settings).build(["job_errors"], is_temporary=True)
             sources["fact_job_errors"] = """(
                 select * exclude (attempt_id) replace (coalesce(cluster, '') as cluster) from job_errors)"""
+        if connection.sql("from fact_overrides limit 1").fetchall():
+            Derivation(connection, settings).build(["placed_overrides"], is_temporary=True)
+            sources["fact_overrides"] = "placed_overrides"
         named = " union ".join(f"select distinct cluster from {source}" for source in sources.values())
         connection.execute(
             f"""

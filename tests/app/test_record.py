@@ -113,3 +113,15 @@ def test_what_cannot_be_meant_is_refused_and_leaves_no_trace(site):
         with pytest.raises(Refusal, match="no statement with the id"):
             withdraw_statement(ledger, site.settings, "abc", None, at(), print)
         assert audit_entries(ledger) == []
+
+
+def test_an_override_follows_its_job_to_the_right_zone_and_cluster(site):
+    header = "JobID|State|ExitCode|Submit|Start|End|NodeList\n"
+    row = "1|FAILED|1:0|2026-03-02T09:00:00|2026-03-02T09:00:00|2026-03-02T10:00:00|h1\n"
+    path = site.write("sacct.txt", header + row)
+    site.ingest("sacct", path)
+    site.run("override", "1", "--cause", "hardware", "--host", "h1", "--note", "riser").check_returncode()
+    for cluster, options in (("default", {}), ("lab", {"cluster": "lab"})):
+        site.ingest("sacct", path, timezone="Asia/Kolkata", **options)
+        assert site.tuples("select cluster, cause, culprit_host from jobs") == [(cluster, "hardware", "h1")]
+    assert site.tuples("select cluster, host from hosts") == [("lab", "h1")]

@@ -17,7 +17,7 @@ with overridden as (
         'high' as confidence,
         override.host as culprit_host, override.author || ' decided: ' || override.note as summary,
         override.decided_at as evidence_at, override.note as evidence
-    from all_overrides as override
+    from placed_overrides as override
     join attempts as attempt using (cluster, job_id, submitted_at)
     qualify row_number() over (partition by attempt.attempt_id order by override.decided_at desc) = 1
 ),
