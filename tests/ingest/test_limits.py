@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -26,6 +27,8 @@ def outcomes(folder, *limits):
     result = subprocess.run(
         [sys.executable, "-m", "tests.ingest.past_limits", folder, *limits],
         cwd=Path(__file__).parents[2],
+        # Arrow's own allocator reserves 1 GiB that it never touches, which the cap would count.
+        env=os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"},
         capture_output=True,
         text=True,
         timeout=900,
