@@ -21,8 +21,9 @@ blockers as (
     select
         request.request_id,
         count(*) as workloads,
-        first(placement order by coalesce(placement.ended_at, distant_future()) desc, placement.job_id, placement.pod)
-            as last
+        first(placement order by
+            coalesce(placement.ended_at, distant_future()) desc, placement.job_id, placement.pod, placement.submitted_at desc
+        ) as last
     from requests as request
     join drain_placements as placement using (cluster, host)
     where placement.started_at <= request.requested_at

@@ -14,8 +14,8 @@ from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import k8s
 from gpuledger.models.errors import Refusal
-from tests.ingest.k8s.objects import node, pod, stream
-from tests.support import FIXTURES, Site
+from tests.ingest.k8s.objects import exited, node, pod, stream
+from tests.support import FIXTURES, Site, at
 
 FILES = {
     path.name.split(".")[0]: gzip.decompress(path.read_bytes())
@@ -111,6 +111,19 @@ def test_a_pod_that_a_later_list_leaves_out_has_vanished_unless_the_list_is_narr
     )
     assert site.tuples("select name, state, cause from jobs where state != 'RUNNING'") == [
         ("gone", "VANISHED", None)
+    ]
+
+
+def test_one_watch_under_two_clusters_gives_each_the_same_attempts(site):
+    seen = [node("h1", 0), pod("j-0", 0), pod("j-0", 0, exited(0, 100)), pod("j-1", 110, exited(110, 500, 0))]
+    for cluster in "ab":
+        site.ingest("k8s", site.write(f"{cluster}.json", stream(seen) + "\n"), cluster=cluster)
+    attempts = (
+        "select started_at, ended_at, list(cluster order by cluster) from jobs group by all order by all"
+    )
+    assert site.tuples(attempts) == [
+        (at(), at(seconds=100), ["a", "b"]),
+        (at(seconds=110), at(seconds=500), ["a", "b"]),
     ]
 
 

@@ -62,7 +62,7 @@ gathered as (
 ),
 
 cancelled_in_drain as (
-    select distinct uid
+    select distinct ending.cluster, uid
     from k8s_attempt_ends as ending
     asof join k8s_node_changes as change
         on change.cluster = ending.cluster and change.host = ending.host and ending.failed_at >= change.occurred_at
@@ -106,7 +106,8 @@ select
     lead.queue as "partition",
     state,
     -- Kubernetes does not say who deleted a pod. During a drain it may well have been an administrator.
-    if(state = 'CANCELLED' and ending.uid not in (select uid from cancelled_in_drain), 'owner', null) as cancelled_by,
+    if(state = 'CANCELLED' and (ending.cluster, ending.uid) not in (from cancelled_in_drain), 'owner', null)
+        as cancelled_by,
     if(state = 'COMPLETED', 0, ending.exit_code) as exit_code,
     if(ending.exit_code between 129 and 192, ending.exit_code - 128, null) as exit_signal,
     coalesce(ending.reason, if(state = 'UNEXPLAINED', job_failure, null)) as reason,

@@ -4,7 +4,7 @@ with removals as (
     select cluster, host, object_uid as uid, min(occurred_at) as stamped_at, min(source) as source
     from fact_k8s_events as event
     where reason = 'RemovingNode'
-        and object_uid not in (select uid from fact_k8s_nodes where is_deleted)
+        and (cluster, object_uid) not in (select cluster, uid from fact_k8s_nodes where is_deleted)
     group by all
 ),
 
@@ -17,7 +17,7 @@ observed as (
 dated as (
     select
         observed.*,
-        min(coalesce(created_at, observed.stamped_at)) over (partition by uid) as born_at,
+        min(coalesce(created_at, observed.stamped_at)) over (partition by observed.cluster, uid) as born_at,
         case
             -- It left during a pause, and nothing says that it stayed beyond the pause's start.
             when is_deleted and observed.stamped_at is null then coalesce(not_before, seen_at)
@@ -45,7 +45,7 @@ select
     -- A new node is not ready for its first minutes; that is no outage.
     coalesce(
         is_down and starts_with(ready_reason, 'Ready: KubeletNotReady') and seconds_between(born_at, ready_changed_at) < 60
-        and not bool_or(not is_down) over (partition by uid order by number),
+        and not bool_or(not is_down) over (partition by cluster, uid order by number),
         false
     ) as is_joining
 from numbered

@@ -4,11 +4,12 @@ with pods as (
 ),
 
 deleted as (
-    select uid, run, min(occurred_at) as deleted_at from k8s_signs where origin = 'deletion' group by all
+    select cluster, uid, run, min(occurred_at) as deleted_at from k8s_signs where origin = 'deletion' group by all
 ),
 
 decided as (
     select
+        cluster,
         uid,
         run,
         first(sign order by
@@ -19,14 +20,14 @@ decided as (
         ) as sign,
         first(exit_code order by occurred_at, exit_code) filter (origin = 'exit') as exit_code
     from k8s_signs as sign
-    left join deleted using (uid, run)
-    group by uid, run
+    left join deleted using (cluster, uid, run)
+    group by cluster, uid, run
 ),
 
 run_numbers as (
-    select uid, restarts as run from pods
+    select cluster, uid, restarts as run from pods
     union
-    select uid, run from decided
+    select cluster, uid, run from decided
 ),
 
 downs as (
@@ -38,8 +39,8 @@ downs as (
 signed as (
     select pods.*, run, decided.exit_code, sign.state as signed_state, sign.reason as signed_reason, sign.occurred_at
     from run_numbers
-    join pods using (uid)
-    left join decided using (uid, run)
+    join pods using (cluster, uid)
+    left join decided using (cluster, uid, run)
 ),
 
 -- The taint manager says the same of a lost node as of a taint set by hand; the node tells them apart.
@@ -68,4 +69,4 @@ select
     if(state is null, null, greatest(judged.failed_at, submitted_at)) as failed_at,
     if(run < restarts, greatest(judged.failed_at, submitted_at), ended_at) as ended_at
 from judged
-window in_pod as (partition by uid order by run)
+window in_pod as (partition by cluster, uid order by run)

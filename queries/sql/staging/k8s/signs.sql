@@ -4,15 +4,15 @@ with pods as (
 ),
 
 own as (
-    select uid, sign.origin, sign.run, sign.occurred_at, sign.reason, sign.message, sign.exit_code
+    select cluster, uid, sign.origin, sign.run, sign.occurred_at, sign.reason, sign.message, sign.exit_code
     from fact_k8s_pod_signs as sign
-    join pods using (uid)
+    join pods using (cluster, uid)
     -- An image that was pulled in the end did no harm.
     where sign.origin != 'waiting' or not (pods.has_run or pods.phase = 'Succeeded')
 ),
 
 told as (
-    select pods.uid, 'event' as origin, event.occurred_at, event.reason, event.message
+    select pods.cluster, pods.uid, 'event' as origin, event.occurred_at, event.reason, event.message
     from fact_k8s_events as event
     asof join pods on pods.cluster = event.cluster and pods.pod = event.pod and event.occurred_at >= pods.created_at
     where event.reason in ('Preempted', 'Evicted', 'Evict', 'TaintManagerEviction')
@@ -25,11 +25,12 @@ absent as (
         *,
         ended_at is not null and finished_at is null as is_absent,
         min(created_at) over (
-            partition by owner_uid order by created_at groups between 1 following and unbounded following
+            partition by cluster, owner_uid order by created_at groups between 1 following and unbounded following
         ) as replaced_at,
         coalesce(
-            replaced_at is not null and count(*) filter (is_absent) over (partition by owner_uid order by created_at, uid)
-                <= job_failed_pods - count(*) filter (phase = 'Failed') over (partition by owner_uid),
+            replaced_at is not null
+            and count(*) filter (is_absent) over (partition by cluster, owner_uid order by created_at, uid)
+                <= job_failed_pods - count(*) filter (phase = 'Failed') over (partition by cluster, owner_uid),
             false
         ) as is_counted_failed
     from pods
@@ -38,24 +39,24 @@ absent as (
 
 -- Its Job, or the loss of its node, can explain a pod that does not explain itself.
 around as (
-    select uid, 'job' as origin, job_decided_at as occurred_at, job_reason as reason, job_message as message
+    select cluster, uid, 'job' as origin, job_decided_at as occurred_at, job_reason as reason, job_message as message
     from pods
     where job_reason = 'DeadlineExceeded' and job_decided_at <= plus_seconds(coalesce(ended_at, job_decided_at), 2)
         and phase is distinct from 'Succeeded'
     union all
-    select uid, 'node', node_deleted_at, 'NodeDeleted', 'the node was deleted'
+    select cluster, uid, 'node', node_deleted_at, 'NodeDeleted', 'the node was deleted'
     from pods
     where node_deleted_at <= ended_at and coalesce(finished_at > node_deleted_at, true)
     union all
-    select uid, 'absence', least(replaced_at, ended_at), 'Replaced', 'its Job counted the pod as failed'
+    select cluster, uid, 'absence', least(replaced_at, ended_at), 'Replaced', 'its Job counted the pod as failed'
     from absent
     where is_counted_failed
     union all
-    select uid, 'absence', least(job_decided_at, ended_at), coalesce(job_reason, 'Failed'), job_message
+    select cluster, uid, 'absence', least(job_decided_at, ended_at), coalesce(job_reason, 'Failed'), job_message
     from absent
     where job_outcome = 'Failed' and not is_counted_failed
     union all
-    select uid, 'absence', ended_at, 'Vanished', 'the pod was gone before its end was seen'
+    select cluster, uid, 'absence', ended_at, 'Vanished', 'the pod was gone before its end was seen'
     from absent
     where job_outcome is null and not is_counted_failed
 ),
@@ -67,6 +68,7 @@ combined as (
 )
 
 select
+    cluster,
     uid,
     least(coalesce(run, restarts), restarts) as run,
     origin,
@@ -110,4 +112,4 @@ select
         else 1
     end as tier
 from combined
-join pods using (uid)
+join pods using (cluster, uid)

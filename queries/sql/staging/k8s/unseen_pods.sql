@@ -21,7 +21,7 @@ told as (
 ),
 
 seen_owners as (
-    select distinct owner_uid as uid from fact_k8s_pods where owner_uid in (select uid from fact_k8s_jobs)
+    select distinct cluster, owner_uid as uid from fact_k8s_pods where owner_uid in (select uid from fact_k8s_jobs)
 )
 
 select
@@ -45,7 +45,7 @@ select
     job.source,
     job.line
 from fact_k8s_jobs as job
-left join created on created.owner_uid = job.uid
+left join created on created.cluster = job.cluster and created.owner_uid = job.uid
 left join told on told.cluster = created.cluster and told.pod = created.pod
-left join seen_owners on seen_owners.uid = job.uid
+left join seen_owners on seen_owners.cluster = job.cluster and seen_owners.uid = job.uid
 where gone_at is not null and (created.pod is not null or seen_owners.uid is null)
