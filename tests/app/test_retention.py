@@ -10,6 +10,7 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.tables import common, landed_tables, metric
 from gpuledger.models.settings import Settings, load_settings
 from tests.ingest.k8s.objects import deleted, exited, job, node, pod, stream
+from tests.queries.history import DAYS, change, down, fleet
 from tests.support import Site, at
 
 PRESENT = {
@@ -187,3 +188,11 @@ def test_a_record_dated_in_the_future_does_not_move_the_horizon(site):
 def test_a_period_that_could_be_misread_is_refused(site, period):
     with pytest.raises(Refusal, match=r"retention\.history"):
         load_settings(site.write("gpuledger.toml", f"[retention]\nhistory = {period}"))
+
+
+def test_pruning_makes_no_drain_of_a_request_to_a_host_that_was_down(site):
+    changes = change("down", 95) + change("drain", 102) + change("drain", DAYS + 110)
+    site.land(*fleet(days=30), *changes, *down(101, 230, on="h2"))
+    keep(site, history=timedelta(days=5))
+    assert horizon_of(site) == at(days=25)
+    assert site.tuples("from drains") == []

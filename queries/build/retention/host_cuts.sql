@@ -4,6 +4,9 @@ with stories as (
     union all
     select cluster, host, coalesce(requested_at, drained_at), returned_at from drains
     union all
+    -- A host that is down cannot begin a drain.
+    select cluster, host, requested_at, returned_at from derived.drain_requests where state = 'down'
+    union all
     select cluster, host, started_at, known_ended_at from faults
     union all
     select cluster, host, started_at, last_event_at from incidents
