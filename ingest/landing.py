@@ -7,7 +7,7 @@ import polars as pl
 from tzlocal import get_localzone
 
 from gpuledger.ingest.impossible_times import without_impossible_times
-from gpuledger.ingest.reloading import LOG, Reload
+from gpuledger.ingest.reloading import Reload
 from gpuledger.ingest.store.spool import Part, Spool
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.frames import Rows, conform, has_values
@@ -42,8 +42,6 @@ class Landing:
         self.has_grown = True
         # The line of a table's last row, if it has no line end and so may be cut.
         self.unfinished_line: int | None = None
-        # The same, when this load was last read.
-        self.earlier_unfinished_line = int(self.load.position or 0) if self.kind != LOG else 0
         self.records_read = 0
         self.rows_kept = 0
         self.records_rejected = 0
@@ -83,8 +81,6 @@ class Landing:
             )
 
     def finish(self) -> None:
-        if self.kind != LOG:
-            self.load.position = str(self.unfinished_line) if self.unfinished_line else None
         self.add(REJECTS, self.rejects, counted=False)
 
     def notice(self, text: str) -> None:
@@ -96,7 +92,7 @@ class Landing:
         if self.options.timezone:
             return zone_named(self.options.timezone)
         zone = get_localzone()
-        self.load.machine_zone = str(zone)
+        self.load.set_option("machine_zone", str(zone))
         self.notice(f"Times without a zone were read as {zone}, this machine's. Pass --tz if that is wrong.")
         return zone
 

@@ -52,7 +52,7 @@ class Load:
     content_hash: str | None = None
     # The load that gave the start of this log, under another name.
     continues: int | None = None
-    # As JSON: where the parser of a log stopped, or the line of a table's last row if that had no line end.
+    # Where the parser of a log stopped, as JSON.
     position: str | None = None
     # A collector's keys in `meta`.
     cursors: list[str] = field(default_factory=list)
@@ -69,9 +69,8 @@ class Load:
         """The zone that stood in for --tz, if any time needed one."""
         return self._options.get("machine_zone")
 
-    @machine_zone.setter
-    def machine_zone(self, name: str) -> None:
-        self.options = _as_json(self._options | {"machine_zone": name})
+    def set_option(self, name: str, value: object) -> None:
+        self.options = _as_json(self._options | {name: value})
 
     @property
     def _options(self) -> dict[str, Any]:

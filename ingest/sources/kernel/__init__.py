@@ -108,7 +108,7 @@ def read(file: InputFile, landing: Landing) -> None:
     log.lines, log.has_headings = scan.lines, scan.has_headings
     landing.load.position = msgspec.json.encode(log).decode()
     landing.records_read = scan.lines - start_line
-    records = _placed(records, file, head, landing).with_columns(
+    records = _placed(records, file, head, start_line, landing).with_columns(
         log_id=pl.lit(log.log_id),
         is_unfinished=(pl.col("line") == scan.lines) & scan.ends_unfinished,
     )
@@ -116,7 +116,9 @@ def read(file: InputFile, landing: Landing) -> None:
     _land_coverage(records, log, landing)
 
 
-def _placed(records: pl.DataFrame, file: InputFile, head: str, landing: Landing) -> pl.DataFrame:
+def _placed(
+    records: pl.DataFrame, file: InputFile, head: str, start_line: int, landing: Landing
+) -> pl.DataFrame:
     """Gives each record its host and time, from the line, a bug report's header, the options or the file."""
     told, written_by = landing.options, file.modified_at
     # Words such as "EDAC MC1:" look like a host and a program, until the body is known to be the kernel's.
@@ -129,13 +131,14 @@ def _placed(records: pl.DataFrame, file: InputFile, head: str, landing: Landing)
         written_by = _report_date(head) or written_by
     records = records.with_columns(named_host=host, host=pl.coalesce(host, pl.lit(told.host, pl.String)))
 
-    records = dated(records, landing.zone, told.year, written_by)
+    year = told.year or _year_since_grown(records, start_line, landing)
+    records = dated(records, landing.zone, year, written_by)
     if len(wrong := records["line"].filter(records["has_wrong_clock"])):
         landing.notice(
             f"A host's clock was wrong for a while from line {wrong[0]} on, as it can be "
             "after a boot. Those lines are not dated."
         )
-    if not told.year and written_by and records["is_yearless"].any():
+    if not year and written_by and records["is_yearless"].any():
         landing.notice(
             "The stamps have no year, so it was taken from the file's date. Pass --year if that is wrong."
         )
@@ -147,6 +150,16 @@ def _placed(records: pl.DataFrame, file: InputFile, head: str, landing: Landing)
             "It holds the uptimes of several hosts, and --boot-time fits only one. Split it by host."
         )
     return dated_from_boot(records, told.boot_time)
+
+
+def _year_since_grown(records: pl.DataFrame, start_line: int, landing: Landing) -> int | None:
+    """The year of the last line, where --year gave that of an earlier one."""
+    if not (start_line and (year := landing.load.told.get("year"))):
+        return None
+    earlier = dated(records, landing.zone, year, None).filter("is_yearless", pl.col("line") <= start_line)
+    year += year - earlier["year"][-1] if len(earlier) else 0
+    landing.load.set_option("year", year)
+    return int(year)
 
 
 def _report_date(head: str) -> datetime | None:
