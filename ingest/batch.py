@@ -164,8 +164,9 @@ class Batch:
         if table is NODE_RECORDS:
             removals += corrections.edits(self.connection, self._waiting, self.corrections)
         if table in (NODE_RECORDS, EVENTS):
-            removals += corrections.cut_rows(self._waiting)
+            removals += corrections.reread_rows(self._waiting)
         if table is INVENTORY_CELLS:
+            corrections.keep_dates_of_cells(self.connection, self._waiting)
             removals.append(corrections.repeated_cells(self.connection, self._waiting))
         if table is not READINGS:
             return merge(self.connection, table, removals)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
+from os.path import realpath
 from typing import Any
 
 import msgspec
@@ -95,10 +96,10 @@ def reload_of(
     known: KnownLoads,
     configured: Mapping[str, list[ReadOptions]] | None = None,
 ) -> Reload:
-    """`configured` is for `sync`: all the options with which its settings name each file."""
+    """`configured` is for `sync`: by real path, all the options with which its settings name each file."""
     name, given = content.file.name, told(options, kind)
     begun = known.begun_by(content)
-    others = [(each.cluster, told(each, kind)) for each in (configured or {}).get(name, ())]
+    others = [(each.cluster, told(each, kind)) for each in (configured or {}).get(realpath(name), ())]
     others = [each for each in others if each != (options.cluster, given)]
     same = [
         load
@@ -133,7 +134,7 @@ def reload_of(
 def _is_same_file(load: Load, content: Content, kind: str, options: ReadOptions) -> bool:
     """The same text need not be the same file: hosts of one image log alike, and so do quiet days."""
     file, earlier, given = content.file, load.told, told(options)
-    has_name = load.source == file.name
+    has_name = load.source == file.name or (file.is_regular and realpath(load.source) == realpath(file.name))
     if load.size is None or load.kind != kind:
         return load.size is None and load.kind in (None, kind)
     is_written_again = not file.is_regular or load.modified_at not in (None, file.modified_at)

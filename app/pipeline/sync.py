@@ -11,6 +11,7 @@ from datetime import timedelta
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
+from os.path import realpath
 from pathlib import Path
 
 from gpuledger.app.pipeline.auto import Outcome, land_any
@@ -118,7 +119,7 @@ def _collect_files(
             before = json.loads(memories.get(_memory_name(path), "{}"))
             with path.attempt.surviving(path.name):
                 for file in _find_changes(path, before, cleanup):
-                    batch.configured[file.name].append(path.options)
+                    batch.configured[realpath(file.name)].append(path.options)
         batch.look_up(file for path in paths for file in path.changed)
         for path in paths:
             _land_changed(batch, path)

@@ -203,10 +203,16 @@ def _files_at(source: str, cleanup: ExitStack) -> Iterator[InputFile]:
         raise Refusal(f"{source}: no such file or folder. Check the path.")
     for path in map(Path, matches):
         if path.is_dir() or path.is_file():
-            yield from _regular_files(path)
+            yield from _regular_files(_without_dots(path))
         else:
             with path.open("rb") as pipe:
                 yield _copy_of(pipe, str(path), cleanup)
+
+
+def _without_dots(path: Path) -> Path:
+    """One name for a file, from whatever folder it is loaded. Links stay: they outlast their targets."""
+    climb = max((place + 1 for place, part in enumerate(path.parts) if part == ".."), default=0)
+    return Path(*path.parts[:climb]).resolve().joinpath(*path.parts[climb:]) if climb else path
 
 
 def _regular_files(path: Path) -> Iterator[InputFile]:

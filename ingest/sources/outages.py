@@ -64,6 +64,7 @@ def read(file: InputFile, landing: Landing) -> None:
     times = Times(rows, ("start", "end", "start_date", "end_date"), landing)
     records = list(facts_by_host(rows, landing, lambda row: _record(row, times, landing.options.now)))
     landing.add(NODE_RECORDS, records)
+    landing.unfinished_line = next((row.line for row in rows[-1:] if row.ends_in is not None), None)
     if any(_is_bare_date(row.cells.get("start") or row.cells.get("start_date", "")) for row in rows):
         landing.notice("A date without a time of day means 00:00, so an outage within one day has no length.")
     strange = Counter(text for row in rows if (text := text_of(row, "cause")) and fold(text) not in _CAUSES)

@@ -13,6 +13,7 @@ from gpuledger.ingest.store.merge import same, stored
 from gpuledger.models.ledger.loads import Load, heirs_of, write_loads
 from gpuledger.models.ledger.storage import sql_text
 from gpuledger.models.ledger.tables.bookkeeping import READINGS
+from gpuledger.models.ledger.tables.inventory import INVENTORY_CELLS
 from gpuledger.models.ledger.tables.table import Table
 from gpuledger.models.text.tabular import counted
 
@@ -21,7 +22,8 @@ _FLAGS = {"timezone": "tz", "since": "from", "until": "to", "columns": "map"}
 _SAYS_LESS = " and ".join(
     [
         *(f"(new.{name} is null or {same([name])})" for name in ("ended_at", "cause", "is_planned")),
-        "(new.is_unfinished is true or starts_with(coalesce(old.reason, ''), coalesce(new.reason, '')))",
+        f"""(starts_with(coalesce(old.reason, ''), coalesce(new.reason, ''))
+            or (new.is_unfinished is true and not ({same(["cause", "is_planned"])})))""",
     ]
 )
 
@@ -142,13 +144,26 @@ def edits(connection: DuckDBPyConnection, landings: Sequence[Landing], said: lis
     return [f"exists ({successor})"]
 
 
-def cut_rows(landings: Sequence[Landing]) -> list[str]:
-    """The conditions on the rows of last lines that had no end, and have been read again."""
-    return [
-        f"load_id = {each.load.load_id} and line = {each.earlier_unfinished_line}"
-        for each in landings
-        if each.earlier_unfinished_line
-    ]
+def reread_rows(landings: Sequence[Landing]) -> list[str]:
+    """The condition on what these tables gave before they grew: a cut last row, or dates in another order."""
+    loads = [each.load for each in landings if each.kind in ("outages", "checks")]
+    return [f"load_id in ({_ids(loads)})"] if loads else []
+
+
+def keep_dates_of_cells(connection: DuckDBPyConnection, landings: Sequence[Landing]) -> None:
+    """Stages an inventory that replaces its earlier load for each moment at which that was seen."""
+    for landing in landings:
+        if landing.kind == "hosts" and landing.reload.replaced:
+            connection.execute(
+                f"""
+                insert into incoming_inventory_cells
+                select new.* replace (old.observed_at as observed_at)
+                from incoming_inventory_cells as new, (
+                    select distinct observed_at from {stored(INVENTORY_CELLS)}
+                    where load_id in ({_ids(landing.reload.replaced)})
+                ) as old
+                where load_id = {landing.load.load_id} and old.observed_at < new.observed_at"""
+            )
 
 
 def repeated_cells(connection: DuckDBPyConnection, landings: Sequence[Landing]) -> str:

@@ -3,6 +3,7 @@
 import gzip
 import os
 import random
+from contextlib import ExitStack
 from datetime import UTC, datetime
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from gpuledger.app.pipeline.forget import find_loads, losses
 from gpuledger.app.pipeline.update import land_file
 from gpuledger.ingest.batch import Batch
-from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.io.files import InputFile, find_files
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import kernel
 from gpuledger.models.ledger import schema
@@ -232,6 +233,38 @@ def test_a_cut_that_does_not_show_is_mended_when_the_file_grows(store, kind, tex
     for _ in range(2):
         store.load(kind, "a.csv", text)
         assert store.rows(f"select host from landed.{table}") == [("n12",), ("n9",)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "host,reason,start,end\nn1,{},2026-03-02 10:00,2026-03-02 12:00",
+        "host,start,end,reason,cause\nn1,2026-03-02 10:00,,{},hardware",
+    ],
+)
+def test_the_last_row_may_be_edited_where_the_editor_adds_no_line_end(store, text):
+    for reason in ("fan", "switch"):
+        store.load("outages", "a.csv", text.format(reason))
+    assert store.rows("select reason from landed.node_records") == [("switch",)]
+
+
+def test_a_file_is_the_same_by_any_path(store):
+    (store.folder / "real/below").mkdir(parents=True)
+    (store.folder / "link").symlink_to("real")
+    store.load("outages", "real/a.csv", HEADER + outage("n1", 10, 12))
+    store.load("outages", "link/a.csv", timezone="Asia/Tokyo")
+    assert store.rows(OUTAGES) == [("", "n1", 1, 3)]
+    [file] = find_files([f"{store.folder}/real/below/../a.csv"], ExitStack())
+    assert file.name == f"{store.folder}/real/a.csv"
+
+
+def test_an_inventory_that_is_read_with_other_options_keeps_its_dates(store):
+    cells = "select observed_at, value from landed.inventory_cells where field = 'pool'"
+    for pool in "aba":
+        store.load("hosts", "hosts.csv", f"host,pool\nn1,{pool}\n")
+    before = store.rows(cells)
+    store.load("hosts", "hosts.csv", encoding="utf-8")
+    assert len(before) == 3 and store.rows(cells) == before
 
 
 def test_a_shorter_outage_from_another_file_or_a_pipe_replaces_nothing(store):

@@ -25,9 +25,7 @@ def head_lines(file: InputFile) -> list[str]:
 def read_table(file: InputFile, layout: Layout, landing: Landing) -> list[Row]:
     """Of a workbook, the rows of every sheet that has the layout's columns."""
     if not starts_like_workbook(file):
-        rows = read_rows(read_lines(file, landing), layout, landing)
-        landing.unfinished_line = next((row.line for row in rows[-1:] if row.ends_in is not None), None)
-        return rows
+        return read_rows(read_lines(file, landing), layout, landing)
     sheets = {name: list(map(_cleaned, lines)) for name, lines in read_sheets(file).items()}
     headers = {name: find_header(lines, layout, landing.options.columns) for name, lines in sheets.items()}
     if not headers:
