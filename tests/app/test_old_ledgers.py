@@ -1,4 +1,4 @@
-"""A ledger that format 1 wrote, saved by tests/tools/save_ledger.py. Every later version must pass these."""
+"""A ledger of each format, saved by tests/tools/save_ledger.py. Every later version must pass these."""
 
 import signal
 import subprocess
@@ -12,6 +12,7 @@ from gpuledger.app.pipeline.forget import forget
 from gpuledger.app.pipeline.update import land_file, loading
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.models.ledger.schema import FORMAT_VERSION
 from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.ledger.tables import landed_tables
 from tests.support import FIXTURES, Site, at
@@ -67,9 +68,13 @@ FIGURES = {
 }
 
 
+each_format = pytest.mark.parametrize("old", range(1, FORMAT_VERSION + 1), indirect=True)
+
+
 @pytest.fixture
-def old(site):
-    with tarfile.open(FIXTURES / "ledgers/format_1.tar.xz") as archive:
+def old(site, request):
+    """Of format 1, unless the test names another."""
+    with tarfile.open(FIXTURES / f"ledgers/format_{getattr(request, 'param', 1)}.tar.xz") as archive:
         archive.extractall(site.root, filter="data")
     return site
 
@@ -82,6 +87,7 @@ def availability(site):
     return site.json("availability", "--cluster", "listed")["availability"]
 
 
+@each_format
 def test_it_holds_its_figures_as_saved_and_when_derived_again(old):
     assert figures(old) == FIGURES
     # One day down, of two hosts' ten.
@@ -90,6 +96,7 @@ def test_it_holds_its_figures_as_saved_and_when_derived_again(old):
     assert figures(old) == FIGURES
 
 
+@each_format
 def test_it_takes_a_further_ingest_and_knows_what_it_has(old):
     assert old.run("ingest", "sacct", FIXTURES / "slurm/sacct_parsable2_D.txt").returncode == 0
     assert figures(old) == FIGURES
@@ -98,10 +105,24 @@ def test_it_takes_a_further_ingest_and_knows_what_it_has(old):
     assert availability(old) == pytest.approx(0.9)
 
 
+@each_format
 def test_migrating_it_gives_the_landed_tables_of_a_new_ledger(old):
     """If this fails, a landed table has changed without a step in `MIGRATIONS`."""
     columns = "select table_name, column_name, data_type from duckdb_columns() where schema_name = 'landed'"
     assert set(old.land().tuples(columns)) == set(Site(old.root / "new").land().tuples(columns))
+
+
+@pytest.mark.parametrize("old", range(2, FORMAT_VERSION + 1), indirect=True)
+def test_it_keeps_its_corrections_and_the_copies_of_its_rows(old):
+    forget(old.folder, old.settings, ["copy.csv"])
+    assert availability(old) == pytest.approx(0.95)
+    assert old.tuples("select source from landed.node_records") == [("outages",)]
+    assert old.tuples("select pool from host_spans where host = 'n1' order by valid_from") == [
+        ("old",),
+        ("new",),
+    ]
+    assert old.tuples("select host, action from landed.statements") == [("n1", "repair")]
+    assert old.tuples("select action from landed.corrections where action = 'forget'") == [("forget",)] * 2
 
 
 def row_counts(site):
@@ -110,6 +131,7 @@ def row_counts(site):
     return {name: site.tuples(f"select count(*) from landed.{name}") for name in names}
 
 
+@each_format
 def test_a_backup_of_it_is_restored_whole_and_each_row_gets_a_load(old):
     before, restored = row_counts(old), Site(old.root / "restored")
     assert old.run("backup", "backup").returncode == 0

@@ -41,8 +41,23 @@ def fill(site):
             land_file(batch, kind, file, ReadOptions(cluster=cluster, timezone="UTC"))
     override = ("override", "8", "--cause", "hardware", "--host", "gpu01", "--note", "riser")
     site.run(*override, env={"SUDO_USER": "operator"}).check_returncode()
-    with updating(site.folder, site.settings, shrink=True):
-        pass
+
+
+def correct(site):
+    """A statement, a copy of a row in another load, a forgotten file, and a dated inventory."""
+    files = {
+        "copy.csv": ("outages", "host,start,end,cause,reason\nn1,2026-03-03,2026-03-04,hardware,Xid 79\n"),
+        "wrong.csv": ("outages", "host,start,end\nn2,2026-03-03,2026-03-04\n"),
+        "pools.csv": ("hosts", "host,pool,valid_from\nn1,old,\nn1,new,2026-03-08\n"),
+    }
+    with updating(site.folder, site.settings) as batch:
+        for name, (kind, text) in files.items():
+            land_file(batch, kind, InputFile(site.write(name, text), name), ReadOptions("listed", "UTC"))
+    for command in (
+        "forget wrong.csv --confirm",
+        "record repair n1 --step reboot --at 2026-03-04 --note done",
+    ):
+        site.run(*command.split(), env={"SUDO_USER": "operator", "TZ": "UTC"}).check_returncode()
 
 
 def _without_owner(member):
@@ -52,5 +67,8 @@ def _without_owner(member):
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         fill(site := Site(Path(scratch)))
+        correct(site)
+        with updating(site.folder, site.settings, shrink=True):
+            pass
         with tarfile.open(FIXTURES / f"ledgers/format_{FORMAT_VERSION}.tar.xz", "x:xz", preset=9) as archive:
             archive.add(site.folder, "ledger", filter=_without_owner)
