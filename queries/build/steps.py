@@ -10,11 +10,10 @@
 Each file is one SELECT. docs/architecture.md explains the head.
 """
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -43,6 +42,7 @@ class Bound:
 @dataclass(frozen=True)
 class Step:
     sql: str
+    reads: frozenset[str]
     is_public: bool = False
     # What an `all_` view unites.
     parts: tuple[str, ...] = ()
@@ -67,10 +67,6 @@ class Step:
             raise ValueError(f"Cannot read the head of a step: {text}")
         return Bound(_names(said["key"]), said["time"], int(said["back"] or 0))
 
-    @cached_property
-    def reads(self) -> frozenset[str]:
-        return frozenset(self.parts) or _tables_in(self.sql)
-
     @property
     def needs(self) -> set[str]:
         """What must be up to date first. `stored_X` is X as the last update left it."""
@@ -88,7 +84,7 @@ def all_steps(silent_sources: Set[str] = frozenset()) -> dict[str, Step]:
     }
     for table in COMMON_TABLES:
         parts = (f"fact_{table.name}", *(name for name, stem in heard.items() if stem == table.name))
-        steps[f"all_{table.name}"] = Step(united(table, parts), parts=parts)
+        steps[f"all_{table.name}"] = Step(united(table, parts), frozenset(parts), parts=parts)
     wanted = in_order(steps, (name for name, step in steps.items() if step.is_public))
     return {name: steps[name] for name in wanted}
 
@@ -119,44 +115,34 @@ def _written_steps() -> dict[str, Step]:
         "derived": "{stem}",
         "windows": "{stem}_window",
     }
-    steps = {name: Step(rules.subjects, rules.is_public) for name, rules in RULE_TABLES.items()}
+    written = {name: (rules.subjects, rules.is_public) for name, rules in RULE_TABLES.items()}
     for folder, name in names.items():
         for path in sorted(SQL_FOLDER.glob(f"{folder}/*.sql")):
             sql = path.read_text(encoding="utf-8")
-            head = {key: re.sub(r"\n--\s+", " ", value) for key, value in _PROPERTY.findall(sql)}
-            steps[name.format(folder=path.parent.name, stem=path.stem)] = Step(
-                sql, is_public=folder == "derived", head=head
-            )
-    return steps
+            written[name.format(folder=path.parent.name, stem=path.stem)] = sql, folder == "derived"
+    reads = _tables_in([sql for sql, _ in written.values()])
+    return {
+        name: Step(sql, tables, is_public, head=_head_of(sql))
+        for (name, (sql, is_public)), tables in zip(written.items(), reads, strict=True)
+    }
+
+
+def _head_of(sql: str) -> dict[str, str]:
+    return {key: re.sub(r"\n--\s+", " ", value) for key, value in _PROPERTY.findall(sql)}
 
 
 def _names(listed: str | None) -> tuple[str, ...]:
     return tuple(listed.split(", ")) if listed else ()
 
 
-@cache
-def _parser() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"threads": 1})
-
-
-def _tables_in(sql: str) -> frozenset[str]:
-    with _parser().cursor() as cursor:
-        [(tree,)] = cursor.execute("select json_serialize_sql(?)", [sql]).fetchall()
-    nodes: list[dict[str, object]] = []
-
-    def note(node: dict[str, object]) -> dict[str, object]:
-        nodes.append(node)
-        return node
-
-    parsed = json.loads(tree, object_hook=note)
-    if parsed["error"]:
-        raise ValueError(f"{parsed['error_message']} in: {sql}")
-    tables = {str(node["table_name"]) for node in nodes if node.get("type") == "BASE_TABLE"}
-    return frozenset(tables - set(_own_names(nodes)))
-
-
-def _own_names(nodes: list[dict[str, object]]) -> Iterator[str]:
-    for node in nodes:
-        match node:
-            case {"cte_map": {"map": list(entries)}}:
-                yield from (entry["key"] for entry in entries)
+def _tables_in(queries: list[str]) -> Iterator[frozenset[str]]:
+    """For each query, the tables that it reads and does not define itself."""
+    parsing = """
+        select sql, tree ->> 'error_message', tree ->> '$..table_name', tree ->> '$..cte_map.map[*].key'
+        from (select sql, json_serialize_sql(sql, skip_empty := true) as tree from unnest(?) as _ (sql))"""
+    with duckdb.connect(config={"threads": 1}) as connection:
+        parsed = connection.execute(parsing, [queries]).fetchall()
+    for sql, error, tables, own_names in parsed:
+        if error:
+            raise ValueError(f"{error} in: {sql}")
+        yield frozenset(tables) - {*own_names}
