@@ -110,14 +110,14 @@ def check_against_rebuild(ledger):
 
 
 def history(folder, scale):
-    measured = []
-    for share in (0.1, 1):
-        large = Fleet(folder / str(share), max(1, int(CLUSTERS * scale)), share)
-        large.build()
-        large.add_pods_metrics_and_a_storm()
-        measured.append(large.settled_sync())
-    check_against_rebuild(large.ledger)
-    report("A five-minute `sync` with ten times the history", measured[1], "a tenth", measured[0], "1.5")
+    short, long = (Fleet(folder / str(share), max(1, int(CLUSTERS * scale)), share) for share in (0.1, 1))
+    for each in (short, long):
+        each.build()
+        each.add_pods_metrics_and_a_storm()
+        each.settle()
+    ours, baseline = best_of_three(lambda _: long.sync(), short.sync)
+    check_against_rebuild(long.ledger)
+    report("A five-minute `sync` with ten times the history", ours, "a tenth", baseline, "1.5")
 
 
 def fleet(folder, scale):
@@ -125,7 +125,9 @@ def fleet(folder, scale):
     large, ledger = Fleet(folder, count), folder / "ledger"
     work = f"A year of {count * 750:,} hosts: {count * 125_000:,} jobs, {count * 12_500:,} Xids"
     report(work, large.build(), "", None, "4,000 MB")
-    usual, with_host, snapshot = large.settled_sync(), large.sync(new_hosts=1), (ledger / "current").resolve()
+    large.settle()
+    usual = min(large.sync() for _ in range(3))
+    with_host, snapshot = large.sync(new_hosts=1), (ledger / "current").resolve()
     idle = large.sync_again()
     assert (ledger / "current").resolve() == snapshot, "A sync with nothing new published."
     rebuild = check_against_rebuild(ledger)

@@ -79,11 +79,10 @@ class Fleet:
         (self.folder / "gpuledger.toml").write_text("".join(sources))
         return measure(tasks.sync, self.ledger, self.folder / "gpuledger.toml")
 
-    def settled_sync(self):
+    def settle(self):
         """The first two syncs after a load copy the whole file, once for each snapshot."""
         self.sync()
         self.sync()
-        return min((self.sync() for _ in range(3)), key=lambda measured: measured[0])
 
     def _folder(self, *names):
         (folder := self.folder.joinpath(*names)).mkdir(parents=True, exist_ok=True)
