@@ -44,8 +44,9 @@ def record_override(
         raise Refusal("Only a hardware, driver or scheduler cause has a culprit. Leave out --host.")
     if host and host not in (attempt["hosts"] or []):
         raise Refusal(f"The attempt did not run on {host}. Name one of: {compress(attempt['hosts'] or [])}.")
-    row = {name: attempt[name] for name in ("cluster", "job_id", "submitted_at")}
+    row = {name: attempt[name] for name in ("cluster", "job_id", "submitted_at", "ended_at")}
     row |= {
+        "ran_on": min(attempt["hosts"] or [], default=None),
         "cause": cause,
         "host": host,
         "note": note,

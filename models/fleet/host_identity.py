@@ -56,6 +56,10 @@ def resolve(
     namesakes: dict[tuple[str, str], list[Spelling]] = defaultdict(list)
     for each in spellings:
         namesakes[each.cluster or joined.get(each.name, fallback), short_name(names[each.name])].append(each)
+    # A correction names a host as it was then called, which no source need spell.
+    aliases_of: dict[str, list[str]] = defaultdict(list)
+    for alias, name in aliases.items():
+        aliases_of[name].append(alias)
     hosts = {}
     for (cluster, _), group in namesakes.items():
         chosen = _choose({(each.authority, names[each.name]) for each in group})
@@ -63,6 +67,8 @@ def resolve(
             host = chosen[names[each.name]]
             for key in ((each.cluster, each.name), (cluster, each.name), (cluster, host)):
                 hosts[key] = (cluster, host)
+            for alias in aliases_of.get(names[each.name], ()):
+                hosts.setdefault((cluster, alias), (cluster, host))
     return Identities(hosts, fallback)
 
 

@@ -26,12 +26,12 @@ _RECORD_TIMES = {
 
 
 def _to_format_2(connection: DuckDBPyConnection) -> None:
-    _date_inventories_and_bookings(connection)
+    _add_columns(connection)
     _reject_impossible_times(connection)
     _add_loads(connection)
 
 
-def _date_inventories_and_bookings(connection: DuckDBPyConnection) -> None:
+def _add_columns(connection: DuckDBPyConnection) -> None:
     connection.execute(
         """
         create or replace table landed.inventory_cells as
@@ -39,6 +39,10 @@ def _date_inventories_and_bookings(connection: DuckDBPyConnection) -> None:
             lower(if(regexp_full_match(host, '[0-9.]+'), host, split_part(host, '.', 1))) as listed_as,
             null::timestamptz as valid_from, null::boolean as is_unfinished, source, line
         from landed.inventory_cells;
+
+        create or replace table landed.overrides as
+        select * exclude (source, line), null::timestamptz as ended_at, null::varchar as ran_on, source, line
+        from landed.overrides;
 
         create or replace table landed.node_records as
         select * exclude (source, line, read_at),

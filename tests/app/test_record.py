@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from gpuledger.app.pipeline.forget import forget
+from gpuledger.app.pipeline.overrides import record_override
 from gpuledger.app.pipeline.statements import Statement, record_statement, withdraw_statement
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
@@ -113,6 +115,23 @@ def test_what_cannot_be_meant_is_refused_and_leaves_no_trace(site):
         with pytest.raises(Refusal, match="no statement with the id"):
             withdraw_statement(ledger, site.settings, "abc", None, at(), print)
         assert audit_entries(ledger) == []
+
+
+def test_an_override_stays_with_its_own_attempt(site):
+    header = "JobID|State|ExitCode|Submit|Start|End|NodeList\n"
+    row = "7|FAILED|1:0|2026-03-02T0{0}:00:00|2026-03-02T0{0}:00:00|2026-03-02T0{0}:50:00|h{0}\n".format
+    overridden = "select cluster, attempt, culprit_host from jobs where rule = 'override'"
+    site.settings = Settings(aliases={"h2": "gpu2"})
+    site.ingest("sacct", site.write("other.txt", header + row(9)), cluster="other")
+    site.ingest("sacct", path := site.write("own.txt", header + row(2) + row(3)), cluster="own")
+    with site.open() as ledger:
+        record_override(ledger, site.settings, "7", "own", 1, "hardware", "gpu2", "riser", print)
+    site.ingest("sacct", path, cluster="own", timezone="Europe/Berlin")
+    assert site.tuples(overridden) == [("own", 1, "gpu2")]
+    site.settings = Settings(aliases={"h2": "n2", "gpu2": "n2"})
+    assert site.land().tuples(overridden) == [("own", 1, "n2")]
+    forget(site.folder, site.settings, [str(path)])
+    assert site.tuples(overridden) == []
 
 
 def test_an_override_follows_its_job_to_the_right_zone_and_cluster(site):

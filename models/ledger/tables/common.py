@@ -239,9 +239,12 @@ OVERRIDES = Table(
         "note": TEXT,
         "author": TEXT,
         "decided_at": TIME,
+        # Of the attempt, to know it again in another zone or cluster.
+        "ended_at": TIME,
+        "ran_on": TEXT,  # any one of its hosts
     },
     key=("job_id", "submitted_at", "decided_at"),
-    unchecked_times=("submitted_at", "decided_at"),
+    unchecked_times=("submitted_at", "decided_at", "ended_at"),
 )
 
 TABLES = (
