@@ -97,7 +97,7 @@ def test_a_server_is_forgotten_with_its_cursor_once_it_is_out_of_the_settings(si
 
 
 def test_retention_drops_the_loads_that_it_leaves_without_rows(site):
-    for name, day in (("old", "03-03"), ("second", "03-04"), ("new", "06-01")):
+    for name, day in (("old", "03-03"), ("second", "03-04"), ("new", "06-01"), ("newer", "06-03")):
         path = site.write(name, f"host,start,end\nn1,2026-{day} 10:00,2026-{day} 11:00\n")
         site.ingest("outages", path, now=datetime.fromisoformat(f"2026-{day}T12:00Z"))
     with updating(site.folder, site.settings) as batch:
@@ -106,6 +106,7 @@ def test_retention_drops_the_loads_that_it_leaves_without_rows(site):
     # A host's last outage before the horizon stays.
     assert site.tuples("select parse_filename(source) from landed.loads order by all") == [
         ("new",),
+        ("newer",),
         ("second",),
     ]
 

@@ -10,7 +10,7 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.tables import common, landed_tables, metric
 from gpuledger.models.settings import Settings, load_settings
 from tests.ingest.k8s.objects import deleted, exited, job, node, pod, stream
-from tests.queries.history import DAYS, change, down, fleet
+from tests.queries.history import DAYS, change, covered, down, fleet
 from tests.support import Site, at
 
 PRESENT = {
@@ -196,3 +196,12 @@ def test_pruning_makes_no_drain_of_a_request_to_a_host_that_was_down(site):
     keep(site, history=timedelta(days=5))
     assert horizon_of(site) == at(days=25)
     assert site.tuples("from drains") == []
+
+
+def test_no_single_record_moves_the_horizon(site):
+    late, (table, row) = 200 * DAYS, attempt("9", 199.9, 200, "COMPLETED")
+    site.land(*(attempt(str(day), day, day + 0.1, "COMPLETED") for day in range(5)))
+    site.land(*down(late, late + 60, origin="list"), *change("drain", late), *covered(late, late + 60))
+    site.land((table, row | {"cluster": "other"}))
+    keep(site, history=timedelta(days=60))
+    assert site.tuples("select count(*) from jobs") == [(6,)]

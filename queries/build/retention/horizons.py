@@ -12,6 +12,18 @@ from gpuledger.models.settings.retention import Retention
 PRUNED_BEFORE = "pruned_before"
 TELEMETRY_PRUNED_BEFORE = "telemetry_pruned_before"
 
+# The latest record that is a day older than the newest, so that no single one can have given both.
+_CONFIRMED_AT = """
+    with records (moment) as not materialized (
+        select unnest([first_at, last_at]) from derived.attempt_days where side = 'end'
+        union all select occurred_at from events
+        union all select started_at from outage_records
+        union all select requested_at from drains
+        union all select bucket_at from landed.metric_rollups
+    )
+    select max(moment) from records
+    where moment < (select plus_seconds(max(moment), -86400) from records where moment <= now())"""
+
 
 @dataclass(frozen=True)
 class Horizons:
@@ -38,11 +50,11 @@ def due_horizons(connection: DuckDBPyConnection, retention: Retention) -> Horizo
     Counting back from the newest data keeps an outage of the collectors from emptying the ledger.
     """
     [(oldest, newest, oldest_bucket)] = connection.sql(
-        # One stray record may be all that a cluster has.
-        """
-        select min(first_at), coalesce(max(last_at) filter (first_at < last_at), max(last_at)),
+        f"""
+        select oldest, if(is_stray(seconds_between(confirmed_at, newest)), confirmed_at, newest),
             (select min(bucket_at) from landed.metric_rollups)
-        from clusters"""
+        from (select min(first_at) as oldest, max(last_at) as newest from clusters),
+            ({_CONFIRMED_AT}) as _ (confirmed_at)"""
     ).fetchall()
 
     def horizon(period: timedelta | None, first: datetime | None) -> datetime | None:
