@@ -181,7 +181,11 @@ class JobReader:
         ids = frame["job_id"]
         if cut := next((text for text in ids.filter(ids.str.ends_with("+")) if "[" not in text), None):
             raise Refusal(f"Its job ids are cut off ({cut!r}). {SAVE_JOBS}")
-        faults = _RECORD_FAULTS | self._clock.impossible(frame, started_at="Start", ended_at="End")
+        # What a job has not yet done may have a forecast for its time.
+        frame = frame.with_columns(
+            true_start=pl.when(_HAS_BEGUN).then(_start), true_end=pl.when(~_IS_OPEN).then(_end)
+        )
+        faults = _RECORD_FAULTS | self._clock.impossible(frame, true_start="Start", true_end="End")
         return fields.without_faulty(frame, faults, self._landing).with_columns(**_OF_RECORDS)
 
     def _attempts(self, jobs: pl.DataFrame) -> pl.DataFrame:

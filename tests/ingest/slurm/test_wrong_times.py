@@ -38,3 +38,11 @@ def test_a_job_that_started_at_the_epoch_is_rejected_for_that(reader, start):
     landing = reader.read("sacct", FORMS["sacct"][0] + FORMS["sacct"][1].format(1, "2026-03-02") + line)
     assert [reject["reason"] for reject in landing.rejects] == ["its Start is before 1990"]
     assert reader.attempts("job_id") == [("1",)]
+
+
+def test_a_forecast_of_a_jobs_start_or_end_is_no_wrong_time(reader):
+    rows = "1|RUNNING|{0}|{0}|{1}\n2|PENDING|{0}|{1}|Unknown\n".format(
+        "2026-11-30T10:00:00", "2026-12-09T10:00:00"
+    )
+    assert not reader.read("sacct", FORMS["sacct"][0] + rows, now=NOW).rejects
+    assert reader.rows("slurm_provisional_attempts", "job_id, ended_at") == [("1", None), ("2", None)]
