@@ -60,11 +60,14 @@ def test_a_merged_cell_counts_for_all_its_rows_and_a_formula_with_no_value_opens
         sheet.merge_range("E4:E5", "")
         for row, cells in enumerate([HEADER, ["a", TEN, NOON], ["b", TEN], ["c", TEN], ["d", TEN]], 2):
             sheet.write_row(row, 2, cells)
+        sheet.write("C8", "e")
+        sheet.merge_range("D8:E8", "2026-03-02")
         sheet.write_formula("E6", "=D6+1", None, "")
     assert values("outages", content.getvalue(), "host", "ended_at") == [
         ("a", at(hours=12)),
         ("b", at(hours=12)),
         ("d", None),
+        ("e", at()),
     ]
     assert [line for line, _ in reasons("outages", content.getvalue())] == [6]
 

@@ -10,8 +10,8 @@ Place = tuple[int, int]
 _MAY_HAVE_ANY = re.compile(rb"mergeCell|[<:]f[ >]")
 
 
-def seemingly_empty(archive: ZipFile, sheet: str) -> tuple[list[Place], list[tuple[Place, int]]]:
-    """The formulas that were saved with no value, and the first cell and last row of each merged range."""
+def seemingly_empty(archive: ZipFile, sheet: str) -> tuple[list[Place], list[tuple[Place, Place]]]:
+    """The formulas that were saved with no value, and the first and last cell of each merged range."""
     if "xl/workbook.xml" not in archive.namelist() or not _MAY_HAVE_ANY.search(text := _xml(archive, sheet)):
         return [], []
     root = fromstring(text)
@@ -19,10 +19,11 @@ def seemingly_empty(archive: ZipFile, sheet: str) -> tuple[list[Place], list[tup
         _place(cell.attrib["r"])
         for cell in root.iterfind(".//{*}c[@r]")
         # Only a text can be worked out to be empty.
-        if cell.find("{*}f") is not None and not cell.findtext("{*}v") and cell.get("t") != "str"
+        if cell.find("{*}f") is not None
+        and cell.findtext("{*}v") in (None, None if cell.get("t") == "str" else "")
     ]
     ranges = (each.attrib["ref"].split(":") for each in root.iterfind(".//{*}mergeCell"))
-    return formulas, [(_place(corners[0]), _place(corners[-1])[0]) for corners in ranges]
+    return formulas, [(_place(corners[0]), _place(corners[-1])) for corners in ranges]
 
 
 def _xml(archive: ZipFile, sheet: str) -> bytes:

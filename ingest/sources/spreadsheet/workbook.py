@@ -45,7 +45,7 @@ def read_sheets(file: InputFile) -> dict[str, list[str]]:
                 left = sheet.selected_columns[0].absolute_index
                 failed = [error.offset_position for error in errors.errors] if errors else []
                 failed += [(row, column - left) for row, column in formulas]
-                merged = [((top, column - left), bottom) for (top, column), bottom in merged]
+                merged = [((a, b - left), (c, d - left)) for (a, b), (c, d) in merged]
                 sheets[name] = _lines(_completed(pl.DataFrame(columns), failed, merged))
     except (fastexcel.FastExcelError, BadZipFile, ParseError, KeyError):
         raise Refusal(
@@ -67,15 +67,18 @@ def _content(file: InputFile) -> bytes:
     )
 
 
-def _completed(cells: pl.DataFrame, failed: list[Place], merged: list[tuple[Place, int]]) -> pl.DataFrame:
+def _completed(cells: pl.DataFrame, failed: list[Place], merged: list[tuple[Place, Place]]) -> pl.DataFrame:
     """An empty cell says something, such as that an outage is open. These say something else."""
     changes: dict[int, dict[int, str | None]] = defaultdict(dict)
     for row, column in failed:
         changes[column][row] = "#VALUE!"
-    for (top, column), bottom in merged:
+    for (top, column), (bottom, right) in merged:
         if top < cells.height and 0 <= column < cells.width:
             value = changes[column].get(top) or cells.item(top, column)
-            changes[column] |= dict.fromkeys(range(top, min(bottom + 1, cells.height)), value)
+            # A title or a heading is not repeated across, but a date may be both start and end.
+            last = min(right, cells.width) if value and value[0].isdigit() else column
+            for each in range(column, last + 1):
+                changes[each] |= dict.fromkeys(range(top, min(bottom + 1, cells.height)), value)
     for column, values in changes.items():
         rows = [row for row in values if row < cells.height]
         if rows and 0 <= column < cells.width:
