@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
-from os.path import realpath
-from pathlib import Path
 from typing import Any
 
 import msgspec
 from duckdb import DuckDBPyConnection
 from tzlocal import get_localzone
 
+from gpuledger.ingest.io.files import is_same_name, real_name
 from gpuledger.ingest.io.follow import Content, Fingerprint
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
@@ -97,10 +96,10 @@ def reload_of(
     known: KnownLoads,
     configured: Mapping[str, list[ReadOptions]] | None = None,
 ) -> Reload:
-    """`configured` is for `sync`: by real path, all the options with which its settings name each file."""
+    """`configured` is for `sync`: by real name, all the options with which its settings name each file."""
     name, given = content.file.name, told(options, kind)
     begun = known.begun_by(content)
-    others = [(each.cluster, told(each, kind)) for each in (configured or {}).get(realpath(name), ())]
+    others = [(each.cluster, told(each, kind)) for each in configured[real_name(name)]] if configured else []
     others = [each for each in others if each != (options.cluster, given)]
     same = [
         load
@@ -135,7 +134,7 @@ def reload_of(
 def _is_same_file(load: Load, content: Content, kind: str, options: ReadOptions) -> bool:
     """The same text need not be the same file: hosts of one image log alike, and so do quiet days."""
     file, earlier, given = content.file, load.told, told(options)
-    has_name = load.source == file.name or (file.is_regular and _leads_to(load.source, file.path))
+    has_name = is_same_name(load.source, file.name)
     if load.size is None or load.kind != kind:
         return load.size is None and load.kind in (None, kind)
     is_written_again = not file.is_regular or load.modified_at not in (None, file.modified_at)
@@ -147,14 +146,6 @@ def _is_same_file(load: Load, content: Content, kind: str, options: ReadOptions)
         return load.size > 0
     has_host = not options.host or earlier.get("host") in (None, options.host)
     return load.size > 0 and has_host and (has_name or load.cluster == options.cluster)
-
-
-def _leads_to(name: str, path: Path) -> bool:
-    """Such as through a linked folder. A rotated log's old name leads to another file."""
-    try:
-        return path.samefile(name)
-    except (OSError, ValueError):
-        return False
 
 
 def _would_return(forgotten: Load, content: Content, given: Told, options: ReadOptions) -> bool:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from gpuledger.app.pipeline.sync import COLLECTORS
 from gpuledger.app.pipeline.update import Notify, updating
+from gpuledger.ingest.io.files import real_name
 from gpuledger.ingest.store.corrections import Correction
 from gpuledger.ingest.store.merge import same
 from gpuledger.models.errors import Refusal
@@ -43,7 +44,7 @@ def find_loads(
 ) -> list[Load]:
     """A name is a source as `doctor` prints it, a server's URL, or a path, folder or pattern."""
     listed = connection.sql(f"select distinct source from landed.loads where {_IS_SOURCE} order by all")
-    places = {source: os.path.realpath(source) if source[0] == "/" else "" for (source,) in listed.fetchall()}
+    places = {source: real_name(source) if source[0] == "/" else "" for (source,) in listed.fetchall()}
     loads: dict[int, Load] = {}
     for name in map(_without_login, names):
         condition = f"{_IS_SOURCE} and source in (select unnest(?::varchar[]))"
@@ -115,12 +116,12 @@ def _without_login(name: str) -> str:
 
 
 def _named(name: str, places: dict[str, str]) -> list[str]:
-    """Of the sources, given with their real paths, those that the name stands for."""
+    """Of the sources, given with their real names, those that the name stands for."""
     if not name or name in places or name == "-":
         return ["stdin" if name == "-" else name]
     if "://" in name:
         return [source for source in places if source.partition(" (")[0] == name.rstrip("/")]
-    path = os.path.realpath(name)
+    path = os.path.realpath(name) if Path(name).is_dir() or name.endswith("/") else real_name(name)
     within = [
         source for source, place in places.items() if f"{place}/".startswith(f"{path.rstrip('/')}/") and place
     ]

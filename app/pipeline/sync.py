@@ -11,14 +11,13 @@ from datetime import timedelta
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
-from os.path import realpath
 from pathlib import Path
 
 from gpuledger.app.pipeline.auto import Outcome, land_any
 from gpuledger.app.pipeline.compaction import compact_when_due
 from gpuledger.app.pipeline.update import Notify, loading
 from gpuledger.ingest.batch import AUTO, Batch
-from gpuledger.ingest.io.files import InputFile, find_files
+from gpuledger.ingest.io.files import InputFile, find_files, real_name
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.reloading import told
 from gpuledger.ingest.sources import reader_for
@@ -119,7 +118,7 @@ def _collect_files(
             before = json.loads(memories.get(_memory_name(path), "{}"))
             with path.attempt.surviving(path.name):
                 for file in _find_changes(path, before, cleanup):
-                    batch.configured[realpath(file.name)].append(path.options)
+                    batch.configured[real_name(file.name)].append(path.options)
         batch.look_up(file for path in paths for file in path.changed)
         for path in paths:
             _land_changed(batch, path)

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -207,6 +207,20 @@ def _files_at(source: str, cleanup: ExitStack) -> Iterator[InputFile]:
         else:
             with path.open("rb") as pipe:
                 yield _copy_of(pipe, str(path), cleanup)
+
+
+def real_name(name: str) -> str:
+    """With its folder's links followed. A link to a file stays, since it may be pointed elsewhere."""
+    folder, last = os.path.split(name)
+    return str(Path(folder).resolve() / last)
+
+
+def is_same_name(first: str, second: str) -> bool:
+    """Whether their real names are equal, at less cost."""
+    (one, last), (other, other_last) = os.path.split(first), os.path.split(second)
+    with suppress(OSError, ValueError):
+        return first == second or (last == other_last and os.path.samefile(one, other))  # noqa: PTH121
+    return False
 
 
 def _without_dots(path: Path) -> Path:

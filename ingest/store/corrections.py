@@ -7,6 +7,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+from gpuledger.ingest.io.files import real_name
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.reloading import LOG, SUBJECT_OPTIONS
 from gpuledger.ingest.store.merge import same, stored
@@ -49,7 +50,7 @@ def of_reloading(landing: Landing) -> Correction:
 
 def warn_of_other_options(connection: DuckDBPyConnection, landings: Sequence[Landing]) -> None:
     """An earlier version of a file cannot be read again, so only the user can say that it was misread."""
-    files = [each for each in landings if each.load.modified_at]
+    files = [each for each in landings if each.load.modified_at and not each.reload.resumed]
     if not files:
         return
     query = """
@@ -123,11 +124,20 @@ def edits(connection: DuckDBPyConnection, landings: Sequence[Landing], said: lis
     lists = {each.source: each for each in landings if each.kind == "outages" and each.load.modified_at}
     if not lists:
         return []
-    last_lines = ", ".join(f"({each.load.load_id}, {each.unfinished_line or 0})" for each in lists.values())
+    by_real_name = {real_name(source): landing for source, landing in lists.items()}
+    for (source,) in connection.sql(
+        "select distinct source from landed.loads where kind = 'outages'"
+    ).fetchall():
+        if landing := by_real_name.get(real_name(source)):
+            lists.setdefault(source, landing)
+    files = ", ".join(
+        f"({each.load.load_id}, {each.unfinished_line or 0}, {sql_text(name)})"
+        for name, each in lists.items()
+    )
     successor = f"""
         from incoming_node_records as new
-        join (values {last_lines}) as list (load_id, last_line) using (load_id)
-        where {same(["cluster", "source", "host", "started_at"])}
+        join (values {files}) as list (load_id, last_line, name) using (load_id)
+        where old.source = list.name and {same(["cluster", "host", "started_at"])}
             and not (new.line = last_line and {_SAYS_LESS})"""
     # An open outage that gets its end is news, and no correction.
     edited = f"""
@@ -146,8 +156,13 @@ def edits(connection: DuckDBPyConnection, landings: Sequence[Landing], said: lis
 
 def reread_rows(landings: Sequence[Landing]) -> list[str]:
     """The condition on what these tables gave before they grew: a cut last row, or dates in another order."""
-    loads = [each.load for each in landings if each.kind in ("outages", "checks")]
-    return [f"load_id in ({_ids(loads)})"] if loads else []
+    tables = [each for each in landings if each.kind in ("outages", "checks")]
+    # A line that can no longer be read keeps what it gave.
+    spoilt = ", ".join(
+        f"({each.load.load_id}, {reject['line'] or 0})" for each in tables for reject in each.rejects
+    )
+    is_readable = f"(load_id, line) not in (values {spoilt})" if spoilt else "true"
+    return [f"load_id in ({_ids([each.load for each in tables])}) and {is_readable}"] if tables else []
 
 
 def keep_dates_of_cells(connection: DuckDBPyConnection, landings: Sequence[Landing]) -> None:
@@ -158,10 +173,11 @@ def keep_dates_of_cells(connection: DuckDBPyConnection, landings: Sequence[Landi
                 f"""
                 insert into incoming_inventory_cells
                 select new.* replace (old.observed_at as observed_at)
-                from incoming_inventory_cells as new, (
-                    select distinct observed_at from {stored(INVENTORY_CELLS)}
+                from incoming_inventory_cells as new
+                join (
+                    select distinct line, observed_at from {stored(INVENTORY_CELLS)}
                     where load_id in ({_ids(landing.reload.replaced)})
-                ) as old
+                ) as old using (line)
                 where load_id = {landing.load.load_id} and old.observed_at < new.observed_at"""
             )
 

@@ -254,17 +254,38 @@ def test_a_file_is_the_same_by_any_path(store):
     store.load("outages", "real/a.csv", HEADER + outage("n1", 10, 12))
     store.load("outages", "link/a.csv", timezone="Asia/Tokyo")
     assert store.rows(OUTAGES) == [("", "n1", 1, 3)]
+    store.load("outages", "link/a.csv", HEADER + outage("n1", 10, 11), timezone="Asia/Tokyo")
+    store.load("outages", "real/a.csv", HEADER + outage("n1", 10, 10), timezone="Asia/Tokyo")
+    assert store.rows(OUTAGES) == [("", "n1", 1, 1)]
     [file] = find_files([f"{store.folder}/real/below/../a.csv"], ExitStack())
     assert file.name == f"{store.folder}/real/a.csv"
+
+
+def test_a_link_to_a_file_is_another_source(store):
+    store.load("outages", "monday.csv", HEADER + outage("n1", 1, 2))
+    (store.folder / "hard.csv").hardlink_to(store.folder / "monday.csv")
+    store.load("outages", "hard.csv", cluster="b")
+    (store.folder / "latest.csv").symlink_to("monday.csv")
+    store.load("outages", "latest.csv", cluster="c")
+    store.forget("monday.csv")
+    assert store.rows(OUTAGES) == [("b", "n1", 1, 2), ("c", "n1", 1, 2)]
+
+
+def test_a_row_stays_when_its_line_is_spoilt_by_the_next(store):
+    text = "host,start,end\nn1,2026-03-02 01:00,\nn2,2026-03-02 01:00,2026-03-02 02:00"
+    store.load("outages", "a.csv", text)
+    assert store.load("outages", "a.csv", text + "n3,2026-03-02 01:00,\n").rejects
+    assert store.rows(OUTAGES) == [("", "n1", 1, None), ("", "n2", 1, 2)]
 
 
 def test_an_inventory_that_is_read_with_other_options_keeps_its_dates(store):
     cells = "select observed_at, value from landed.inventory_cells where field = 'pool'"
     for pool in "aba":
         store.load("hosts", "hosts.csv", f"host,pool\nn1,{pool}\n")
+    store.load("hosts", "hosts.csv", "host,pool\nn1,a\nn2,late\n")
     before = store.rows(cells)
     store.load("hosts", "hosts.csv", encoding="utf-8")
-    assert len(before) == 3 and store.rows(cells) == before
+    assert len(before) == 5 and store.rows(cells) == before
 
 
 def test_a_shorter_outage_from_another_file_or_a_pipe_replaces_nothing(store):

@@ -154,9 +154,13 @@ def _placed(
 
 def _year_since_grown(records: pl.DataFrame, start_line: int, landing: Landing) -> int | None:
     """The year of the last line, where --year gave that of an earlier one."""
-    if not (start_line and (year := landing.load.told.get("year"))):
+    if not (year := landing.load.told.get("year")):
         return None
-    earlier = dated(records, landing.zone, year, None).filter("is_yearless", pl.col("line") <= start_line)
+    replaced = (
+        msgspec.json.decode(each.position, type=Log) for each in landing.reload.replaced if each.position
+    )
+    known_line = start_line or max((log.lines for log in replaced), default=0)
+    earlier = dated(records, landing.zone, year, None).filter("is_yearless", pl.col("line") <= known_line)
     year += year - earlier["year"][-1] if len(earlier) else 0
     landing.load.set_option("year", year)
     return int(year)

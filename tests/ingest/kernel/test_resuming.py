@@ -66,12 +66,13 @@ def test_the_year_comes_from_the_files_date_until_one_is_given(site):
 
 
 def test_a_log_that_grows_goes_on_from_the_year_that_was_given(site):
-    lines = [f"{day} 12:00:00 n1 kernel: {XID}\n" for day in ("Dec 30", "Dec 31", "Jan  1")]
+    lines = [f"{day} 12:00:00 n1 kernel: {XID}\n" for day in ("Dec 30", "Dec 31", "Jan  1", "Jan  2")]
     years = "select year(occurred_at) from events order by line"
     site.ingest("kernel", site.write("kern.log", "".join(lines[:2])), year=2023)
-    for zone in ("UTC", "Asia/Tokyo"):
-        site.ingest("kernel", site.write("kern.log", "".join(lines)), timezone=zone)
-        assert site.tuples(years) == [(2023,), (2023,), (2024,)]
+    for count, zone in ((3, "UTC"), (3, "Asia/Tokyo"), (4, "UTC")):
+        [landing] = site.ingest("kernel", site.write("kern.log", "".join(lines[:count])), timezone=zone)
+        assert site.tuples(years) == [(2023,), (2023,), (2024,), (2024,)][:count]
+        assert not any("forget" in notice for notice in landing.notices)
 
 
 def test_a_log_of_many_blocks_resumes_with_its_line_numbers_names_and_coverage(site, monkeypatch):
