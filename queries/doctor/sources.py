@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from gpuledger.models.ledger.loads import COMMAND_LINE
 from gpuledger.models.ledger.visits import read_visit
 from gpuledger.models.text.durations import HOUR
 from gpuledger.queries.ledger import Ledger
@@ -22,6 +23,7 @@ with latest as (
             as read_at
     )
     from readings
+    where source != $typed_in
     qualify row_number() over (partition by cluster, kind, source order by read_at desc) = 1
 ),
 
@@ -114,6 +116,7 @@ def sources(ledger: Ledger, now: datetime, cluster: str | None) -> list[Source]:
     visit = read_visit(ledger.folder)
     rows = ledger.rows(
         _SOURCES,
+        typed_in=COMMAND_LINE,
         visited=visit.sources,
         visited_at=visit.at,
         now=now,

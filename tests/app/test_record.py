@@ -63,6 +63,7 @@ def test_an_outage_is_stated_or_struck_out_and_a_repair_is_on_the_timeline(site)
     with site.open() as ledger:
         [event] = host_history(ledger, HostSpan("lab", "h2", at(), at(1))).events
     assert (event["occurred_at"], event["what"]) == (at(hours=13), "Repair (power-cycle): Ticket 812")
+    assert "command line" not in site.run("doctor", "--format", "json").stdout
 
 
 def test_a_statement_finds_a_host_by_its_alias_and_says_when_nothing_observed_it(site):
