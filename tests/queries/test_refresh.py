@@ -124,7 +124,7 @@ def landed(tmp_path_factory):
         return [(table, ledger.frame(f"from landed.{table.name} order by all")) for table in landed_tables()]
 
 
-@pytest.mark.parametrize(("seed", "history"), [(1, None), (2, timedelta(days=293))])
+@pytest.mark.parametrize(("seed", "history"), [(1, None), (2, timedelta(days=5))])
 def test_rows_of_every_source_may_arrive_in_any_order(site, landed, in_parts, seed, history):
     chance, rounds = random.Random(seed), []
     for table, frame in landed:
@@ -142,7 +142,10 @@ def test_rows_of_every_source_may_arrive_in_any_order(site, landed, in_parts, se
         if history:
             site.settings = Settings(retention={"history": history})
             compact(site.folder, site.settings, lambda _: None)
-            assert site.tuples("select count(*) from landed.meta where name = 'pruned_before'") == [(1,)]
+            [(horizon,)] = site.tuples(
+                "select value::timestamptz from landed.meta where name = 'pruned_before'"
+            )
+            assert at(days=2) < horizon < at(days=8)
         in_parts()
 
 
