@@ -38,13 +38,16 @@ def split(connection: DuckDBPyConnection, settings: Settings, folder: Path) -> l
     with reading_derived(connection):
         create_facts(connection, settings)
         sources = {name: name for name in _INPUTS}
+        placing = []
         if connection.sql("from fact_job_errors where cluster = '' limit 1").fetchall():
-            Derivation(connection, settings).build(["job_errors"], is_temporary=True)
+            placing.append("job_errors")
             sources["fact_job_errors"] = """(
                 select * exclude (attempt_id) replace (coalesce(cluster, '') as cluster) from job_errors)"""
         if connection.sql("from fact_overrides limit 1").fetchall():
-            Derivation(connection, settings).build(["placed_overrides"], is_temporary=True)
+            placing.append("placed_overrides")
             sources["fact_overrides"] = "placed_overrides"
+        # Together, since both read all attempts.
+        Derivation(connection, settings).build(placing, is_temporary=True)
         named = " union ".join(f"select distinct cluster from {source}" for source in sources.values())
         connection.execute(
             f"""

@@ -47,3 +47,16 @@ def test_a_missing_extra_is_named(site, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspark", None)
     with pytest.raises(Refusal, match=r"gpuledger\[spark\]"), connected("local", site.folder):
         pass
+
+
+def test_tasks_place_overrides_and_unnamed_output_as_one_process_does(site):
+    row = "1|FAILED|1:0|2026-03-02T09:00:00|2026-03-02T09:00:00|2026-03-02T10:00:00|h1\n"
+    path = site.write("sacct.txt", "JobID|State|ExitCode|Submit|Start|End|NodeList\n" + row)
+    site.ingest("sacct", path, cluster="wrong")
+    site.run("override", "1", "--cause", "driver", "--host", "h1", "--note", "known").check_returncode()
+    site.ingest("sacct", path, cluster="lab")
+    site.ingest("job-logs", site.write("slurm-1.out", "CUDA error: uncorrectable ECC error encountered\n"))
+    with updating(site.folder, site.settings, derive_with=partial(derive_in_tasks, InProcess(site.folder))):
+        pass
+    assert site.tuples("select cluster, cause, rule from jobs") == [("lab", "driver", "override")]
+    assert site.tuples("select cluster from job_errors") == [("lab",)]
