@@ -121,15 +121,8 @@ def removals(
 
 def edits(connection: DuckDBPyConnection, landings: Sequence[Landing], said: list[Correction]) -> list[str]:
     """The condition on the outages for whose host and start the same file now has a row."""
-    lists = {each.source: each for each in landings if each.kind == "outages" and each.load.modified_at}
-    if not lists:
+    if not (lists := _lists_by_source(connection, landings)):
         return []
-    by_real_name = {real_name(source): landing for source, landing in lists.items()}
-    for (source,) in connection.sql(
-        "select distinct source from landed.loads where kind = 'outages'"
-    ).fetchall():
-        if landing := by_real_name.get(real_name(source)):
-            lists.setdefault(source, landing)
     files = ", ".join(
         f"({each.load.load_id}, {each.unfinished_line or 0}, {sql_text(name)})"
         for name, each in lists.items()
@@ -210,6 +203,16 @@ def repeated_cells(connection: DuckDBPyConnection, landings: Sequence[Landing]) 
                 and bool_and({repeats}) filter (new.observed_at >= old.observed_at)
             from landed.inventory_cells as new where {same_cell}
         )"""
+
+
+def _lists_by_source(connection: DuckDBPyConnection, landings: Sequence[Landing]) -> dict[str, Landing]:
+    """The outage lists that were read from files, under each name by which they have been loaded."""
+    lists = {each.source: each for each in landings if each.kind == "outages" and each.load.modified_at}
+    if not lists:
+        return {}
+    by_real_name = {real_name(source): landing for source, landing in lists.items()}
+    loaded = connection.sql("select distinct source from landed.loads where kind = 'outages'").fetchall()
+    return {source: each for (source,) in loaded if (each := by_real_name.get(real_name(source)))} | lists
 
 
 def _ids(loads: Sequence[Load]) -> str:

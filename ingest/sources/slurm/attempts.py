@@ -183,7 +183,7 @@ class JobReader:
             raise Refusal(f"Its job ids are cut off ({cut!r}). {SAVE_JOBS}")
         # What a job has not yet done may have a forecast for its time.
         frame = frame.with_columns(
-            true_start=pl.when(_HAS_BEGUN).then(_start), true_end=pl.when(~_IS_OPEN).then(_end)
+            true_start=_OF_RECORDS["started_at"], true_end=pl.when(~_IS_OPEN).then(_end)
         )
         faults = _RECORD_FAULTS | self._clock.impossible(frame, true_start="Start", true_end="End")
         return fields.without_faulty(frame, faults, self._landing).with_columns(**_OF_RECORDS)

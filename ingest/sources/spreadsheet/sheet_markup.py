@@ -2,7 +2,7 @@
 
 import re
 from functools import reduce
-from xml.etree.ElementTree import fromstring
+from xml.etree.ElementTree import Element, fromstring
 from zipfile import ZipFile
 
 # Row and column, from 0.
@@ -18,12 +18,16 @@ def seemingly_empty(archive: ZipFile, sheet: str) -> tuple[list[Place], list[tup
     formulas = [
         _place(cell.attrib["r"])
         for cell in root.iterfind(".//{*}c[@r]")
-        # Only a text can be worked out to be empty.
-        if cell.find("{*}f") is not None
-        and cell.findtext("{*}v") in (None, None if cell.get("t") == "str" else "")
+        if cell.find("{*}f") is not None and not _has_value(cell)
     ]
     ranges = (each.attrib["ref"].split(":") for each in root.iterfind(".//{*}mergeCell"))
     return formulas, [(_place(corners[0]), _place(corners[-1])) for corners in ranges]
+
+
+def _has_value(cell: Element) -> bool:
+    value = cell.findtext("{*}v")
+    # Only a text can be worked out to be empty.
+    return bool(value) or (value == "" and cell.get("t") == "str")
 
 
 def _xml(archive: ZipFile, sheet: str) -> bytes:
