@@ -1,6 +1,7 @@
 """Results of active checks (burn-in, GEMM, NCCL, inference probes) as CSV or JSON Lines."""
 
 import json
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -64,8 +65,32 @@ def _event(row: Row, times: Times) -> dict[str, Any]:
     occurred_at = times.read(row, "time", "date")
     if occurred_at is None:
         raise ValueError("the time is empty")
-    verdict = "passed" if _has_passed(row) else "failed"
-    name, gpu, said = text_of(row, "check") or "check", text_of(row, "gpu"), text_of(row, "message")
+    return check_event(
+        text_of(row, "check") or "check",
+        occurred_at,
+        _has_passed(row),
+        gpu=text_of(row, "gpu"),
+        pci=text_of(row, "pci"),
+        said=text_of(row, "message"),
+    )
+
+
+def check_event(
+    name: str,
+    occurred_at: datetime,
+    has_passed: bool,
+    *,
+    gpu: str | None = None,
+    pci: str | None = None,
+    said: str | None = None,
+    is_timeout: bool = False,
+    value: float | None = None,
+    unit: str | None = None,
+    model: str | None = None,
+) -> dict[str, Any]:
+    """A row of `events`, less its host. `gpu` is a UUID or an index; `value` is a speed, so more is better."""
+    verdict = "passed" if has_passed else "failed"
+    more = {"is_timeout": is_timeout or None, "value": value, "unit": unit, "model": model}
     uuid = gpu if gpu and gpu.startswith("GPU-") else None
     where = f" on GPU {gpu.removesuffix('.0')}" if gpu and not uuid else ""
     return {
@@ -74,9 +99,11 @@ def _event(row: Row, times: Times) -> dict[str, Any]:
         "occurred_at": occurred_at,
         "severity": verdict,
         "gpu_uuid": uuid,
-        "pci": normalise_pci(text_of(row, "pci") or ""),
+        "pci": normalise_pci(pci or ""),
         "message": f"{name} {verdict}{where}" + (f": {said}" if said else ""),
-        "details": json.dumps({"check": name}),
+        "details": json.dumps(
+            {"check": name} | {key: each for key, each in more.items() if each is not None}
+        ),
     }
 
 
