@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Literal
 
 from gpuledger.models.exclusion.claims import Rule
@@ -13,7 +14,7 @@ Health = Literal["unfit", "suspect", "unknown", "fit"]
 Gate = Literal["clear", "excluded", "unknown"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Sighting:
     """Until when a host's sources vouch for it, and the source that runs out first."""
 
@@ -22,6 +23,12 @@ class Sighting:
 
     def is_fresh(self, now: datetime) -> bool:
         return self.fresh_until is not None and now <= self.fresh_until
+
+    @cached_property
+    def why_stale(self) -> str:
+        if not self.fresh_until:
+            return "No source covers it"
+        return f"Its {self.source} has been stale since {format_time(self.fresh_until)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +58,7 @@ def health_of(host: HostHistory, case: Entry | LeftOut | None, seen: Sighting, n
         # A host that is about to take a job is in a scheduler, whatever the ledger has heard.
         is_excluded |= case.why == "not_current"
     if not seen.is_fresh(now):
-        reasons.append(
-            f"Its {seen.source} has been stale since {format_time(seen.fresh_until)}"
-            if seen.fresh_until
-            else "No source covers it"
-        )
+        reasons.append(seen.why_stale)
     gate: Gate = "excluded" if is_excluded else "clear" if seen.is_fresh(now) else "unknown"
     health: Health = "unfit" if is_unfit else "unknown" if gate == "unknown" else "suspect" if case else "fit"
     return HostHealth(

@@ -1,8 +1,10 @@
 """How old the data of each host and cluster was at some time, by the times in the data itself."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
+
+import polars as pl
 
 from gpuledger.models.exclusion.health import Sighting
 from gpuledger.models.exclusion.listing import Freshness
@@ -159,33 +161,53 @@ def sightings(
     ledger: Ledger, now: datetime, max_age: timedelta | None, clusters: list[str]
 ) -> tuple[list[Freshness], dict[tuple[str, str], Sighting]]:
     """Each cluster's freshness, which is that of its median GPU host, and each host's."""
-    allowed = max_age.total_seconds() if max_age else USUAL_MAX_AGE_SECONDS
-    rows = ledger.frame(
-        _HOSTS,
-        now=now,
-        clusters=clusters or [""],
-        allowed=allowed,
-        is_age_given=max_age is not None,
-        longest=LONGEST_SILENCE_SECONDS,
-        remembered=SILENCES_REMEMBERED,
-    )
-    hosts, members = {}, defaultdict(list)
-    for cluster, host, is_counted, source, seen_at, seconds in rows_of(rows):
-        hosts[cluster, host] = Sighting(seen_at and seen_at + timedelta(seconds=seconds), source)
-        members[cluster, is_counted].append((source, seen_at, seconds))
-    ages = []
-    for cluster in clusters:
-        own = members[cluster, True] or members[cluster, False] or [(None, None, allowed)]
-        source, seen_at, seconds = own[(len(own) - 1) // 2]
-        age = seen_at and (now - seen_at).total_seconds()
-        is_stale = age is None or age > seconds
-        ages.append(Freshness(cluster, seen_at, age, seconds, is_stale, source if is_stale else None))
-    return ages, hosts
+    rows = _hosts_seen(ledger, now, max_age, clusters)
+    # Most hosts share theirs.
+    sighting = cache(lambda source, at, seconds: Sighting(at and at + timedelta(seconds=seconds), source))
+    hosts = {(cluster, host): sighting(*seen) for cluster, host, _, *seen in rows_of(rows)}
+    return _ages(rows, now, max_age, clusters), hosts
 
 
 def freshness(ledger: Ledger, now: datetime, max_age: timedelta | None) -> list[Freshness]:
     clusters = [row["cluster"] for row in ledger.rows("select cluster from clusters order by all")]
-    return sightings(ledger, now, max_age, clusters)[0]
+    return _ages(_hosts_seen(ledger, now, max_age, clusters), now, max_age, clusters)
+
+
+def _allowed_seconds(max_age: timedelta | None) -> float:
+    return max_age.total_seconds() if max_age else USUAL_MAX_AGE_SECONDS
+
+
+def _hosts_seen(
+    ledger: Ledger, now: datetime, max_age: timedelta | None, clusters: list[str]
+) -> pl.DataFrame:
+    return ledger.frame(
+        _HOSTS,
+        now=now,
+        clusters=clusters or [""],
+        allowed=_allowed_seconds(max_age),
+        is_age_given=max_age is not None,
+        longest=LONGEST_SILENCE_SECONDS,
+        remembered=SILENCES_REMEMBERED,
+    )
+
+
+def _ages(
+    hosts: pl.DataFrame, now: datetime, max_age: timedelta | None, clusters: list[str]
+) -> list[Freshness]:
+    is_counted = pl.col("is_counted")
+    medians = (
+        hosts.filter(is_counted == is_counted.any().over("cluster"))
+        .group_by("cluster")
+        .agg(pl.col("source", "seen_at", "allowed_seconds").get((pl.len() - 1) // 2))
+        .rows_by_key("cluster", unique=True)
+    )
+    ages = []
+    for cluster in clusters:
+        source, seen_at, seconds = medians.get(cluster, (None, None, _allowed_seconds(max_age)))
+        age = seen_at and (now - seen_at).total_seconds()
+        is_stale = age is None or age > seconds
+        ages.append(Freshness(cluster, seen_at, age, seconds, is_stale, source if is_stale else None))
+    return ages
 
 
 def lags(ledger: Ledger, now: datetime, of: list[Freshness]) -> list[Lag]:

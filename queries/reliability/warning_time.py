@@ -1,10 +1,11 @@
 """How much warning failures give, and how often a warning is right."""
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from statistics import median
-from typing import Literal
+from typing import Any, Literal
+
+import polars as pl
 
 from gpuledger.models.stats.statistics import share, share_interval
 from gpuledger.queries.ledger import Ledger
@@ -77,25 +78,30 @@ def warning_times(
         horizon=HORIZON.total_seconds(),
     )
     alerts = _alerts(ledger, scope, group)
-    failures_of, alerts_of = by_group(failures), by_group(alerts)
+    failures_of, alerts_of = by_group(failures), dict(_leads(alerts, "group"))
     names = sorted(failures_of.keys() | alerts_of.keys(), key=lambda name: (-len(failures_of[name]), name))
-    groups = [_summarise(name, failures_of[name], alerts_of[name]) for name in names] if by else []
-    return [_summarise(EVERYTHING, failures, alerts), *groups]
+    groups = [_summarise(name, failures_of[name], alerts_of.get(name, [])) for name in names] if by else []
+    return [_summarise(EVERYTHING, failures, alerts["lead_seconds"].to_list()), *groups]
 
 
 def track_records(ledger: Ledger, scope: Scope) -> dict[tuple[str, str], WarningTime]:
     """How often warnings came true, by cluster and family or `EVERYTHING`. Failures are not counted."""
-    alerts = defaultdict(list)
-    for row in _alerts(ledger, scope, "family"):
-        for group in (row["group"], EVERYTHING):
-            alerts[row["cluster"], group].append(row)
-    return {key: _summarise(key[1], [], rows) for key, rows in alerts.items()}
+    alerts = _alerts(ledger, scope, "family")
+    both = pl.concat([alerts, alerts.with_columns(group=pl.lit(EVERYTHING))])
+    return {
+        (cluster, group): _summarise(group, [], leads)
+        for cluster, group, leads in _leads(both, "cluster", "group")
+    }
 
 
-def _alerts(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
+def _leads(alerts: pl.DataFrame, *keys: str) -> list[tuple[Any, ...]]:
+    """Each group's keys, and the seconds from each of its alerts to the next failure."""
+    return alerts.group_by(keys).agg("lead_seconds").rows()
+
+
+def _alerts(ledger: Ledger, scope: Scope, group: str) -> pl.DataFrame:
     """A host's first warning, then none for 48 hours. Alerts whose 48 hours are not over are left out."""
-    warnings = replace(scope, since=scope.since and scope.since - HORIZON).rows(
-        ledger,
+    warnings = ledger.frame(
         f"""
         with own as (
             select warnings.*, {group} as "group", last_at
@@ -104,32 +110,29 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
                 and {as_it_was("occurred_at")}
                 and plus_seconds(occurred_at, $horizon) <= least(last_at, {UNTIL})
         )
-        select own.cluster, own.host, "group", epoch(occurred_at) as "at",
+        select own.cluster, hash(own.cluster, own.host) as host_id, "group", epoch(occurred_at) as "at",
             seconds_between(occurred_at, next.started_at) as lead_seconds
         from own asof left join failures as next
             on next.cluster = own.cluster and next.host = own.host and own.occurred_at < next.started_at
         order by occurred_at, "group"
         """,
-        horizon=HORIZON.total_seconds(),
+        horizon=(horizon := HORIZON.total_seconds()),
+        **asdict(replace(scope, since=scope.since and scope.since - HORIZON)),
     )
-    alerted_at: dict[tuple[str, str], float] = {}
+    alerted_at: dict[int, float] = {}
     alerts = []
-    for row in warnings:
-        host = row["cluster"], row["host"]
-        if host not in alerted_at or row["at"] - alerted_at[host] >= HORIZON.total_seconds():
-            alerted_at[host] = row["at"]
-            alerts.append(row)
-    return [row for row in alerts if scope.since is None or row["at"] >= scope.since.timestamp()]
+    for index, (host, at) in enumerate(zip(warnings["host_id"], warnings["at"], strict=True)):
+        if host not in alerted_at or at - alerted_at[host] >= horizon:
+            alerted_at[host] = at
+            alerts.append(index)
+    return warnings[alerts].filter(scope.since is None or pl.col("at") >= scope.since.timestamp())
 
 
-def _summarise(group: str, failures: list[Row], alerts: list[Row]) -> WarningTime:
+def _summarise(group: str, failures: list[Row], alerts: list[float | None]) -> WarningTime:
     watched = [row for row in failures if row["is_watched"] or row["lead_seconds"] is not None]
     leads = [row["lead_seconds"] for row in watched if row["lead_seconds"] is not None]
-    hits = [
-        lead
-        for row in alerts
-        if (lead := row["lead_seconds"]) is not None and lead <= HORIZON.total_seconds()
-    ]
+    horizon = HORIZON.total_seconds()
+    hits = [lead for lead in alerts if lead is not None and lead <= horizon]
     low, high = share_interval(len(hits), len(alerts))
     return WarningTime(
         group=group,
