@@ -1,5 +1,7 @@
 """Where things are in a ledger folder, and how every connection is set up."""
 
+from __future__ import annotations
+
 import os
 import secrets
 from collections.abc import Iterator
@@ -161,7 +163,7 @@ def refuse_text_output(path: Path) -> None:
                     raise Refusal(f"{path} holds a database or gpuledger's settings. Choose another file.")
 
 
-def connect() -> "DuckDBPyConnection":
+def connect() -> DuckDBPyConnection:
     """A fresh in-memory database to attach a ledger file to, so that no instance is shared."""
     # Not at the top: the agent runs on every host, and needs only the paths.
     import duckdb
@@ -174,7 +176,7 @@ def connect() -> "DuckDBPyConnection":
     return connection
 
 
-def attach(connection: "DuckDBPyConnection", path: Path, name: str, *, read_only: bool = False) -> None:
+def attach(connection: DuckDBPyConnection, path: Path, name: str, *, read_only: bool = False) -> None:
     # Without a type, DuckDB guesses one from the file's name and content.
     options = "type duckdb, read_only" if read_only else "type duckdb"
     connection.execute(f"attach {sql_text(path.absolute())} as {name} ({options})")

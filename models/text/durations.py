@@ -1,5 +1,7 @@
 """Lengths of time as people type and read them."""
 
+from __future__ import annotations
+
 import re
 from datetime import timedelta
 
