@@ -8,7 +8,7 @@ import polars as pl
 
 from gpuledger.ingest.impossible_times import first_fault, time_faults
 from gpuledger.ingest.landing import Landing
-from gpuledger.ingest.sources.metrics import nodes, runs
+from gpuledger.ingest.sources.metrics import nodes, probes, runs
 from gpuledger.ingest.sources.metrics.series import (
     IDENTITY,
     SIGHTING,
@@ -53,6 +53,7 @@ class Compactor:
         self._runs = pl.DataFrame(schema=runs.RUN_TYPES)
         self._open_pieces = pl.DataFrame(schema=runs.ROLLUP_TYPES)
         self._landed_until: pl.DataFrame | None = None
+        self._probe_runs: list[pl.DataFrame] = []
 
     def resume(self, cursor: datetime) -> None:
         """Extend what this source landed last, so that a sync every few minutes adds no rows."""
@@ -85,6 +86,8 @@ class Compactor:
         self._compact()
         self._land(RUNS, self._runs)
         self._land(ROLLUPS, self._open_pieces)
+        if self._probe_runs:
+            probes.land_probes(pl.concat(self._probe_runs), self.landing)
 
     def _with_possible_times(self, samples: pl.DataFrame, spellings: Sequence[Any]) -> pl.DataFrame:
         """Checked here, since a run or a rollup would join a bad sample to good ones."""
@@ -183,6 +186,9 @@ class Compactor:
         times = [(pl.col(name) * 1000).cast(UTC_TIME) for name in _TIMES if name in rows.columns]
         rows = rows.join(self._series, on="id").drop("id")
         if table is RUNS:
+            if (is_probe := rows["metric"].is_in(probes.METRICS)).any():
+                self._probe_runs.append(rows.filter(is_probe))
+                rows = rows.filter(~is_probe)
             nodes.count_unrecognised(rows, self.landing)
             origin = (
                 pl.when(pl.col("metric").is_in(_OF_NODES)).then(pl.lit("k8s")).otherwise(pl.lit("metric"))

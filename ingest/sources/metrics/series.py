@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from gpuledger.ingest.sources.metrics import probes
 from gpuledger.models.fleet.pci import normalise_pci
 from gpuledger.models.rules.dcgm_health import is_known_health
 from gpuledger.models.rules.metric_names import CONDITION_STATUSES, Metric, is_unread_fault, metrics_by_name
@@ -135,6 +136,10 @@ def _targets(metric: Metric, labels: _LabelSets, labelling: Labelling) -> Iterat
     if metric.metric == "exporter_up":
         # A pod's address matches no GPU's host, and would count as a host of its own.
         is_wanted &= ~host.str.contains(r"^(?:[\d.]+:\d+$|\[)").fill_null(False)
+    if metric.exporter == "probe":
+        detail = pl.struct(labels.first(name).alias(name) for name in probes.LABELS).struct.json_encode()
+        yield labels.targets(is_wanted, **series, gpu_uuid=labels.first("UUID"), detail=detail)
+        return
     if metric.exporter not in ("dcgm", "agent"):
         yield labels.targets(is_wanted, **series)
         return
