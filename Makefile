@@ -3,6 +3,7 @@ PORT ?= 8501
 BIN := .venv/bin
 READY := .venv/.ready
 SPARK := .venv/.spark
+TORCH := .venv/.torch
 
 .PHONY: setup run test lint test-live kills accuracy bench docs screenshots format lock
 
@@ -35,7 +36,12 @@ $(SPARK): requirements-spark.txt | $(READY)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --require-hashes -r requirements-spark.txt
 	touch $@
 
-test-live: $(READY) $(SPARK)
+# So is PyTorch, at the least. Which build an index serves differs, so it has no hash.
+$(TORCH): | $(READY)
+	$(BIN)/pip install --quiet torch==2.13.0
+	touch $@
+
+test-live: $(READY) $(SPARK) $(TORCH)
 	$(BIN)/pytest -m live
 
 accuracy: $(READY)
@@ -49,7 +55,7 @@ format: $(READY)
 	$(BIN)/ruff check --quiet --fix .
 
 lock: | $(BIN)/uv
-	$(BIN)/uv export --quiet --all-extras --no-extra spark --no-emit-project --no-header --output-file requirements.txt
+	$(BIN)/uv export --quiet --all-extras --no-extra spark --no-extra probe --no-emit-project --no-header --output-file requirements.txt
 	$(BIN)/uv export --quiet --extra spark --only-emit-package pyspark --only-emit-package py4j --no-header \
 		--output-file requirements-spark.txt
 	rm uv.lock

@@ -1,21 +1,14 @@
-"""`agent`."""
+"""`agent` and `node-package`."""
 
-import os
-import signal
-import socket
-import sys
-import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gpuledger.app.cli.context import notify
-from gpuledger.app.cli.options import seconds_in
-from gpuledger.models.errors import Refusal
-from gpuledger.models.text.durations import DAY
 
 commands = typer.Typer()
+HostName = Annotated[str | None, typer.Option(help="This host's name; else NODE_NAME, else its own.")]
 
 
 @commands.command()
@@ -30,49 +23,42 @@ def agent(
     deadline: Annotated[
         str, typer.Option(metavar="DURATION", help="A poll that takes longer means a hung driver.")
     ] = "20s",
-    host: Annotated[str | None, typer.Option(help="This host's name; else NODE_NAME, else its own.")] = None,
+    host: HostName = None,
+    probes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also report the latest results in this file.")
+    ] = None,
+    only_probes: Annotated[
+        bool, typer.Option("--only-probes", help="Report nothing else, beside dcgm-exporter.")
+    ] = False,
 ) -> None:
     """Report this host's GPU health from NVML, where DCGM is not installed.
 
     Example: gpuledger agent --output /var/log/gpu-health.prom
     """
-    from gpuledger.ingest.node.host_metrics import HostMetrics
-    from gpuledger.ingest.node.outputs import SampleFile, serve
-    from gpuledger.ingest.node.poller import Poller
+    from gpuledger.app.node.commands import run_agent
 
-    interval_seconds, deadline_seconds = _seconds(every, "--every"), _seconds(deadline, "--deadline")
-    metrics = HostMetrics(host or os.environ.get("NODE_NAME") or socket.gethostname())
-    file = SampleFile(output or Path("-"), has_xids=not once) if output or once else None
-    if not file:
-        notify(f"Serving GPU metrics on {address} port {serve(metrics, address, port)}.")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    poller = Poller(deadline_seconds, metrics.hear)
-    problem = None
-    try:
-        while True:
-            next_poll = time.monotonic() + interval_seconds
-            reading = poller.poll()
-            if file:
-                file.write_xids(metrics)
-            metrics.update(reading)
-            if file:
-                file.write_poll(metrics)
-            if reading.problem != problem:
-                problem = reading.problem
-                notify(
-                    f"Cannot read the NVIDIA driver: {problem}." if problem else "The driver answers again."
-                )
-            if once:
-                return
-            time.sleep(max(0, next_poll - time.monotonic()))
-    finally:
-        poller.close()
-        if file:
-            file.write_xids(metrics)
+    run_agent(
+        notify,
+        address=address,
+        port=port,
+        output=output,
+        once=once,
+        every=every,
+        deadline=deadline,
+        host=host,
+        probes=probes,
+        only_probes=only_probes,
+    )
 
 
-def _seconds(text: str, flag: str) -> float:
-    seconds = seconds_in(text, flag)
-    if not 0.1 <= seconds <= DAY:
-        raise Refusal(f"{flag}: choose a time from 0.1s to 1d.")
-    return seconds
+@commands.command()
+def node_package(file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it.")]) -> None:
+    """Write the agent, probe and gate check as one file for GPU hosts.
+
+    It needs only Python 3.9 or later, and PyTorch for probes.
+
+    Example: gpuledger node-package gpuledger-node
+    """
+    from gpuledger.app.node.package import write_node_package
+
+    notify(f"Wrote {file}, {write_node_package(file) / 1000:.0f} kB.")

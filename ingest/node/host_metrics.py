@@ -1,11 +1,12 @@
 """The latest reading of a host, under dcgm-exporter's names."""
 
+from __future__ import annotations
+
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from gpuledger.ingest.node.messages import GpuReading, Reading, Xid
 from gpuledger.ingest.node.xid_gauge import XidGauge
@@ -105,18 +106,18 @@ class HostMetrics:
         return Sample(XID_GAUGE, self._labels(gpu), gauge.value)
 
     def _identity(self, gpu: GpuReading) -> dict[str, str]:
-        return _given(Hostname=self._host, gpu=str(gpu.index), UUID=gpu.uuid, pci_bus_id=gpu.pci)
+        return given(Hostname=self._host, gpu=str(gpu.index), UUID=gpu.uuid, pci_bus_id=gpu.pci)
 
     def _labels(self, gpu: GpuReading) -> dict[str, str]:
         version = self._reading.driver_version if self._reading else None
-        return self._identity(gpu) | _given(
+        return self._identity(gpu) | given(
             modelName=gpu.model, DCGM_FI_DEV_SERIAL=gpu.serial, DCGM_FI_DRIVER_VERSION=version
         )
 
 
 def _finding(name: str, labels: dict[str, str], problem: str | None) -> Sample:
-    return Sample(name, labels | _given(reason=problem), 0 if problem else 1)
+    return Sample(name, labels | given(reason=problem), 0 if problem else 1)
 
 
-def _given(**labels: str | None) -> dict[str, str]:
+def given(**labels: str | None) -> dict[str, str]:
     return {name: value for name, value in labels.items() if value}

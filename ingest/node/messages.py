@@ -1,9 +1,16 @@
-"""What the probe process tells the agent, as one line of JSON each."""
+"""What the process that reads NVML tells its parent."""
 
-from msgspec import Struct
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+# `metrics` is what the agent reports, `use` tells whether a job holds a GPU, and `all` adds the links.
+Subject = Literal["metrics", "use", "all"]
 
 
-class GpuReading(Struct):
+@dataclass
+class GpuReading:
     index: int
     uuid: str | None = None
     pci: str | None = None
@@ -12,16 +19,24 @@ class GpuReading(Struct):
     problem: str | None = None
     is_watched_for_xids: bool = False
     # By dcgm-exporter's name, less `DCGM_FI_DEV_`. What the GPU did not tell is left out.
-    values: dict[str, float] = {}
+    values: dict[str, float] = field(default_factory=dict)
+    processes: int | None = None
+    used_bytes: int | None = None
+    is_split_by_mig: bool = False
+    prohibits_compute: bool = False
+    nvlinks_up: int = 0
+    is_on_nvswitch: bool = False
 
 
-class Reading(Struct, tag=True):
+@dataclass
+class Reading:
     problem: str | None = None
     driver_version: str | None = None
-    gpus: list[GpuReading] = []
+    gpus: list[GpuReading] = field(default_factory=list)
 
 
-class Xid(Struct, tag=True):
+@dataclass
+class Xid:
     uuid: str
     code: int
     seen_at: float

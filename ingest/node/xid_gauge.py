@@ -1,15 +1,17 @@
 """One GPU's Xids, as dcgm-exporter's gauge of the last code."""
 
+from __future__ import annotations
+
 from collections import Counter
 from functools import cache
 
-from gpuledger.models.rules.catalog import Catalog
-from gpuledger.models.settings import Settings
+from gpuledger.models.rules import rule_rows
 
 
 @cache
-def _role(code: int) -> str:
-    return Catalog(Settings()).event("xid", code).role
+def _role(code: int) -> str | None:
+    rows = (row for row in rule_rows("xids") if (row["kind"], row["code"]) == ("xid", str(code)))
+    return next((row["role"] for row in rows if not row["severity"]), None)
 
 
 def _is_consequence(code: int) -> bool:

@@ -15,26 +15,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from gpuledger.ingest.node.host_metrics import XID_COUNTER, XID_GAUGE, HostMetrics
 from gpuledger.ingest.node.messages import GpuReading, Reading, Xid
 from gpuledger.ingest.node.poller import Poller
-from tests.support import FIXTURES
+from tests.support.node import UUID_1
 from tests.support.waiting import wait_for
 
 DRIVER_OK, GPU_OK = "gpuledger_agent_driver_ok", "gpuledger_agent_gpu_ok"
-UUID_1 = "GPU-00000000-1111-2222-3333-444444444441"
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("nvml")
-    source = FIXTURES / "agent" / "nvml.c"
-    subprocess.run(["gcc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
-    return folder
-
-
-@pytest.fixture
-def switches(library, tmp_path, monkeypatch):
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(library))
-    monkeypatch.setenv("TEST_NVML", str(tmp_path))
-    return tmp_path
 
 
 @pytest.fixture
@@ -92,6 +76,7 @@ def test_a_healthy_gpu_is_reported_under_dcgm_exporters_names(switches, poll):
     assert values(samples, "1") == {
         GPU_OK: 1,
         "GPU_TEMP": 61,
+        "SM_CLOCK": 1980,
         "POWER_USAGE": 350.5,
         "ECC_SBE_VOL_TOTAL": 7,
         "ECC_SBE_AGG_TOTAL": 107,

@@ -1,20 +1,24 @@
 """The only process that calls NVML, since any call can block for good on a sick GPU.
 
-It answers each line of its input with a Reading. It lives on between readings because NVML keeps no
+It answers each Subject on its input with a Reading. It lives on between readings because NVML keeps no
 history: an Xid reaches only those who were listening.
 """
 
+from __future__ import annotations
+
 import ctypes
+import json
 import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
-import msgspec
 import pynvml as nvml
 
-from gpuledger.ingest.node.messages import GpuReading, Reading, Xid
+from gpuledger.ingest.node.child import send
+from gpuledger.ingest.node.messages import GpuReading, Reading, Subject, Xid
 
 _DRIVER_PROBLEMS = {
     nvml.NVML_ERROR_LIBRARY_NOT_FOUND: "missing",
@@ -30,7 +34,6 @@ _GPU_PROBLEMS = {
 # Reset, reboot, and drain then reset.
 _ACTIONS_NEEDING_RESET = (1, 2, 4)
 _CORRECTED, _UNCORRECTED = nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
-_output_lock = threading.Lock()
 
 
 def _recovery_action(handle: Any) -> int:
@@ -53,6 +56,7 @@ _FIELDS: tuple[tuple[str, Callable[[Any], float]], ...] = (
     ("GPU_TEMP", lambda handle: nvml.nvmlDeviceGetTemperatureV(handle, nvml.NVML_TEMPERATURE_GPU)),
     ("GPU_TEMP", lambda handle: nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU)),
     ("GPU_UTIL", lambda handle: nvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+    ("SM_CLOCK", lambda handle: nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM)),
     ("POWER_USAGE", lambda handle: nvml.nvmlDeviceGetPowerUsage(handle) / 1000),
     ("ECC_SBE_VOL_TOTAL", _ecc(_CORRECTED, nvml.NVML_VOLATILE_ECC)),
     ("ECC_DBE_VOL_TOTAL", _ecc(_UNCORRECTED, nvml.NVML_VOLATILE_ECC)),
@@ -110,14 +114,14 @@ class XidListener:
                     time.sleep(0.1)
                 continue
             if uuid := self._uuids.get(_address(event.device)):
-                _send(Xid(uuid, event.eventData, time.time()))
+                send(asdict(Xid(uuid, event.eventData, time.time())))
 
 
 def _address(handle: Any) -> int | None:
     return ctypes.cast(handle, ctypes.c_void_p).value
 
 
-def _read_gpu(index: int, listener: XidListener) -> GpuReading:
+def _read_gpu(index: int, subject: Subject, listener: XidListener) -> GpuReading:
     gpu = GpuReading(index)
     try:
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
@@ -127,46 +131,55 @@ def _read_gpu(index: int, listener: XidListener) -> GpuReading:
         gpu.problem = _GPU_PROBLEMS.get(error.value, "no_permission" if is_hidden else "lost")
         return gpu
 
-    def ask(call: Callable[[Any], Any]) -> Any:
+    def ask(call: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return None if gpu.problem == "lost" else call(handle)
+            return None if gpu.problem == "lost" else call(handle, *arguments)
         except nvml.NVMLError as error:
             gpu.problem = _GPU_PROBLEMS.get(error.value, gpu.problem)
             return None
 
+    if subject != "metrics":
+        _read_use(gpu, ask)
+    if subject == "use":
+        return gpu
+    if subject == "all":
+        up = [link for link in range(nvml.NVML_NVLINK_MAX_LINKS) if ask(nvml.nvmlDeviceGetNvLinkState, link)]
+        far_ends = [ask(nvml.nvmlDeviceGetNvLinkRemoteDeviceType, link) for link in up[:1]]
+        gpu.nvlinks_up, gpu.is_on_nvswitch = len(up), nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH in far_ends
     gpu.is_watched_for_xids = listener.watch(handle, uuid)
     gpu.pci = ask(lambda handle: nvml.nvmlDeviceGetPciInfo(handle).busId)
     gpu.model, gpu.serial = ask(nvml.nvmlDeviceGetName), ask(nvml.nvmlDeviceGetSerial)
     for name, call in _FIELDS:
         if name not in gpu.values and (value := ask(call)) is not None:
             gpu.values[name] = value
-    gpu.values.update(zip(_REMAPPING, ask(nvml.nvmlDeviceGetRemappedRows) or (), strict=False))
+    gpu.values.update(zip(_REMAPPING, ask(nvml.nvmlDeviceGetRemappedRows) or ()))
     if gpu.problem != "lost" and gpu.values.get("GET_GPU_RECOVERY_ACTION") in _ACTIONS_NEEDING_RESET:
         gpu.problem = "reset_required"
     return gpu
 
 
-def _read(listener: XidListener) -> Reading:
+def _read_use(gpu: GpuReading, ask: Callable[..., Any]) -> None:
+    # The second calls are for older drivers. Version 2 of the memory leaves out what the driver reserves.
+    for call in (nvml.nvmlDeviceGetComputeRunningProcesses_v3, nvml.nvmlDeviceGetComputeRunningProcesses_v2):
+        if gpu.processes is None and (processes := ask(call)) is not None:
+            gpu.processes = len(processes)
+    if memory := ask(nvml.nvmlDeviceGetMemoryInfo, nvml.nvmlMemory_v2) or ask(nvml.nvmlDeviceGetMemoryInfo):
+        gpu.used_bytes = memory.used
+    gpu.is_split_by_mig = (ask(nvml.nvmlDeviceGetMigMode) or [None])[0] == nvml.NVML_DEVICE_MIG_ENABLE
+    gpu.prohibits_compute = ask(nvml.nvmlDeviceGetComputeMode) == nvml.NVML_COMPUTEMODE_PROHIBITED
+
+
+def _read(subject: Subject, listener: XidListener) -> Reading:
     version = nvml.nvmlSystemGetDriverVersion()
-    gpus = [_read_gpu(index, listener) for index in range(nvml.nvmlDeviceGetCount())]
+    gpus = [_read_gpu(index, subject, listener) for index in range(nvml.nvmlDeviceGetCount())]
     return Reading(None if gpus else "no_gpus", version, gpus)
-
-
-def _send(message: Reading | Xid) -> None:
-    with _output_lock:
-        sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
-        sys.stdout.buffer.flush()
 
 
 def main() -> None:
     listener = XidListener()
     try:
         nvml.nvmlInit()
-        while sys.stdin.readline():
-            _send(_read(listener))
+        for line in sys.stdin:
+            send(asdict(_read(json.loads(line), listener)))
     except nvml.NVMLError as error:
-        _send(Reading(_DRIVER_PROBLEMS.get(error.value, "error")))
-
-
-if __name__ == "__main__":
-    main()
+        send(asdict(Reading(_DRIVER_PROBLEMS.get(error.value, "error"))))

@@ -1,0 +1,1 @@
+../../deploy/bin/gpuledger-gate

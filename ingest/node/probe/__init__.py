@@ -1,0 +1,1 @@
+"""Active tests of a host's GPUs. Only `worker` and what it loads import PyTorch."""
