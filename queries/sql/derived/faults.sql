@@ -30,7 +30,8 @@ passes as (
         ]) as tests_part
     from events
     semi join broken using (cluster, host)
-    where kind = 'check' and severity = 'passed'
+    -- One part of a probe, such as the passive checks or another GPU's, shows no repair. Its row `probe` does.
+    where kind = 'check' and severity = 'passed' and not starts_with(coalesce(details ->> 'check', ''), 'probe.')
 ),
 
 -- While a Kubernetes node still reports the fault, only new hardware ends it.
