@@ -15,7 +15,7 @@ from gpuledger.models.errors import Refusal
 
 COMMANDS_BY_TASK = {
     "Get started": "demo init serve doctor",
-    "Load data": "ingest sync agent",
+    "Load data": "ingest sync agent probe node-package",
     "Availability and failures": "availability slo downtime report failures drivers warnings",
     "Jobs": "jobs why interruptions",
     "Drains and repairs": "drains remediation advise rma",
