@@ -165,13 +165,13 @@ def test_results_are_the_same_events_from_the_file_and_from_many_scrapes(site):
             scrapes += [_line(each._replace(timestamp=at.timestamp() + seconds)) for each in latest.samples()]
     (landing,) = site.ingest("metrics", site.write("agent.prom", "".join(scrapes)))
     assert landing.records_rejected == 0
-    events = site.tuples("select occurred_at, severity, details from events order by 1")
+    events = site.tuples("select occurred_at, severity, details from landed.events order by 1")
     assert [at for at, _, _ in events] == [NOON + timedelta(minutes=2 * each) for each in range(6)]
     assert [json.loads(each[2]).get("value") for each in events] == [each.value for each in rounds]
     assert [each[1] == "passed" for each in events] == [each.result == "pass" for each in rounds]
     assert json.loads(events[4][2])["is_timeout"]
     (landing,) = site.ingest("checks", file)
-    assert (landing.rows_kept, site.tuples("select count(*) from events")) == (6, [(6,)])
+    assert (landing.rows_kept, site.tuples("select count(*) from landed.events")) == (6, [(6,)])
 
 
 def test_only_a_probe_of_the_whole_host_ends_a_gpus_fault(site):
