@@ -5,20 +5,51 @@ them as the platform's, and the `best_case_` figures count none.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from gpuledger.models.rules.catalog import CAUSES, PLATFORM_CAUSES
+from gpuledger.models.settings.slo import Objectives
 from gpuledger.models.stats.statistics import share, share_interval
-from gpuledger.models.text.tabular import counted
+from gpuledger.models.text.tabular import counted, format_range, format_value
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import EVERYTHING, IN_FLEET, Row, Scope, Split, by_group, group_of, in_period
+from gpuledger.queries.scope import (
+    EVERYTHING,
+    IN_FLEET,
+    IN_TEAM,
+    Row,
+    Scope,
+    Split,
+    Team,
+    as_it_was,
+    by_group,
+    group_of,
+    in_period,
+)
 
 FEWEST_ATTEMPTS = 30
+_MOST = 0.9
+LAUNCHES_UNSEEN = (
+    "How many jobs got to start is unknown: `sacct` shows a failed launch as a cancel or an exit code. "
+    "Load `gpuledger ingest slurmctld LOG`."
+)
 # Kernel logs would narrow the range little if fewer of the unknown failures than this share lack them.
 _WORTH_LOADING_LOGS = 0.1
+# The attempts that ran only on hosts without a GPU. One that got no host may have wanted a GPU.
+_WITHOUT_GPUS = f"""
+    select attempt_id
+    from (
+        select attempt_id, cluster, unnest(hosts) as host, len(hosts) as host_count,
+            coalesce(started_at, submitted_at) as began_at
+        from jobs where coalesce(gpus, 0) = 0 and (ended_at is null or {in_period("ended_at")})
+    )
+    join (from host_spans where $is_gpu_only and gpus = 0) using (cluster, host)
+    where {as_it_was("began_at")}
+    group by attempt_id, host_count having count(*) = host_count
+"""
 # An attempt belongs to the period in which it ended. The test of the bare column lets DuckDB skip blocks.
 ATTEMPTS = f"""(
-    select * from jobs
-    where {IN_FLEET} and {in_period("coalesce(ended_at, started_at, submitted_at)")}
+    select * from jobs anti join ({_WITHOUT_GPUS}) using (attempt_id)
+    where {IN_FLEET} and {IN_TEAM} and {in_period("coalesce(ended_at, started_at, submitted_at)")}
         and (ended_at is null or {in_period("ended_at")})
 )"""
 SIZES = ("no GPU", "1", "2-8", "9-64", "65-511", "512+", "unknown")
@@ -70,13 +101,17 @@ class JobSuccess:
     # Failed attempts whose every host had logs or metrics.
     coverage: float | None
     is_too_few: bool
+    # What the platform is known to have cost, and the most that it can have, with the unknown causes.
+    platform_failures: int
+    platform_lost_gpu_hours: float | None
+    platform_lost_gpu_hours_high: float | None
 
 
 def job_success(ledger: Ledger, scope: Scope) -> JobSuccess:
     return _summarise(EVERYTHING, _counts(ledger, scope, group_of(None))[EVERYTHING])
 
 
-def job_success_by(ledger: Ledger, scope: Scope, by: Split) -> list[JobSuccess]:
+def job_success_by(ledger: Ledger, scope: Scope, by: Split | Team) -> list[JobSuccess]:
     """The job success of each group, worst first."""
     results = [_summarise(*group) for group in _counts(ledger, scope, group_of(by)).items()]
     return sorted(
@@ -100,6 +135,59 @@ def unknown_cause_advice(jobs: JobSuccess) -> str:
         f"{fact}, and {unwatched:,} of them ran on hosts without logs or metrics. To narrow the range, "
         f"load kernel logs (`gpuledger ingest kernel LOG_FOLDER`) and {output}."
     )
+
+
+def why_no_attempts(jobs: JobSuccess, scope: Scope, how_to_load: str) -> str:
+    """Why there is nothing to count, and what to do."""
+    if jobs.left_out:
+        others = ", ".join(f"{count:,} {outcome}" for outcome, count in jobs.left_out.items())
+        return f"No attempt completed or failed in this period. Those left out: {others}."
+    if scope.team:
+        return f"No job of {scope.team} ended in this period. Choose a longer one."
+    return f"No job ended in this period. {how_to_load}"
+
+
+def platform_cost(jobs: JobSuccess, objectives: Objectives) -> str:
+    """A sentence on the attempts that the platform ended, and what they lost."""
+    if not (most := jobs.platform_failures + jobs.unknown_failures):
+        return "No attempt is known to have failed because of the platform."
+    ended = f"{jobs.platform_failures:,} to " * bool(jobs.unknown_failures) + counted(most, "attempt")
+    hours = format_range(
+        jobs.platform_lost_gpu_hours, jobs.platform_lost_gpu_hours_high, partial(format_value, "gpu_hours")
+    )
+    if jobs.platform_lost_gpu_hours_high is None:
+        return f"The platform ended {ended}, whose GPU-hours are unknown."
+    money = platform_cost_in_money(jobs, objectives)
+    return f"The platform ended {ended}, and so lost {hours} GPU-hours{f', worth {money}' if money else ''}."
+
+
+def platform_cost_in_money(jobs: JobSuccess, objectives: Objectives) -> str | None:
+    """As in "120 to 480 EUR". None without a price or the GPU-hours."""
+    price, most = objectives.gpu_hour_price, jobs.platform_lost_gpu_hours_high
+    if not price or most is None:
+        return None
+    money = format_range(jobs.platform_lost_gpu_hours, most, lambda hours: f"{(hours or 0) * price:,.0f}")
+    return f"{money} {objectives.currency}"
+
+
+def are_launches_seen(ledger: Ledger, scope: Scope) -> bool:
+    """Whether most attempts had a source that tells a failed launch from a cancel or a program's error.
+
+    Kubernetes does, and so does whatever covers Slurm's drains, since a failed prolog drains its host.
+    """
+    (row,) = scope.rows(
+        ledger,
+        f"""
+        select avg((scheduler = 'k8s' or coalesce(began_at <= seen.ended_at, false))::int) as seen_share
+        from (
+            select cluster, scheduler, coalesce(started_at, submitted_at) as began_at from {ATTEMPTS}
+            where outcome in ('completed', 'failed')
+        ) as attempt
+        asof left join (from coverage where subject = 'drains' and host is null) as seen
+            on seen.cluster = attempt.cluster and began_at >= seen.started_at
+        """,
+    )
+    return bool((row["seen_share"] or 0) >= _MOST)
 
 
 def failed_attempts(ledger: Ledger, scope: Scope, limit: int, cause: str | None = None) -> list[Row]:
@@ -179,7 +267,17 @@ def _summarise(group: str, rows: list[Row]) -> JobSuccess:
         causes=causes if completed + failed else [],
         coverage=share(_total(failures, "watched"), failed),
         is_too_few=completed + failed < FEWEST_ATTEMPTS,
+        platform_failures=_total(ours),
+        platform_lost_gpu_hours=_lost_to(causes, *PLATFORM_CAUSES) if completed + failed else None,
+        platform_lost_gpu_hours_high=_lost_to(causes, *PLATFORM_CAUSES, "unknown")
+        if completed + failed
+        else None,
     )
+
+
+def _lost_to(causes: list[CauseTotal], *names: str) -> float | None:
+    hours = [each.lost_gpu_hours for each in causes if each.cause in names]
+    return None if None in hours else sum(filter(None, hours), 0.0)
 
 
 def _rates(completed: int, failures: list[Row]) -> tuple[float | None, float | None, float | None]:

@@ -4,18 +4,25 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from difflib import get_close_matches
 from typing import Any, Literal
 
 from gpuledger.models.errors import Refusal
 from gpuledger.queries.ledger import Ledger
 
 Split = Literal["cluster", "pool", "model", "driver", "rack"]
+# On Kubernetes, a namespace is an account and a queue is a partition.
+Team = Literal["user", "account", "partition"]
+TEAMS: tuple[Team, ...] = ("user", "account", "partition")
 Row = dict[str, Any]
 EVERYTHING = "all"
 
 # SQL fragments over the parameters of a Scope.
 IN_FLEET = "($cluster::varchar is null or cluster = $cluster) and ($pool::varchar is null or pool = $pool)"
 COUNTED_HOSTS = f"{IN_FLEET} and not ($is_gpu_only and gpus is not distinct from 0)"
+IN_TEAM = " and ".join(
+    f"""(${kind}::varchar is null or coalesce("{kind}", 'unknown') = ${kind})""" for kind in TEAMS
+)
 SINCE = "coalesce($since::timestamptz, distant_past())"
 UNTIL = "coalesce($until::timestamptz, distant_future())"
 # Host time cut to the period. An open end of the period is that of each cluster's own data.
@@ -44,10 +51,21 @@ class Scope:
     pool: str | None = None
     since: datetime | None = None
     until: datetime | None = None
-    # Leaves hosts that are known to have no GPU out of host time and failures.
-    is_gpu_only: bool = False
+    # Leaves out the hosts that were known to have no GPU at the time, and the jobs that ran only on them.
+    # What acts on hosts, such as the exclusion list and the gate, never goes by it.
+    is_gpu_only: bool = True
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+
+    @property
+    def team(self) -> str:
+        """Whose jobs it is about, as in "account vision". Empty for everyone's."""
+        return ", ".join(f"{kind} {name}" for kind in TEAMS if (name := getattr(self, kind)) is not None)
 
     def rows(self, ledger: Ledger, sql: str, **parameters: Any) -> list[Row]:
+        if self.team and COUNTED_HOSTS in sql:
+            raise Refusal(f"Hosts are shared, so this figure cannot be given for {self.team} alone.")
         return ledger.rows(sql, **asdict(self), **parameters)
 
 
@@ -60,14 +78,15 @@ def as_it_was(moment: str) -> str:
     return f"{moment} >= valid_from and {moment} < valid_to"
 
 
-def group_of(by: Split | None) -> str:
+def group_of(by: Split | Team | None) -> str:
     """SQL for a row's group. What is not known is a group of its own."""
-    columns = {
+    columns: dict[str, str] = {
         "cluster": "cluster",
         "pool": "pool",
         "model": "model",
         "driver": "driver_version",
         "rack": "rack",
+        **{kind: f'"{kind}"' for kind in TEAMS},
     }
     return f"coalesce({columns[by]}, 'unknown')" if by else f"'{EVERYTHING}'"
 
@@ -113,20 +132,52 @@ def check_scope(ledger: Ledger, scope: Scope) -> None:
         ]
         if name is not None and name not in known:
             raise Refusal(f"The ledger has no {kind} {name!r}. It has: {', '.join(known) or 'none'}.")
+    for kind in TEAMS:
+        if (name := getattr(scope, kind)) is not None and name not in (known := team_names(ledger, kind)):
+            alike = get_close_matches(name, known, cutoff=0.5)
+            hint = (
+                f"Did you mean {' or '.join(alike)}?"
+                if alike
+                else f"`gpuledger jobs --by {kind}` lists them."
+            )
+            raise Refusal(f"The ledger has no job of {kind} {name!r}. {hint}")
     if scope.since and scope.until and scope.since >= scope.until:
         raise Refusal("The period ends before it starts. Give a --from that is earlier than --to.")
 
 
-def hosts_without_gpus(ledger: Ledger, scope: Scope) -> int:
-    """How many hosts without a GPU are counted beside GPU hosts, and dilute their figures."""
+def team_names(ledger: Ledger, kind: Team, cluster: str | None = None) -> list[str]:
+    sql = f"select distinct {group_of(kind)} as name from jobs where {IN_FLEET} order by all"
+    return [row["name"] for row in Scope(cluster).rows(ledger, sql)]
+
+
+def hosts_left_out(ledger: Ledger, scope: Scope) -> set[tuple[str, str]]:
+    """The cluster and name of each host that does not count, for having no GPU at the period's end."""
+    if not scope.is_gpu_only:
+        return set()
+    rows = scope.rows(
+        ledger,
+        f"""
+        select cluster, host from host_spans
+        where {IN_FLEET} and is_in_fleet and gpus = 0 and valid_from < {UNTIL} and valid_to >= {UNTIL}
+        """,
+    )
+    return {(row["cluster"], row["host"]) for row in rows}
+
+
+def has_hosts_without_gpus(ledger: Ledger, scope: Scope) -> bool:
+    return bool(scope.rows(ledger, f"from host_spans where {IN_FLEET} and gpus = 0 limit 1"))
+
+
+def is_without_gpus(ledger: Ledger, scope: Scope) -> bool:
+    """Whether GPU hosts are asked for, and every host is known to have had no GPU throughout the period."""
     (row,) = scope.rows(
         ledger,
         f"""
-        select if(max(gpus) > 0, count(*) filter (gpus = 0), 0) as hosts
-        from hosts where {COUNTED_HOSTS} and is_in_fleet
+        select $is_gpu_only and bool_and(gpus is not distinct from 0) as is_so from host_spans
+        where {IN_FLEET} and is_in_fleet and valid_from < {UNTIL} and valid_to > {SINCE}
         """,
     )
-    return int(row["hosts"])
+    return bool(row["is_so"])
 
 
 def simulated_clusters(ledger: Ledger) -> list[str]:

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from functools import cached_property
 from pathlib import Path
@@ -156,6 +156,7 @@ class Workspace:
 
         end = self.time(as_of, "--as-of", zone_name) or self.time(until, "--to", zone_name)
         scope = Scope(cluster, pool, self.time(since, "--from", zone_name), end)
+        scope = replace(scope, is_gpu_only=not self.settings.slo.all_hosts)
         with self.open() as ledger:
             check_scope(ledger, scope)
             if simulated := [name for name in simulated_clusters(ledger) if cluster in (None, name)]:
@@ -164,6 +165,41 @@ class Workspace:
             if horizon and (start := scope.since or scope.until) and start < datetime.fromisoformat(horizon):
                 notify(f"Retention has deleted the history before {horizon[:10]}, so that time is unknown.")
             yield ledger, scope
+
+
+def narrowed(
+    ledger: "Ledger",
+    scope: "Scope",
+    gpu_hosts: bool | None,
+    user: str | None = None,
+    account: str | None = None,
+    partition: str | None = None,
+) -> "Scope":
+    """The scope with a report's choice of hosts and team. It says which hosts are left out."""
+    from gpuledger.queries.scope import check_scope, is_without_gpus
+
+    scope = replace(scope, user=user, account=account, partition=partition)
+    if gpu_hosts is not None:
+        scope = replace(scope, is_gpu_only=gpu_hosts)
+    if scope.team:
+        check_scope(ledger, scope)
+    if is_without_gpus(ledger, scope):
+        raise Refusal("None of these hosts has a GPU, and reports count GPU hosts. Add --all-hosts.")
+    notify_left_out(ledger, scope)
+    return scope
+
+
+def settings_for_hosts(settings: "Settings", gpu_hosts: bool | None) -> "Settings":
+    """The settings with the command's choice of hosts, for alerts and metrics, which go by them."""
+    all_hosts = settings.slo.all_hosts if gpu_hosts is None else not gpu_hosts
+    return settings.model_copy(update={"slo": settings.slo.model_copy(update={"all_hosts": all_hosts})})
+
+
+def notify_left_out(ledger: "Ledger", scope: "Scope") -> None:
+    from gpuledger.queries.scope import hosts_left_out
+
+    if left_out := hosts_left_out(ledger, scope):
+        notify(f"Hosts without a GPU are left out ({len(left_out):,}). --all-hosts counts them.")
 
 
 def workspace_of(context: typer.Context) -> Workspace:

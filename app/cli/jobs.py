@@ -5,8 +5,20 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gpuledger.app.cli.context import notify, printable, workspace_of
-from gpuledger.app.cli.options import Cluster, Format, Limit, Pool, Since, Until, Zone
+from gpuledger.app.cli.context import narrowed, notify, printable, workspace_of
+from gpuledger.app.cli.options import (
+    Account,
+    Cluster,
+    Format,
+    GpuOnly,
+    Limit,
+    Partition,
+    Pool,
+    Since,
+    Until,
+    User,
+    Zone,
+)
 from gpuledger.app.cli.output import emit, pick, range_cell, render, sample_notes
 from gpuledger.models.fleet.hostlist import compress
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted, format_range, format_share
@@ -29,21 +41,27 @@ def jobs(
     until: Until = None,
     tz: Zone = None,
     by: Annotated[
-        Literal["size", "cluster", "pool", "model", "driver", "rack"], typer.Option(help="One row for each.")
+        Literal["size", "user", "account", "partition", "cluster", "pool", "model", "driver", "rack"],
+        typer.Option(help="One row for each."),
     ] = "size",
     limit: Limit = 10,
+    user: User = None,
+    account: Account = None,
+    partition: Partition = None,
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """Job success with and without the users' own failures, and what each cause cost.
 
     It is a range while some failures have no known cause.
 
-    Example: gpuledger jobs --from 2026-09-01 --by pool
+    Example: gpuledger jobs --from 2026-09-01 --account vision --by user
     """
     from gpuledger.queries import job_success as query
     from gpuledger.queries.schedulers import how_to_load
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        scope = narrowed(ledger, scope, gpu_hosts, user, account, partition)
         to_load = how_to_load(ledger, scope.cluster)
         total = query.job_success(ledger, scope)
         groups = (
@@ -52,12 +70,18 @@ def jobs(
             else query.job_success_by(ledger, scope, by)
         )
         costliest = query.failed_attempts(ledger, scope, limit)
-    rows = [_success_row(each) for each in (total, *groups)]
+        are_launches_seen = query.are_launches_seen(ledger, scope)
+    unseen = {} if are_launches_seen else dict.fromkeys(("start_success", "completion_success"))
+    rows = [{**_success_row(each), **unseen} for each in (total, *groups)]
+    whose = f"Only the jobs of {scope.team}. " if scope.team else ""
+    cost = f"\n{query.platform_cost(total, workspace_of(context).settings.slo)}" if total.attempts else ""
     notes = sample_notes(
         total.is_too_few, total.coverage, "of failed attempts with logs or metrics on all hosts"
     )
     if total.unknown_failures:
         notes.append(query.unknown_cause_advice(total))
+    if unseen:
+        notes.append(query.LAUNCHES_UNSEEN)
     if total.attempts_without_gpu_count:
         notes.append(
             f"GPU-hours omit {counted(total.attempts_without_gpu_count, 'attempt')} with no GPU count."
@@ -69,7 +93,7 @@ def jobs(
     emit(
         output,
         {**asdict(total), "by": by, "groups": groups, "costliest_attempts": costliest},
-        headline=_headline(total),
+        headline=whose + _headline(total) + cost,
         tables={
             f"By {'GPUs' if by == 'size' else by}": rows if total.attempts else [],
             "Failures by cause": _cause_rows(total),
@@ -84,7 +108,7 @@ def jobs(
             }
             for each in (total, *groups)
         ],
-        notes=notes if total.attempts else [f"No job ended in this period. {to_load.jobs}"],
+        notes=notes if total.attempts else [query.why_no_attempts(total, scope, to_load.jobs)],
     )
 
 
@@ -103,6 +127,9 @@ def _success_row(jobs: "JobSuccess") -> Row:
     return {
         **pick([jobs], "group", "attempts", "failed", "success", "start_success", "completion_success")[0],
         "platform_success": range_cell("success", jobs.platform_success, jobs.best_case_success),
+        "lost_to_platform": range_cell(
+            "gpu_hours", jobs.platform_lost_gpu_hours, jobs.platform_lost_gpu_hours_high
+        ),
         **pick([jobs], "lost_gpu_hours", "is_too_few")[0],
     }
 

@@ -26,7 +26,17 @@ ByFault = Annotated[
     Literal["family", "cluster", "pool", "model", "driver", "rack"],
     typer.Option("--by", help="One row for each."),
 ]
-GpuOnly = Annotated[bool, typer.Option("--gpu-hosts", help="Leave out hosts that have no GPU.")]
+GpuOnly = Annotated[
+    bool | None,
+    typer.Option(
+        "--gpu-hosts/--all-hosts", help="Leave out hosts known to have no GPU (the default), or count them."
+    ),
+]
+User = Annotated[str | None, typer.Option("--user", help="Only this user's jobs.")]
+Account = Annotated[str | None, typer.Option("--account", help="Only the jobs of this account or namespace.")]
+Partition = Annotated[
+    str | None, typer.Option("--partition", help="Only the jobs of this partition or queue.")
+]
 Limit = Annotated[int, typer.Option("--limit", min=1, help="How many rows to list.")]
 WorkloadClass = Annotated[
     str | None, typer.Option("--class", metavar="NAME", help="Use the policy of [exclusion.classes.NAME].")

@@ -61,9 +61,12 @@ def sample_notes(is_too_few: bool, coverage: float | None, of_what: str) -> list
     return notes
 
 
-def mixed_fleet_notes(hosts_without_gpus: int) -> list[str]:
-    note = f"Hosts without a GPU are counted too ({hosts_without_gpus:,}). --gpu-hosts leaves them out."
-    return [note] if hosts_without_gpus else []
+def inventory_notes(clusters_without_inventory: list[str]) -> list[str]:
+    return [
+        f"Cluster {name} has no inventory, so hosts that never failed are missing and availability "
+        "is too low. Load one with `gpuledger ingest hosts`."
+        for name in clusters_without_inventory
+    ]
 
 
 def render(

@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 
 import streamlit as st
@@ -11,6 +12,7 @@ from gpuledger.app.web.downloads import report_unanswered_click
 from gpuledger.app.web.drawing import show, show_control, show_markup
 from gpuledger.app.web.login import admit
 from gpuledger.app.web.settings import ServedSettings
+from gpuledger.dashboards.kit.counted import counted_blocks, hosts_control
 from gpuledger.dashboards.kit.frame import filters, menu, period_line, welcome
 from gpuledger.dashboards.kit.markup import answer, notice
 from gpuledger.dashboards.kit.view import Snapshot, View, href
@@ -81,10 +83,10 @@ def _draw_view(page: Page, view: View) -> None:
             show(view, page.blocks(view))
         return
     with st.container(horizontal=True, vertical_alignment="bottom", key="filters"):
-        for control in filters(view):
+        for control in chain(filters(view), hosts_control(view)):
             show_control(control)
         show_markup(period_line(view))
-    show(view, page.blocks(view))
+    show(view, counted_blocks(view, page.blocks(view)))
 
 
 def _snapshot_version(folder: Path) -> tuple[Path, int] | None:

@@ -16,13 +16,16 @@ from gpuledger.models.text.times import parse_time, zone_named
 from gpuledger.models.text.windows import Window, calendar, window_named
 from gpuledger.queries.browse.fleet import cluster_names, find_host
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import Row, Scope, check_scope, data_span
+from gpuledger.queries.scope import TEAMS, Row, Scope, check_scope, data_span
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # These follow the reader from page to page.
-SCOPE_PARAMETERS = ("cluster", "pool", "period", "from", "to")
+SCOPE_PARAMETERS = ("cluster", "pool", "hosts", "period", "from", "to")
+HOSTS = {"gpu": "GPU hosts", "all": "All hosts"}
+# Hosts are shared, so only this page can be narrowed to a user, account or partition.
+TEAM_PAGE = "jobs"
 RESULTS_KEPT = 200
 MOST_STEPS = 100
 _STEP_SECONDS = (5, 15, 60, 300, 900, HOUR, 6 * HOUR, DAY, 7 * DAY, 28 * DAY, 364 * DAY)
@@ -127,10 +130,26 @@ class View:
     def selected_host(self) -> Row:
         return self.snapshot.ask(find_host, self.get("host") or "", self.selected_cluster)
 
+    @property
+    def hosts(self) -> str:
+        return self.choice("hosts", HOSTS, "all" if self.settings.slo.all_hosts else "gpu")
+
+    @property
+    def is_of_every_host(self) -> bool:
+        """Whether hosts without a GPU always count here: in what acts, what was read, and one named thing."""
+        return self.page in ("exclusions", "data") or any(map(self.get, ("host", "job", "failure")))
+
+    @property
+    def team(self) -> dict[str, Any]:
+        """The user, account and partition that this page's figures are narrowed to."""
+        is_narrowed = self.page == TEAM_PAGE and not self.get("job")
+        return {kind: name for kind in TEAMS if is_narrowed and (name := self.get(kind))}
+
     @cached_property
     def fleet(self) -> Scope:
         """The chosen hosts, over all time."""
-        fleet = Scope(self.get("cluster"), self.get("pool"))
+        is_gpu_only = self.hosts == "gpu" and not self.is_of_every_host
+        fleet = Scope(self.get("cluster"), self.get("pool"), is_gpu_only=is_gpu_only, **self.team)
         self.snapshot.ask(check_scope, fleet)
         return fleet
 
@@ -194,7 +213,8 @@ class View:
         return [since, *sorted(edge for edge in inner if edge > since), until]
 
     def link(self, page: str, **parameters: object) -> str:
-        return href(page, {**{name: self.get(name) for name in SCOPE_PARAMETERS}, **parameters})
+        kept = (*SCOPE_PARAMETERS, *(TEAMS if page == self.page == TEAM_PAGE else ()))
+        return href(page, {**{name: self.get(name) for name in kept}, **parameters})
 
     def here(self, **changes: object) -> str:
         return href(self.page, {**self.parameters, **changes})

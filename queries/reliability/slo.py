@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, cast
 
 from gpuledger.models.rules.catalog import EXCLUDED
 from gpuledger.models.settings.slo import Objectives
 from gpuledger.models.stats.statistics import TOO_FEW, share
 from gpuledger.models.text.tabular import format_share
 from gpuledger.models.text.windows import Window
-from gpuledger.queries.availability import Availability, availability, availability_by
+from gpuledger.queries.availability import Availability, availability_by
 from gpuledger.queries.job_success import JobSuccess, job_success, job_success_by, unknown_cause_advice
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.schedulers import HowToLoad, how_to_load
-from gpuledger.queries.scope import Scope, Split, data_span
+from gpuledger.queries.scope import TEAMS, Scope, Split, Team, data_span
 
 Objective = Literal["availability", "job_success"]
 # Below this, the unseen time could hide too much to call the objective met.
@@ -121,9 +121,12 @@ class _Measure:
 
 
 def slo_status(
-    ledger: Ledger, scope: Scope, objectives: Objectives, window: Window, by: Split | None = None
+    ledger: Ledger, scope: Scope, objectives: Objectives, window: Window, by: Split | Team | None = None
 ) -> list[SloStatus]:
-    """Each objective's status over the window, which takes the place of the scope's period."""
+    """Each objective's status over the window, which takes the place of the scope's period.
+
+    Hosts are shared, so a team has only job success.
+    """
     now, before, lately = (
         _measure(ledger, replace(scope, since=since, until=until), by)
         for since, until in (
@@ -216,8 +219,8 @@ def _verdict(objective: Objective, measure: _Measure, target: float) -> str:
     return "met" if measure.bad <= measure.size * allowance else "missed"
 
 
-def _measure(ledger: Ledger, scope: Scope, by: Split | None) -> dict[tuple[Objective, str], _Measure]:
-    hosts = availability_by(ledger, scope, by) if by else [availability(ledger, scope)]
+def _measure(ledger: Ledger, scope: Scope, by: Split | Team | None) -> dict[tuple[Objective, str], _Measure]:
+    hosts = [] if scope.team or by in TEAMS else availability_by(ledger, scope, cast("Split | None", by))
     if scope.until == data_span(ledger, replace(scope, until=None))[1]:
         # The attempt that ended at the very last moment on record belongs to no later window.
         scope = replace(scope, until=None)
