@@ -1,13 +1,27 @@
 """`availability`, `slo` and `downtime`."""
 
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gpuledger.app.cli.context import workspace_of
-from gpuledger.app.cli.options import AsOf, By, Cluster, Format, GpuOnly, Pool, Since, Until, Zone
-from gpuledger.app.cli.output import emit, mixed_fleet_notes, pick, range_cell, sample_notes
+from gpuledger.app.cli.claim import report_claim
+from gpuledger.app.cli.context import narrowed, workspace_of
+from gpuledger.app.cli.options import (
+    Account,
+    AsOf,
+    By,
+    Cluster,
+    Format,
+    GpuOnly,
+    Partition,
+    Pool,
+    Since,
+    Until,
+    User,
+    Zone,
+)
+from gpuledger.app.cli.output import emit, inventory_notes, pick, range_cell, sample_notes
 from gpuledger.models.errors import Refusal
 from gpuledger.models.stats.statistics import share
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, format_range, format_share, format_time
@@ -28,7 +42,7 @@ def availability(
     until: Until = None,
     tz: Zone = None,
     by: By = None,
-    gpu_hosts: GpuOnly = False,
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """Host time by state, and the share of it that was available.
@@ -37,12 +51,10 @@ def availability(
     """
     from gpuledger.queries import availability as query
     from gpuledger.queries.schedulers import how_to_load
-    from gpuledger.queries.scope import hosts_without_gpus
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        scope = narrowed(ledger, scope, gpu_hosts)
         to_load = how_to_load(ledger, scope.cluster)
-        scope = replace(scope, is_gpu_only=gpu_hosts)
-        others = hosts_without_gpus(ledger, scope)
         total = query.availability(ledger, scope)
         groups = query.availability_by(ledger, scope, by) if by else []
         partial = query.clusters_without_inventory(ledger, scope)
@@ -88,12 +100,7 @@ def availability(
                 if total.availability is None
                 else sample_notes(total.is_too_few, total.coverage, "of host time")
             ),
-            *(
-                f"Cluster {name} has no inventory, so hosts that never failed are missing and availability "
-                "is too low. Load one with `gpuledger ingest hosts`."
-                for name in partial
-            ),
-            *mixed_fleet_notes(others),
+            *inventory_notes(partial),
         ],
     )
 
@@ -111,13 +118,20 @@ def slo(
     pool: Pool = None,
     as_of: AsOf = None,
     tz: Zone = None,
-    by: By = None,
-    gpu_hosts: GpuOnly = False,
+    by: Annotated[
+        Literal["cluster", "pool", "model", "driver", "rack", "user", "account", "partition"] | None,
+        typer.Option(help="One row for each."),
+    ] = None,
+    user: User = None,
+    account: Account = None,
+    partition: Partition = None,
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """Each objective against its target: budget left, burn rate, and the costliest incidents.
 
     Job success is a range while some failures have no known cause. It is met or missed only if both ends are.
+    Hosts are shared, so a user, account or partition has only job success.
 
     Example: gpuledger slo --window month --as-of 2026-10-01
     """
@@ -127,14 +141,13 @@ def slo(
     from gpuledger.queries.reliability.costs import costliest_incidents
     from gpuledger.queries.reliability.slo import slo_status
     from gpuledger.queries.schedulers import how_to_load
-    from gpuledger.queries.scope import data_span, hosts_without_gpus
+    from gpuledger.queries.scope import TEAMS, data_span
 
     workspace = workspace_of(context)
     objectives, zone = workspace.settings.slo, workspace.zone(tz)
     with workspace.reading(cluster, pool, zone_name=tz, as_of=as_of) as (ledger, scope):
+        scope = narrowed(ledger, scope, gpu_hosts, user, account, partition)
         to_load = how_to_load(ledger, scope.cluster)
-        scope = replace(scope, is_gpu_only=gpu_hosts)
-        others = hosts_without_gpus(ledger, scope)
         _, end = data_span(ledger, scope)
         if end is None:
             raise Refusal(f"The ledger has no dated records. {NO_STATES} {to_load.states}")
@@ -143,13 +156,15 @@ def slo(
         statuses = [
             status for window in chosen for status in slo_status(ledger, scope, objectives, window, by)
         ]
-        costliest = costliest_incidents(ledger, replace(scope, since=chosen[0].since, until=end))
+        period = replace(scope, since=chosen[0].since, until=end)
+        is_of_teams = scope.team or by in TEAMS
+        costliest = [] if is_of_teams else costliest_incidents(ledger, period)
     keys = ("objective", *(["group"] if by else []), "window")
     labels = pick(statuses, *keys)
     emit(
         output,
         {"objectives": statuses, "costliest_incidents": costliest},
-        headline=f"Objectives as of {format_time(end, zone)}.",
+        headline=f"Objectives{f' of {scope.team}' if scope.team else ''} as of {format_time(end, zone)}.",
         tables={
             "": [{**label, **_objective_row(each)} for label, each in zip(labels, statuses, strict=True)],
             "Budget spent, by cause": [
@@ -176,7 +191,8 @@ def slo(
             | {f"spent_{cause}": each.spent_by_cause.get(cause) for cause in DOWN_CAUSES}
             for each in statuses
         ],
-        notes=[*_reasons(statuses, is_split=bool(by)), *mixed_fleet_notes(others)],
+        notes=_reasons(statuses, is_split=bool(by))
+        + (["Hosts are shared, so availability and incidents are left out."] if is_of_teams else []),
     )
 
 
@@ -227,18 +243,29 @@ def downtime(
     until: Until = None,
     tz: Zone = None,
     by: By = None,
+    claim: Annotated[
+        bool,
+        typer.Option("--claim", help="List each outage, what is excluded, and the contract's credit."),
+    ] = False,
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
-    """Each host's downtime by calendar month, for an SLA claim. The table omits hosts that were never down.
+    """Each host's downtime by calendar month, or an SLA claim. The table omits hosts that were never down.
 
-    Example: gpuledger downtime --from 2026-09-01 --to 2026-10-01 --tz Europe/Berlin --format csv
+    Example: gpuledger downtime --from 2026-09-01 --to 2026-10-01 --tz Europe/Berlin --claim
     """
     from gpuledger.queries.reliability import downtime as query
     from gpuledger.queries.schedulers import how_to_load
 
     workspace = workspace_of(context)
     zone = workspace.zone(tz)
+    if claim and by:
+        raise Refusal("A claim is split as its contract says, not by --by. Leave out one of them.")
     with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
+        if claim:
+            report_claim(ledger, scope, gpu_hosts, workspace.settings.slo, zone, output)
+            return
+        scope = narrowed(ledger, scope, gpu_hosts)
         to_load = how_to_load(ledger, scope.cluster)
         hosts = [asdict(each) for each in query.monthly_downtime(ledger, scope, zone)]
         rows = [asdict(each) for each in query.monthly_downtime_by(ledger, scope, zone, by)] if by else hosts
