@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpuledger.app.cli.context import workspace_of
+from gpuledger.app.cli.context import narrowed, workspace_of
 from gpuledger.app.cli.options import (
     By,
     ByFault,
@@ -19,9 +19,10 @@ from gpuledger.app.cli.options import (
     Zone,
     seconds_in,
 )
-from gpuledger.app.cli.output import emit, mixed_fleet_notes, pick, sample_notes
+from gpuledger.app.cli.output import emit, pick, sample_notes
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet.hostlist import compress
+from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import Row, counted, format_share
 
@@ -50,7 +51,7 @@ def failures(
     until: Until = None,
     tz: Zone = None,
     by: ByFault = "family",
-    gpu_hosts: GpuOnly = False,
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """Failures per 1,000 host-days with 95% intervals, MTBF and MTTR, and shared events.
@@ -59,12 +60,10 @@ def failures(
     """
     from gpuledger.queries.reliability import failure_rates as query
     from gpuledger.queries.schedulers import how_to_load
-    from gpuledger.queries.scope import hosts_without_gpus
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        scope = narrowed(ledger, scope, gpu_hosts)
         to_load = how_to_load(ledger, scope.cluster)
-        scope = replace(scope, is_gpu_only=gpu_hosts)
-        others = hosts_without_gpus(ledger, scope)
         total, groups = query.failure_rate(ledger, scope), query.failure_rates_by(ledger, scope, by)
         shared = query.shared_events(ledger, scope)
     rows = [asdict(each) for each in (total, *groups)]
@@ -80,7 +79,7 @@ def failures(
             "Shared events": [asdict(each) | {"hosts": compress(each.hosts)} for each in shared],
         },
         csv_rows=rows,
-        notes=sample_notes(total.is_too_few, total.coverage, "of host time") + mixed_fleet_notes(others)
+        notes=sample_notes(total.is_too_few, total.coverage, "of host time")
         if total.host_days
         else [f"{NO_EXPOSURE} {to_load.states}"],
     )
@@ -97,17 +96,33 @@ def drivers(
     by: Annotated[
         Literal["cluster", "pool", "model", "rack"] | None, typer.Option(help="Compare within each.")
     ] = None,
+    rollout: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VERSION", help="Judge this version's rollout: go on, stop, or how long to wait."
+        ),
+    ] = None,
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """Whether a driver version fails more than the others, allowing for exposure and GPU model.
 
-    Example: gpuledger drivers --pool train
+    Example: gpuledger drivers --pool train --rollout 580.65.06
     """
     from gpuledger.queries.reliability.drivers import DriverComparison, compare_drivers
     from gpuledger.queries.reliability.failure_rates import failure_rates_by
+    from gpuledger.queries.reliability.rollout import rollout_verdict
     from gpuledger.queries.schedulers import how_to_load
 
+    if rollout and by:
+        raise Refusal("A rollout has one verdict. Leave out --by, and narrow it with --cluster or --pool.")
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        scope = narrowed(ledger, scope, gpu_hosts)
+        if rollout:
+            # A period that slides would forget evidence, and with it the limits on error.
+            verdict = rollout_verdict(ledger, scope if since else replace(scope, since=None), rollout)
+            emit(output, verdict, headline=verdict.summary, tables={"": [asdict(verdict)]})
+            return
         to_load = how_to_load(ledger, scope.cluster)
         rows = [asdict(each) for each in compare_drivers(ledger, scope, by)]
         exposed = sum(rate.host_days for rate in failure_rates_by(ledger, scope, None))
@@ -149,6 +164,7 @@ def warnings(
     until: Until = None,
     tz: Zone = None,
     by: ByFault = "family",
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """How long before a failure the first warning came, and how often warnings are right.
@@ -158,6 +174,7 @@ def warnings(
     from gpuledger.queries.reliability.warning_time import warning_times
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        scope = narrowed(ledger, scope, gpu_hosts)
         total, *groups = warning_times(ledger, scope, by)
     names = ("group", "failures", "recall", "no_warning_share", "median_lead_seconds", "alerts", "precision")
     emit(
@@ -206,6 +223,7 @@ def interruptions(
     until: Until = None,
     tz: Zone = None,
     by: By = None,
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """The chance that a job is interrupted, its best checkpoint interval, and the spares it needs.
@@ -222,13 +240,16 @@ def interruptions(
     if rate is None:
         with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
             to_load = how_to_load(ledger, scope.cluster)
-            scope = replace(scope, is_gpu_only=True)
+            scope = narrowed(ledger, scope, gpu_hosts)
             measured = [each for each in query.failure_rates_by(ledger, scope, by) if each.host_days]
             gpus_per_host = gpus_per_host or query.gpus_per_host(ledger, scope)
         if not measured:
             raise Refusal(f"{NO_EXPOSURE} {to_load.states} Or give --rate.")
     elif by:
         raise Refusal("--by splits the ledger's rates, which --rate replaces. Leave out one of them.")
+    elif not gpus_per_host and LedgerFolder(workspace.folder).holds_a_ledger():
+        with workspace.reading(cluster, pool) as (ledger, scope):
+            gpus_per_host = query.gpus_per_host(ledger, scope)
     job = TrainingJob(
         hosts=ceil(gpus / (gpus_per_host or 8)),
         run_seconds=seconds_in(length, "--length"),
@@ -262,9 +283,11 @@ def interruptions(
     emit(
         output,
         {"job": job, "outlooks": rows},
-        headline=f"A job on {counted(job.hosts, 'host')} for {format_duration(job.run_seconds)}. "
+        headline=f"A job on {counted(job.hosts, 'host')} of {counted(gpus_per_host or 8, 'GPU')} "
+        f"for {format_duration(job.run_seconds)}. "
         f"A checkpoint takes {format_duration(job.checkpoint_write_seconds)}, "
         f"and a restart {format_duration(job.restart_seconds)}.",
         tables={"": rows},
-        notes=sample_notes(any(each.is_too_few for each in measured), None, ""),
+        notes=sample_notes(any(each.is_too_few for each in measured), None, "")
+        + ([] if gpus_per_host else ["No host's GPU count is known, so 8 is assumed. Give --gpus-per-host."]),
     )
