@@ -30,7 +30,9 @@ described as (
     select
         cluster,
         host,
-        first(gpus order by preference, observed_at desc, gpus) filter (gpus is not null) as gpus,
+        -- A scheduler also says 0 of GPUs that it lost or does not manage, and 0 takes a host out of the reports.
+        first(gpus order by gpus = 0 and origin != 'inventory', preference, observed_at desc, gpus)
+            filter (gpus is not null) as gpus,
         -- The exporter gives the full product name, where Slurm has a short type.
         first(model order by origin != 'inventory', origin != 'metric', observed_at desc, model)
             filter (model is not null) as model,
