@@ -13,7 +13,7 @@ from gpuledger.dashboards.kit.markup import badge, joined
 from gpuledger.dashboards.kit.table import Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import minute
-from gpuledger.queries.scope import simulated_clusters
+from gpuledger.queries.scope import hosts_left_out, simulated_clusters
 
 STYLE = files(__package__).joinpath("style.css").read_text()
 _DOCUMENT = Markup("""<!doctype html>
@@ -48,7 +48,7 @@ def as_document(view: View, blocks: Iterable[Block]) -> str:
         _DOCUMENT.format(
             style=Markup(STYLE),
             script=Markup(f"<script>{get_plotlyjs()}</script>") if 'class="plotly-graph-div"' in body else "",
-            hosts=", ".join(chosen or view.clusters),
+            hosts=", ".join(chosen or view.clusters) + ", GPU hosts" * bool(view.ask(hosts_left_out)),
             period=f"{minute(view.window.since, view.zone)} to {minute(view.window.until, view.zone)}",
             simulated=simulation_notice(view),
             body=Markup(_LINK.sub("<a", body)),

@@ -8,8 +8,8 @@ from gpuledger.models.stats.statistics import share
 from gpuledger.models.stats.survival import SurvivalStep, percentile, survival_curve
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import (
+    COUNTED_HOSTS,
     EVERYTHING,
-    IN_FLEET,
     UNTIL,
     Row,
     Scope,
@@ -27,7 +27,7 @@ _DRAINS = f"""(
     select drain_phases.*, gpus, pool, model, rack,
         {in_period("coalesce(requested_at, drained_at)")} as is_in_period
     from drain_phases join host_spans using (cluster, host)
-    where {IN_FLEET} and (is_in_period or (is_open and requested_at < {UNTIL}))
+    where {COUNTED_HOSTS} and (is_in_period or (is_open and requested_at < {UNTIL}))
         and {as_it_was("coalesce(requested_at, drained_at)")}
 )"""
 

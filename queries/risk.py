@@ -20,7 +20,7 @@ from gpuledger.queries.reliability.risk_history import (
     in_days,
     just_after,
 )
-from gpuledger.queries.scope import Row, Scope, cluster_spans
+from gpuledger.queries.scope import Row, Scope, cluster_spans, hosts_left_out
 
 REASONS_GIVEN = 3
 # A sign that adds less than this share of a host's hazard is not worth naming.
@@ -109,7 +109,10 @@ def rank_hosts(ledger: Ledger, scope: Scope) -> Ranking:
         # Ties stay in order of cluster and host.
         .sort("score", descending=True, nulls_last=True, maintain_order=True)
     )
-    return Ranking(hosts.to_dicts(), clusters)
+    left_out = hosts_left_out(ledger, scope)
+    return Ranking(
+        [row for row in hosts.to_dicts() if (row["cluster"], row["host"]) not in left_out], clusters
+    )
 
 
 def _columns(

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from gpuledger.app.cli.context import notify, workspace_of
-from gpuledger.app.cli.options import Format
+from gpuledger.app.cli.context import notify, notify_left_out, settings_for_hosts, workspace_of
+from gpuledger.app.cli.options import Format, GpuOnly
 from gpuledger.app.cli.output import emit, pick
 from gpuledger.models.errors import Refusal
 
@@ -19,6 +19,7 @@ commands = typer.Typer()
 def alerts(
     context: typer.Context,
     send: Annotated[bool, typer.Option("--send", help="Send them to each [[alertmanager]].")] = False,
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """The alerts that are firing. `sync` sends them after each round.
@@ -28,6 +29,7 @@ def alerts(
     from gpuledger.app.monitoring import announce
     from gpuledger.app.pipeline.auto import Outcome
     from gpuledger.queries.reliability.alerts import current_alerts
+    from gpuledger.queries.scope import Scope
 
     workspace = workspace_of(context)
     if send:
@@ -36,7 +38,9 @@ def alerts(
         raise Refusal("No Alertmanager is configured. Add [[alertmanager]] with its `url` to gpuledger.toml.")
     outcome, now = Outcome(), datetime.now(UTC)
     with workspace.reading(None) as (ledger, _):
-        found = current_alerts(ledger, workspace.settings, now)
+        settings = settings_for_hosts(workspace.settings, gpu_hosts)
+        notify_left_out(ledger, Scope(is_gpu_only=not settings.slo.all_hosts))
+        found = current_alerts(ledger, settings, now)
         deliveries = announce.send(ledger, found, workspace.settings, now, outcome) if send else []
     notes = [
         f"Sent to {each.alertmanager}: {each.firing:,} firing, {each.resolved:,} resolved."
@@ -61,6 +65,7 @@ def metrics(
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Replace this file.")] = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve them, until stopped.")] = None,
     address: Annotated[str, typer.Option(help="Where to listen. There is no login.")] = "127.0.0.1",
+    gpu_hosts: GpuOnly = None,
 ) -> None:
     """gpuledger's own figures for Prometheus: printed, in a file for node_exporter, or served.
 
@@ -71,6 +76,7 @@ def metrics(
     from gpuledger.app.monitoring.own_metrics import own_metrics
     from gpuledger.ingest.io.exporter import Exporter
     from gpuledger.models.ledger.storage import write_file
+    from gpuledger.queries.scope import Scope
 
     workspace = workspace_of(context)
     if port and output:
@@ -79,7 +85,10 @@ def metrics(
     def compute() -> list[Metric]:
         workspace.reload_settings()
         with workspace.open() as ledger:
-            return own_metrics(ledger, workspace.settings, datetime.now(UTC))
+            settings = settings_for_hosts(workspace.settings, gpu_hosts)
+            if not port:
+                notify_left_out(ledger, Scope(is_gpu_only=not settings.slo.all_hosts))
+            return own_metrics(ledger, settings, datetime.now(UTC))
 
     exporter = Exporter(compute)
     text = exporter.text()

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from gpuledger.app.cli.context import workspace_of
+from gpuledger.app.cli.context import narrowed, workspace_of
 from gpuledger.app.cli.options import (
     By,
     ByFault,
     Cluster,
     Format,
+    GpuOnly,
     Limit,
     Pool,
     Since,
@@ -46,6 +47,7 @@ def drains(
     rows: Annotated[
         Literal["summary", "drains", "phases", "deadline"], typer.Option(help="The table that CSV holds.")
     ] = "summary",
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """How long drains take, and which jobs hold the slow ones.
@@ -58,6 +60,7 @@ def drains(
     if rows == "deadline" and not deadline:
         raise Refusal("--rows deadline needs a deadline. Add one, as in --deadline 4h.")
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        scope = narrowed(ledger, scope, gpu_hosts)
         to_load = how_to_load(ledger, scope.cluster)
         total = query.drain_times(ledger, scope)
         groups = query.drain_times_by(ledger, scope, by) if by else []
@@ -150,6 +153,7 @@ def remediation(
     rows: Annotated[
         Literal["steps", "loops", "recurrence", "cost"], typer.Option(help="The table that CSV holds.")
     ] = "steps",
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """Reboot loops, faults that return after a reboot, and the next step for each host.
@@ -159,6 +163,7 @@ def remediation(
     from gpuledger.queries.advice import remediation as query
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        scope = narrowed(ledger, scope, gpu_hosts)
         steps, loops = query.next_steps(ledger, scope), query.reboot_loops(ledger, scope)
         returns = query.recurrence(ledger, scope, by)
         costs = query.whole_host_cost(ledger, scope, None if by == "family" else by)

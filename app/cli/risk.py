@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuledger.app.cli.context import notify, workspace_of
-from gpuledger.app.cli.options import AsOf, Cluster, Format, Pool, Since, Until, WorkloadClass, Zone
+from gpuledger.app.cli.context import narrowed, notify, workspace_of
+from gpuledger.app.cli.options import AsOf, Cluster, Format, GpuOnly, Pool, Since, Until, WorkloadClass, Zone
 from gpuledger.app.cli.output import emit, sample_notes
 from gpuledger.models.errors import Refusal
 from gpuledger.models.text.tabular import counted, format_share, format_time, format_value, heading
@@ -29,6 +29,7 @@ def risk(
     limit: Annotated[
         int | None, typer.Option(min=1, help=f"How many hosts; {TABLE_ROWS} in a table, else all.")
     ] = None,
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """Each host's chance of failing within 7 days, worst first, with the reasons.
@@ -39,6 +40,7 @@ def risk(
     from gpuledger.queries.scope import Scope, data_span
 
     with workspace_of(context).reading(cluster, pool, zone_name=tz, as_of=as_of) as (ledger, scope):
+        scope = narrowed(ledger, scope, gpu_hosts)
         risks = host_risks(ledger, scope)
         _, newest = data_span(ledger, Scope(cluster, pool))
     moment = scope.until or newest
@@ -81,6 +83,7 @@ def backtest(
     until: Until = None,
     tz: Zone = None,
     workload_class: WorkloadClass = None,
+    gpu_hosts: GpuOnly = None,
     output: Format = "table",
 ) -> None:
     """How well the ranking, beside simple baselines, and the exclusion policy would have done here.
@@ -93,6 +96,7 @@ def backtest(
     workspace = workspace_of(context)
     given = _read_scores(scores, tz or workspace.settings.timezone) if scores else None
     with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
+        scope = narrowed(ledger, scope, gpu_hosts)
         result = query.backtest(ledger, scope, given)
         policy = policy_backtest(ledger, scope, workspace.settings.exclusion, workload_class)
     emit(

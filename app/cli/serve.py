@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from gpuledger.app.cli.context import notify, workspace_of
-from gpuledger.app.cli.options import Cluster, Pool, Since, Until, Zone
+from gpuledger.app.cli.context import narrowed, notify, workspace_of
+from gpuledger.app.cli.options import Cluster, GpuOnly, Pool, Since, Until, Zone
 from gpuledger.models.errors import Refusal
 
 commands = typer.Typer()
@@ -61,6 +61,7 @@ def report(
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
+    gpu_hosts: GpuOnly = None,
 ) -> None:
     """The app's overview as one HTML file, to mail or to print.
 
@@ -74,9 +75,10 @@ def report(
         raise Refusal("--period and --from or --to both set the period. Give one or the other.")
     workspace = workspace_of(context)
     settings = workspace.settings.model_copy(update={"timezone": tz or workspace.settings.timezone})
-    with workspace.reading(cluster, pool, since, until, settings.timezone or "UTC") as (ledger, _):
+    with workspace.reading(cluster, pool, since, until, settings.timezone or "UTC") as (ledger, scope):
+        hosts = "gpu" if narrowed(ledger, scope, gpu_hosts).is_gpu_only else "all"
         chosen = {"cluster": cluster, "pool": pool, "period": period, "from": since, "to": until}
-        parameters = {name: value for name, value in chosen.items() if value}
+        parameters = {name: value for name, value in chosen.items() if value} | {"hosts": hosts}
         document = overview.report(View(Snapshot(ledger), settings, parameters=parameters))
     if output is None:
         sys.stdout.buffer.write(document.encode())

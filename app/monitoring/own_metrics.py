@@ -20,7 +20,7 @@ from gpuledger.queries.exclusions import assess
 from gpuledger.queries.exclusions.freshness import freshness
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.alerts import objectives
-from gpuledger.queries.scope import Scope, simulated_clusters
+from gpuledger.queries.scope import Scope, hosts_left_out, simulated_clusters
 
 MEANINGS = {
     "computed_timestamp_seconds": "When these figures were computed.",
@@ -96,22 +96,26 @@ def _figures(ledger: Ledger, settings: Settings, age: Freshness, now: datetime) 
         yield "slo_best_case_burn_rate_24h", slo.best_case_burn_rate_24h, objective
         yield "slo_alert_burn_rate_24h", slo.alert_burn_rate_24h, objective
         yield "slo_met", {"met": 1, "missed": 0}.get(slo.status), objective
-    drains = drain_times(ledger, Scope(age.cluster, since=now - settings.slo.window))
+    is_gpu_only = not settings.slo.all_hosts
+    drains = drain_times(ledger, Scope(age.cluster, since=now - settings.slo.window, is_gpu_only=is_gpu_only))
     for mark in (50, 90, 99):
         yield "drain_seconds", getattr(drains, f"p{mark}_seconds"), {"percentile": str(mark)}
     are_drains_seen = ledger.rows(
         "from coverage where cluster = $name and subject = 'drains'", name=age.cluster
     )
     yield "drains_open", drains.open if drains.open or are_drains_seen else None, {}
-    scope = Scope(age.cluster, until=now)
-    actions = Counter(flag.action for flag in open_flags(ledger, scope, settings.advice, now))
+    scope = Scope(age.cluster, until=now, is_gpu_only=is_gpu_only)
+    left_out = {host for _, host in hosts_left_out(ledger, scope)}
+    flags = open_flags(ledger, scope, settings.advice, now)
+    actions = Counter(flag.action for flag in flags if flag.host not in left_out)
     is_watched = ledger.rows(
         "from coverage where cluster = $name and subject in ('kernel', 'metrics') limit 1", name=age.cluster
     )
     for action in ACTIONS if actions or is_watched else ():
         yield "flags_open", actions[action], {"action": action}
     assessment = assess(ledger, scope, settings)
-    listing, healths = assessment.listing, Counter(each.health for each in assessment.in_fleet())
+    listing = assessment.listing
+    healths = Counter(each.health for each in assessment.in_fleet() if each.host not in left_out)
     for health in get_args(Health):
         yield "hosts", healths[health], {"health": health}
     yield "breaker_tripped", int(bool(listing.breakers)), {}

@@ -1,6 +1,5 @@
 """What the fleet's failure rate means for one large job."""
 
-from dataclasses import replace
 from math import ceil
 
 from gpuledger.dashboards.kit.blocks import Blocks, Control, Toolbar
@@ -22,7 +21,7 @@ _INPUTS: dict[str, tuple[str, tuple[float, float, float]]] = {
 
 
 def section(view: View) -> Blocks:
-    measured = view.snapshot.ask(failure_rate, replace(view.scope, is_gpu_only=True))
+    measured = view.ask(failure_rate)
     usual = view.settings.advice
     defaults = {
         "gpus": 1024,

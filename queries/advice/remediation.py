@@ -9,6 +9,7 @@ from gpuledger.models.text.durations import DAY
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FEWEST_FAILURES
 from gpuledger.queries.scope import (
+    COUNTED_HOSTS,
     HOST_TIME,
     IN_FLEET,
     SINCE,
@@ -77,7 +78,7 @@ def reboot_loops(ledger: Ledger, scope: Scope) -> list[RebootLoop]:
         ledger,
         f"""
         select reboot_loops.* from reboot_loops join host_spans using (cluster, host)
-        where {IN_FLEET} and ended_at >= {SINCE} and started_at < {UNTIL} and {as_it_was("started_at")}
+        where {COUNTED_HOSTS} and ended_at >= {SINCE} and started_at < {UNTIL} and {as_it_was("started_at")}
         order by ended_at desc, host
         """,
     )
@@ -94,7 +95,7 @@ def recurrence(
         with own as (
             select incidents.*, {"family" if by == "family" else group_of(by)} as "group", last_at
             from incidents join host_spans using (cluster, host) join clusters using (cluster)
-            where needs_repair and {IN_FLEET} and {in_period("started_at")}
+            where needs_repair and {COUNTED_HOSTS} and {in_period("started_at")}
                 and {as_it_was("started_at")}
         ),
         rebooted as (

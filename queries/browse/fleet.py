@@ -2,7 +2,7 @@
 
 from gpuledger.models.errors import Refusal
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope
+from gpuledger.queries.scope import COUNTED_HOSTS, IN_FLEET, SINCE, UNTIL, Row, Scope
 
 
 def cluster_names(ledger: Ledger) -> list[str]:
@@ -38,7 +38,7 @@ def racks_of_hosts(ledger: Ledger, scope: Scope) -> list[Row]:
         ledger,
         f"""
         select cluster, host, rack from hosts
-        where {IN_FLEET} and is_in_fleet and coalesce(in_service_from < {UNTIL}, true)
+        where {COUNTED_HOSTS} and is_in_fleet and coalesce(in_service_from < {UNTIL}, true)
             and coalesce(in_service_to > {SINCE}, true)
         order by cluster, length(rack), rack, length(host), host
         """,

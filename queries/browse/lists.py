@@ -7,7 +7,7 @@ from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.job_success import ATTEMPTS, SIZE
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FAILURES
-from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope, as_it_was, group_of, in_period
+from gpuledger.queries.scope import COUNTED_HOSTS, SINCE, UNTIL, Row, Scope, as_it_was, group_of, in_period
 
 # Every cause that counts against the job success objective.
 NOT_USER = "not-user"
@@ -24,7 +24,9 @@ def _fits(column: str, parameter: str) -> str:
 _OF_CAUSE = f"({_fits('cause', 'cause')} or ($cause = '{NOT_USER}' and cause != 'user'))"
 
 
-def failed_attempt_rows(ledger: Ledger, scope: Scope, cause: str | None, size: str | None) -> list[Row]:
+def failed_attempt_rows(
+    ledger: Ledger, scope: Scope, cause: str | None, size: str | None, is_at_start: bool = False
+) -> list[Row]:
     """The failed attempts of that cause and size, costliest first."""
     return scope.rows(
         ledger,
@@ -32,10 +34,12 @@ def failed_attempt_rows(ledger: Ledger, scope: Scope, cause: str | None, size: s
         select cluster, job_id, attempt, name, "user", gpus, ended_at, gpu_hours as lost_gpu_hours, cause,
             culprit_host, confidence, summary
         from {ATTEMPTS} where outcome = 'failed' and {_OF_CAUSE} and {_fits(SIZE, "size")}
+            and (is_start_failure or not $is_at_start)
         order by gpu_hours desc, attempt_id limit {MOST_ROWS}
         """,
         cause=cause,
         size=size,
+        is_at_start=is_at_start,
     )
 
 
@@ -48,7 +52,7 @@ def outage_rows(ledger: Ledger, scope: Scope, cause: str | None, host: str | Non
             overlap_seconds(started_at, coalesce(ended_at, last_at), {SINCE}, {UNTIL}) as down_seconds,
             cause, reason, source, line
         from outages join host_spans using (cluster, host) join clusters using (cluster)
-        where {IN_FLEET} and not is_planned and started_at < {UNTIL}
+        where {COUNTED_HOSTS} and not is_planned and started_at < {UNTIL}
             and {as_it_was(f"greatest(started_at, {SINCE})")}
             and (started_at >= {SINCE} or coalesce(ended_at, distant_future()) > {SINCE})
             and {_OF_CAUSE} and {_fits("host", "host")}
@@ -75,7 +79,7 @@ def failure_rows(ledger: Ledger, scope: Scope, filters: dict[str, str | None]) -
 
 _INCIDENTS = f"""(
     select *, event_name(kind, code) as signal from incidents join host_spans using (cluster, host)
-    where {IN_FLEET} and {in_period("started_at")}
+    where {COUNTED_HOSTS} and {in_period("started_at")}
         and {as_it_was("started_at")}
 )"""
 
@@ -116,7 +120,7 @@ def drain_holders(ledger: Ledger, scope: Scope, from_seconds: float) -> list[Row
             sum(waited_seconds) as waited_seconds, sum(stranded_gpu_hours) as stranded_gpu_hours,
             max(time_limit_seconds) as time_limit_seconds
         from drain_phases join host_spans using (cluster, host)
-        where {IN_FLEET} and {in_period("requested_at")} and is_measurable and not is_idle
+        where {COUNTED_HOSTS} and {in_period("requested_at")} and is_measurable and not is_idle
             and {as_it_was("requested_at")}
             and drain_phases.waited_seconds >= $from_seconds
         group by all order by 4 desc, 1 limit {MOST_ROWS}

@@ -45,7 +45,7 @@ def explain_scores(ledger: Ledger, groups: list[Group]) -> None:
         (host.cluster, host.host): host.scores[-1] for each in groups for host in each.hosts if host.scores
     }
     for cluster, at in {(cluster, score.at) for (cluster, _), score in latest.items()}:
-        ranking = rank_hosts(ledger, Scope(cluster, until=at))
+        ranking = rank_hosts(ledger, Scope(cluster, until=at, is_gpu_only=False))
         for row in ranking.rows:
             if (score := latest.get((cluster, row["host"]))) and score.at == at:
                 score.reasons.extend(ranking.reasons(row))

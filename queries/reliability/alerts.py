@@ -19,7 +19,7 @@ from gpuledger.queries.exclusions.freshness import freshness, lags
 from gpuledger.queries.job_success import JobSuccess, job_success, unknown_cause_advice
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.slo import RECENT, SloStatus, slo_status
-from gpuledger.queries.scope import Scope, data_span
+from gpuledger.queries.scope import Scope, data_span, hosts_left_out
 
 Severity = Literal["critical", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
@@ -61,12 +61,14 @@ def current_alerts(ledger: Ledger, settings: Settings, now: datetime) -> Alerts:
     found = list(_collection(ledger, ages, now))
     for age in ages:
         if age.newest_at and not age.is_stale:
-            scope = Scope(age.cluster, until=now)
+            scope = Scope(age.cluster, until=now, is_gpu_only=not settings.slo.all_hosts)
             for slo in objectives(ledger, settings, age):
                 found += _budget_burn(slo, age.cluster, settings, now)
                 found += _unknown_failures(ledger, slo, age.cluster, settings, now)
             for rule in (_overdue_drains, _loops, _flags, _health):
                 found += rule(ledger, scope, settings, now)
+    left_out = hosts_left_out(ledger, Scope(until=now, is_gpu_only=not settings.slo.all_hosts))
+    found = [each for each in found if (each.cluster, each.host) not in left_out]
     pools = {(row["cluster"], row["host"]): row["pool"] for row in ledger.rows("select * from hosts")}
     firing = [_owned(replace(each, pool=pools.get((each.cluster, each.host))), settings) for each in found]
     firing.sort(key=lambda each: (SEVERITIES.index(each.severity), each.name, each.cluster, each.host or ""))
@@ -79,7 +81,8 @@ def objectives(ledger: Ledger, settings: Settings, age: Freshness) -> list[SloSt
         return []
     now = age.newest_at + timedelta(seconds=age.age_seconds or 0)
     until = min(now, data_span(ledger, Scope(age.cluster))[1] or now)
-    return slo_status(ledger, Scope(age.cluster), settings.slo, rolling(settings.slo.window, until))
+    scope = Scope(age.cluster, is_gpu_only=not settings.slo.all_hosts)
+    return slo_status(ledger, scope, settings.slo, rolling(settings.slo.window, until))
 
 
 def _owned(alert: Alert, settings: Settings) -> Alert:
@@ -141,7 +144,7 @@ def _unknown_failures(
         return
     day = slo.until - RECENT
     lately, earlier, whole = (
-        job_success(ledger, Scope(cluster, since=since, until=until))
+        job_success(ledger, Scope(cluster, since=since, until=until, is_gpu_only=not settings.slo.all_hosts))
         for since, until in ((day, now), (day - settings.slo.window, day), (slo.since, now))
     )
     may_burn = (slo.burn_rate_24h or 0) >= settings.alerts.burn_rate
@@ -243,7 +246,9 @@ def _health(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> 
                 "Repair it, or state its repair with `gpuledger record repair`."
             )
             yield Alert("GpuledgerHostUnfit", "warning", each.cluster, summary, each.host)
-    if unseen := [each for each in assessment.in_fleet() if each.health == "unknown"]:
+    left_out = hosts_left_out(ledger, scope)
+    counted_hosts = (each for each in assessment.in_fleet() if (each.cluster, each.host) not in left_out)
+    if unseen := [each for each in counted_hosts if each.health == "unknown"]:
         first = unseen[0]
         summary = f"The health of {counted(len(unseen), 'host')} is unknown. {first.host}: {first.reason}."
         yield Alert(SOURCE_STALE, "warning", first.cluster, summary, subject="hosts")

@@ -20,7 +20,7 @@ from gpuledger.models.stats.risk.history import Flags, Floats
 from gpuledger.models.stats.statistics import share
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.risk_history import ClusterHistory, in_days, load_histories
-from gpuledger.queries.scope import Scope, cluster_spans
+from gpuledger.queries.scope import Scope, cluster_spans, hosts_left_out
 
 WEEK = timedelta(days=7)
 WARM_UP = 9 * WEEK
@@ -72,7 +72,10 @@ def backtest(ledger: Ledger, scope: Scope, scores: Scores | None = None) -> Back
         for cluster, (oldest, newest) in cluster_spans(ledger, scope).items()
         if oldest
     }
-    weeks = [week for past in load_histories(ledger, untils) for week in _weeks(past, scope, scores)]
+    left_out = hosts_left_out(ledger, scope)
+    weeks = [
+        week for past in load_histories(ledger, untils) for week in _weeks(past, scope, scores, left_out)
+    ]
     if scores and not any(np.isfinite(week.scores[GIVEN]).any() for week in weeks):
         raise Refusal(
             "No score names a host of the ledger at a cut-off followed by 7 days of data. Check both columns."
@@ -106,7 +109,9 @@ def backtest(ledger: Ledger, scope: Scope, scores: Scores | None = None) -> Back
     )
 
 
-def _weeks(past: ClusterHistory, scope: Scope, scores: Scores | None) -> Iterator[_Week]:
+def _weeks(
+    past: ClusterHistory, scope: Scope, scores: Scores | None, left_out: set[tuple[str, str]]
+) -> Iterator[_Week]:
     first, until = past.hosts["watched_from"].min(), past.until
     if not isinstance(first, datetime):
         return
@@ -115,6 +120,7 @@ def _weeks(past: ClusterHistory, scope: Scope, scores: Scores | None) -> Iterato
         cutoff for cutoff in sorted(scores or weekly) if (scope.since or first) <= cutoff <= until - WEEK
     ]
     in_pool = np.array([scope.pool in (None, pool) for pool in past.hosts["pool"]], dtype=bool)
+    in_pool &= [(past.cluster, host) not in left_out for host in past.hosts["host"]]
     for cutoff, seen in zip(cutoffs, assess(past.history, [in_days(each) for each in cutoffs]), strict=True):
         rankings = {MODEL: seen.chances, **baselines(past.history, seen.moment)}
         if scores:

@@ -10,8 +10,8 @@ from gpuledger.models.stats.statistics import share, share_interval
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FAILURES, FEWEST_FAILURES
 from gpuledger.queries.scope import (
+    COUNTED_HOSTS,
     EVERYTHING,
-    IN_FLEET,
     SINCE,
     UNTIL,
     Row,
@@ -100,7 +100,7 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
         with own as (
             select warnings.*, {group} as "group", last_at
             from warnings join host_spans using (cluster, host) join clusters using (cluster)
-            where {IN_FLEET} and occurred_at >= {SINCE}
+            where {COUNTED_HOSTS} and occurred_at >= {SINCE}
                 and {as_it_was("occurred_at")}
                 and plus_seconds(occurred_at, $horizon) <= least(last_at, {UNTIL})
         )
