@@ -44,7 +44,9 @@ def test_commands_use_names_and_options_that_exist(page):
         if name in root.commands:
             command = root.commands[name]
             command = getattr(command, "commands", {}).get(words[0] if words else None, command)
-            known = {flag for option in command.params for flag in option.opts} | {"--help"}
+            known = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)} | {
+                "--help"
+            }
             wrong += [
                 f"{name} {word}"
                 for word in words

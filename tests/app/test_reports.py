@@ -24,7 +24,7 @@ REPORTS = {
     "availability": SPLITS,
     "slo": SPLITS,
     "downtime": SPLITS,
-    "jobs": SPLITS,
+    "jobs": (*SPLITS, "user", "account", "partition"),
     "drains --deadline 1h": SPLITS,
     "remediation": SPLITS,
     "failures": SPLITS,
@@ -175,7 +175,9 @@ def test_checkpoint_and_restart_times_come_from_the_settings_unless_given(site):
 
 
 def test_one_of_a_thing_is_singular(site):
-    assert run(site, "interruptions --gpus 8 --rate 1").stdout.startswith("A job on 1 host for 1 d.")
+    assert run(site, "interruptions --gpus 8 --rate 1").stdout.startswith(
+        "A job on 1 host of 8 GPUs for 1 d."
+    )
 
 
 def test_sql_gives_rows_with_iso_times_and_only_reads(fleet):

@@ -6,11 +6,13 @@ from html.parser import HTMLParser
 from urllib.parse import parse_qsl, urlsplit
 
 from gpuledger.dashboards.kit.blocks import Chart, Code, Columns, Toolbar
+from gpuledger.dashboards.kit.counted import counted_blocks
 from gpuledger.dashboards.kit.downloads import Download
 from gpuledger.dashboards.kit.table import Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.pages import PAGES
 from gpuledger.models.settings import Settings
+from gpuledger.queries.scope import TEAMS
 
 
 def flattened(blocks):
@@ -30,7 +32,8 @@ class Shown(HTMLParser):
         parts = urlsplit(url)
         path = parts.path.strip("./")
         self.view = View(snapshot, settings or Settings(), path, dict(parse_qsl(parts.query)))
-        self.blocks = list(flattened(next(page for page in PAGES if page.path == path).blocks(self.view)))
+        blocks = next(page for page in PAGES if page.path == path).blocks(self.view)
+        self.blocks = list(flattened(counted_blocks(self.view, blocks)))
         self.tables = {block.key: block for block in self.blocks if isinstance(block, Table)}
         self.figures = {block.key: block.figure for block in self.blocks if isinstance(block, Chart)}
         self.downloads = {
@@ -67,6 +70,7 @@ def crawl(snapshot, settings=None):
         parts = urlsplit(url)
         parameters = dict(parse_qsl(parts.query))
         names = parameters.keys() - {"cluster", "pool", "period", "in"}
+        names -= {*TEAMS} if parts.path == "./jobs" else set()
         kind = parts.path, parameters.get("view"), frozenset(names)
         if kind not in seen and not any(name.endswith(("_sort", "_rows")) for name in names):
             seen.add(kind)

@@ -28,6 +28,7 @@ PUBLIC = {
     "web": "address allow proxy_header",
     "web.oidc": "client_id claim",
     "slo": "currency",
+    "slo.contract": "cluster pool",
     "exclusion.pin": "hosts cluster reason",
     "advice.protected_run": "cluster pool name",
     "advice.maintenance": "cluster pool",

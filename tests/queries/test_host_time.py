@@ -9,7 +9,7 @@ import pytest
 
 from gpuledger.queries.availability import STATES, availability, availability_by, clusters_without_inventory
 from gpuledger.queries.reliability.downtime import monthly_downtime, monthly_downtime_by
-from gpuledger.queries.scope import hosts_without_gpus
+from gpuledger.queries.scope import hosts_left_out
 from tests.queries.history import (
     DAYS,
     HOURS,
@@ -154,10 +154,10 @@ def test_splits_and_gpu_weights(case):
 
 
 @given(fleet(), hosts("cpu[1-3]", 0), down(0, 12 * HOURS), down(0, 12 * HOURS, "cpu1"))
-def test_hosts_without_gpus_count_unless_left_out(case):
-    assert availability(case.ledger, case.scope).availability == 0.75
-    assert hosts_without_gpus(case.ledger, case.scope) == 3
-    gpu_only = availability(case.ledger, replace(case.scope, is_gpu_only=True))
+def test_hosts_without_gpus_are_left_out_unless_asked_for(case):
+    assert availability(case.ledger, replace(case.scope, is_gpu_only=False)).availability == 0.75
+    assert len(hosts_left_out(case.ledger, case.scope)) == 3
+    gpu_only = availability(case.ledger, case.scope)
     assert (gpu_only.availability, gpu_only.hosts, gpu_only.outages) == (0.5, 1, 1)
 
 
