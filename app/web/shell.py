@@ -10,6 +10,7 @@ import streamlit as st
 from gpuledger.app.web.downloads import report_unanswered_click
 from gpuledger.app.web.drawing import show, show_control, show_markup
 from gpuledger.app.web.login import admit
+from gpuledger.app.web.runbook import show_runbook
 from gpuledger.app.web.settings import ServedSettings
 from gpuledger.dashboards.kit.frame import filters, menu, period_line, welcome
 from gpuledger.dashboards.kit.markup import answer, notice
@@ -36,7 +37,7 @@ def run(folder: Path, served: ServedSettings) -> None:
         )
         for page in PAGES
     ]
-    st.navigation(pages, position="hidden").run()
+    st.navigation([*pages, st.Page(show_runbook, url_path="runbook")], position="hidden").run()
 
 
 def draw(page: Page, folder: Path, served: ServedSettings) -> None:
