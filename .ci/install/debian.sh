@@ -3,7 +3,7 @@
 set -euo pipefail
 
 packages=(busybox chromium curl default-jre-headless fonts-dejavu-core gcc git iproute2 mariadb-server munge
-    openssl prometheus prometheus-alertmanager slurm-wlm slurmdbd util-linux victoria-metrics)
+    nginx openssl prometheus prometheus-alertmanager slurm-wlm slurmdbd util-linux victoria-metrics)
 if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u)" = installed ]; then
     exit 0
 fi

@@ -40,7 +40,7 @@ def serve(
     # The pages say how to fill a ledger that does not exist yet.
     with suppress(NoLedger):
         workspace.open().close()
-    notify(f"Serving {workspace.folder} at {server.public_url(web)}. Press Ctrl-C to stop.")
+    notify(f"Serving {workspace.folder} at {web.public_url}. Press Ctrl-C to stop.")
     server.run_server(workspace.folder.absolute(), ServedSettings(workspace.watcher, web), login_secrets)
 
 

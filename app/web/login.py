@@ -45,11 +45,13 @@ def admit(web: Web) -> bool:
         return True
     if any(is_listed(name, web.allow) for name in names):
         return True
-    show_markup(
-        answer(
-            "You do not have access.", "Ask whoever runs gpuledger to add your verified address to its list."
+    why = f"Ask whoever runs gpuledger to add {' or '.join(names[:3])} to its list."
+    if web.oidc and not names:
+        why = (
+            f"Your provider gave no verified {web.oidc.claim} for you. "
+            "Verify it there, or ask whoever runs gpuledger to check its claim and scopes."
         )
-    )
+    show_markup(answer("You do not have access.", why))
     if web.oidc:
         st.button("Log out", on_click=st.logout)
     return False

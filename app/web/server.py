@@ -4,6 +4,7 @@ import ipaddress
 import os
 import secrets
 import socket
+import ssl
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,6 @@ def is_loopback(address: str) -> bool:
         return address == "localhost"
 
 
-def public_url(web: Web) -> str:
-    host = "localhost" if web.address in ("127.0.0.1", "0.0.0.0", "::") else web.address
-    return str(web.url or f"http://{f'[{host}]' if ':' in host else host}:{web.port}").rstrip("/")
-
-
 def check_exposure(web: Web, is_open_on_purpose: bool) -> None:
     if not (is_loopback(web.address) or web.has_login or is_open_on_purpose):
         raise Refusal(
@@ -45,7 +41,7 @@ def streamlit_options(web: Web) -> dict[str, Any]:
         "server.port": web.port,
         "server.baseUrlPath": ((web.url and web.url.path) or "").strip("/"),
         "server.allowedHosts": names if web.url or is_loopback(web.address) else [],
-        "server.corsAllowedOrigins": [public_url(web)],
+        "server.corsAllowedOrigins": [web.public_url],
         "server.enableCORS": True,
         "server.enableXsrfProtection": True,
         "server.enableStaticServing": False,
@@ -75,9 +71,20 @@ def oidc_secrets(web: Web) -> dict[str, Any]:
         raise Refusal("OIDC login needs an extra. Run `pip install 'gpuledger[login]'`.")
     if not (secret := os.environ.get(web.oidc.client_secret_env)):
         raise Refusal(f"{web.oidc.client_secret_env} is not set. Put the OIDC client's secret in it.")
+    # Streamlit would send prompt=select_account, which a provider may refuse.
+    client = {"prompt": "", "scope": " ".join(dict.fromkeys(["openid", *web.oidc.scopes]))}
+    if web.oidc.ca_file:
+        try:
+            ssl.create_default_context(cafile=web.oidc.ca_file)
+        except OSError:
+            raise Refusal(
+                f"No certificate can be read from {web.oidc.ca_file}. Check ca_file under [web.oidc]."
+            ) from None
+        client["verify"] = str(web.oidc.ca_file)
     return {
         "auth": {
-            "redirect_uri": f"{public_url(web)}/oauth2callback",
+            "client_kwargs": client,
+            "redirect_uri": f"{web.public_url}/oauth2callback",
             # A restart logs everyone out, and there is no key to keep safe.
             "cookie_secret": secrets.token_hex(32),
             "client_id": web.oidc.client_id,
@@ -85,6 +92,27 @@ def oidc_secrets(web: Web) -> dict[str, Any]:
             "server_metadata_url": f"{str(web.oidc.issuer).rstrip('/')}/.well-known/openid-configuration",
         }
     }
+
+
+def complete_logins(claim: str) -> None:
+    """Ask the provider for the claims that its identity token lacks. Streamlit reads only the token.
+
+    A provider need not put any but `sub` there (OpenID Connect Core, section 5.4).
+    """
+    from authlib.integrations.starlette_client import StarletteOAuth2App
+
+    exchange = StarletteOAuth2App.authorize_access_token
+
+    async def exchange_and_ask(client: Any, request: Any) -> Any:
+        token = await exchange(client, request)
+        if claim not in token["userinfo"] and "userinfo_endpoint" in client.server_metadata:
+            told = await client.userinfo(token=token)
+            # No more than is used, since it all goes into a cookie. An address stays with its own mark.
+            wanted = {claim} if "email" in token["userinfo"] else {claim, "email", "email_verified"}
+            token["userinfo"] = {name: told[name] for name in wanted & told.keys()} | token["userinfo"]
+        return token
+
+    StarletteOAuth2App.authorize_access_token = exchange_and_ask  # type: ignore[method-assign, assignment]
 
 
 def check_port(web: Web) -> None:
@@ -110,6 +138,7 @@ def run_server(folder: Path, settings: ServedSettings, login_secrets: dict[str, 
         setattr(net_util, lookup, lambda: None)
     options = streamlit_options(settings.web)
     bootstrap.load_config_options(options)
-    if login_secrets:
+    if settings.web.oidc:
+        complete_logins(settings.web.oidc.claim)
         secrets_singleton.merge_programmatic_secrets(login_secrets)
     bootstrap.run(str(Path(__file__).with_name("streamlit_app.py")), False, [], options)

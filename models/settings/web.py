@@ -1,10 +1,11 @@
 """`[web]`: where the app listens, and who may read it."""
 
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, HttpUrl, model_validator
 
-from gpuledger.models.settings.base import Section
+from gpuledger.models.settings.base import Section, SettingsPath
 from gpuledger.models.settings.secrets import Secret
 
 
@@ -12,8 +13,10 @@ class OidcLogin(Section):
     issuer: Annotated[HttpUrl, Secret.IN_URL]
     client_id: str
     client_secret_env: Annotated[str, Secret.VALUE] = "GPULEDGER_OIDC_SECRET"
-    # The claim of the identity token that `allow` is compared with.
+    # The claim that `allow` is compared with, and the scopes that make the provider give it.
     claim: str = "email"
+    scopes: list[str] = ["email", "profile"]
+    ca_file: SettingsPath | None = None
 
 
 class Web(Section):
@@ -28,6 +31,15 @@ class Web(Section):
     @property
     def has_login(self) -> bool:
         return bool(self.oidc or self.proxy_header)
+
+    @property
+    def public_url(self) -> str:
+        """The app's address for links, without any login, query or fragment."""
+        if self.url:
+            parts = urlsplit(str(self.url))
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+        host = "localhost" if self.address in ("127.0.0.1", "0.0.0.0", "::") else self.address
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
 
     @model_validator(mode="after")
     def _is_one_whole_login(self) -> Self:

@@ -53,6 +53,14 @@ def test_the_clients_secret_comes_from_the_environment(monkeypatch):
     assert streamlit_options(web)["server.baseUrlPath"] == "gpu"
 
 
+def test_an_authority_that_cannot_be_read_stops_the_start_and_not_each_login(monkeypatch, tmp_path):
+    monkeypatch.setenv("GPULEDGER_OIDC_SECRET", "secret")
+    (tmp_path / "empty.pem").touch()
+    for name in ("empty.pem", "missing.pem"):
+        with pytest.raises(Refusal, match="ca_file"):
+            oidc_secrets(Web(**OIDC | {"oidc": OIDC["oidc"] | {"ca_file": tmp_path / name}}))
+
+
 def test_only_whole_names_and_whole_domains_are_listed():
     allow = ["Kim@example.org", "*@ops.example.org"]
     assert all(is_listed(name, allow) for name in ("kim@EXAMPLE.org", "any@ops.example.org"))

@@ -28,9 +28,9 @@ expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 
 @contextmanager
-def serving(ledger, env=None, python=sys.executable, module="gpuledger"):
+def serving(ledger, env=None, python=sys.executable, module="gpuledger", port=None):
     """Yields the app's address."""
-    port = free_port()
+    port = port or free_port()
     command = [python, "-m", module, "--ledger", str(ledger), "serve", "--port", str(port)]
     process = subprocess.Popen(command, cwd=ledger.parent, env={**os.environ, **(env or {})})
     try:

@@ -19,13 +19,18 @@ def backfill(folder, path):
     subprocess.run([*command, path, folder / "data"], check=True, timeout=300)
 
 
-def require_login_and_tls(folder):
-    """Returns the flag for it. The certificate, `lab.crt`, is its own authority."""
+def make_certificate(folder):
+    """`lab.crt`, for 127.0.0.1, is its own authority."""
     subject = ["-subj", "/CN=lab", "-addext", "subjectAltName=IP:127.0.0.1"]
     command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "1", *subject]
     subprocess.run(
         [*command, "-keyout", "lab.key", "-out", "lab.crt"], cwd=folder, check=True, capture_output=True
     )
+
+
+def require_login_and_tls(folder):
+    """Returns the flag for it."""
+    make_certificate(folder)
     (folder / "web.yml").write_text(
         f"tls_server_config: {{cert_file: lab.crt, key_file: lab.key}}\n"
         f"basic_auth_users: {{lab: '{PASSWORD_HASH}'}}\n"

@@ -26,7 +26,7 @@ PUBLIC = {
     "loki": "ca_file tenant cluster selector match host_label timezone",
     "signature": "pattern meaning kind",
     "web": "address allow proxy_header",
-    "web.oidc": "client_id claim",
+    "web.oidc": "client_id claim scopes ca_file",
     "slo": "currency",
     "exclusion.pin": "hosts cluster reason",
     "advice.protected_run": "cluster pool name",
