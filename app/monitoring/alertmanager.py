@@ -7,8 +7,10 @@ from typing import Any
 import msgspec
 import requests
 
+from gpuledger.app.monitoring.links import links_of
 from gpuledger.ingest.io.login import login_for
 from gpuledger.models.errors import Refusal
+from gpuledger.models.settings import Settings
 from gpuledger.models.settings.alerts import OWN_LABELS, Alertmanager, AlertSettings
 from gpuledger.models.text.tabular import format_time, plain
 from gpuledger.queries.reliability.alerts import ABOUT_COLLECTION, Alert, Alerts
@@ -23,26 +25,27 @@ class Delivery:
     resolved: int
 
 
-class _Held(msgspec.Struct, rename="camel"):
+class _Held(msgspec.Struct, rename="camel", omit_defaults=True):
     """An alert as the server has it."""
 
     labels: dict[str, str]
     starts_at: datetime
     annotations: dict[str, str] = {}
+    generator_url: str = msgspec.field(default="", name="generatorURL")
 
 
 def deliver(
-    server: Alertmanager, alerts: Alerts, settings: AlertSettings, simulated: list[str], now: datetime
+    server: Alertmanager, alerts: Alerts, settings: Settings, simulated: list[str], now: datetime
 ) -> Delivery:
     """The labels are an alert's identity, so a new severity is a new alert, and the old one is resolved."""
-    lapses_at = plain(now + settings.resolve_after)
+    lapses_at = plain(now + settings.alerts.resolve_after)
     # Given only an end, the server would make that the start too. It keeps the earliest start that it has.
     times = {"startsAt": plain(now), "endsAt": lapses_at}
     firing = [_payload(alert, settings, simulated) | times for alert in alerts.firing]
     current = {frozenset(each["labels"].items()) for each in firing}
     resolved = []
     for held in _held_by(server):
-        if _is_ours(held.labels, alerts, settings) and frozenset(held.labels.items()) not in current:
+        if _is_ours(held.labels, alerts, settings.alerts) and frozenset(held.labels.items()) not in current:
             again = msgspec.to_builtins(held)
             if (
                 held.labels.get("cluster") in alerts.stale_clusters
@@ -57,18 +60,20 @@ def deliver(
     return Delivery(server.address, len(firing), len(resolved))
 
 
-def _payload(alert: Alert, settings: AlertSettings, simulated: list[str]) -> dict[str, Any]:
-    labels = {
-        **settings.labels,
-        **{name: getattr(alert, name, None) for name in OWN_LABELS},
-        "alertname": alert.name,
-        "source": SOURCE,
-        "simulated": "true" if alert.cluster in simulated else None,
-    }
+def labels_of(alert: Alert, simulated: list[str]) -> dict[str, str]:
+    """What tells an alert from others of its name."""
+    labels = {name: getattr(alert, name, None) for name in OWN_LABELS}
+    labels["simulated"] = "true" if alert.cluster in simulated else None
+    return {name: value for name, value in labels.items() if value}
+
+
+def _payload(alert: Alert, settings: Settings, simulated: list[str]) -> dict[str, Any]:
+    links, ours = links_of(alert, settings), {"alertname": alert.name, "source": SOURCE}
     deadline = {"deadline": format_time(alert.deadline_at)} if alert.deadline_at else {}
     return {
-        "labels": {name: value for name, value in labels.items() if value},
-        "annotations": {"summary": alert.summary, **deadline},
+        "labels": settings.alerts.labels | labels_of(alert, simulated) | ours,
+        "annotations": {"summary": alert.summary, **deadline, **links},
+        "generatorURL": links["app_url"],
     }
 
 

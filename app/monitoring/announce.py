@@ -31,5 +31,5 @@ def send(
     deliveries = []
     for server in settings.alertmanager:
         with outcome.surviving(f"Alertmanager {server.address}"):
-            deliveries.append(deliver(server, alerts, settings.alerts, simulated_clusters(ledger), now))
+            deliveries.append(deliver(server, alerts, settings, simulated_clusters(ledger), now))
     return deliveries

@@ -8,6 +8,9 @@ from typing import get_args
 
 from prometheus_client import Metric
 
+from gpuledger.app.monitoring.alertmanager import labels_of
+from gpuledger.app.monitoring.links import links_of
+from gpuledger.app.monitoring.pool_metrics import POOL_MEANINGS, Sample, pool_samples
 from gpuledger.ingest.io.exporter import Exporter
 from gpuledger.models.exclusion.health import Health
 from gpuledger.models.exclusion.listing import Freshness
@@ -19,12 +22,15 @@ from gpuledger.queries.drains import drain_times
 from gpuledger.queries.exclusions import assess
 from gpuledger.queries.exclusions.freshness import freshness
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.reliability.alerts import objectives
+from gpuledger.queries.reliability.alerts import current_alerts, objectives
 from gpuledger.queries.scope import Scope, simulated_clusters
 
 MEANINGS = {
     "computed_timestamp_seconds": "When these figures were computed.",
+    "info": "The app's address.",
+    "alert": "An alert that is firing. `sent` says whether gpuledger sends it to Alertmanager itself.",
     "source_ok": "Whether the source's last reading succeeded and is recent.",
+    "source_read_timestamp_seconds": "When the source was last tried.",
     "data_newest_timestamp_seconds": "The time of the cluster's newest data.",
     "data_stale": "Whether the data is too old for an exclusion list. The figures below are then absent.",
     "data_simulated": "Whether the data is simulated.",
@@ -48,8 +54,8 @@ MEANINGS = {
     "excluded_ratio": "Their share of the cluster's hosts.",
     "excluded_over_cap_hosts": "Hosts that the cap keeps off the list.",
     "exclusion_expiry_timestamp_seconds": "When a listed host's entry expires; infinite if it does not.",
+    **POOL_MEANINGS,
 }
-Sample = tuple[str, float | None, dict[str, str]]
 
 
 def own_metrics(ledger: Ledger, settings: Settings, now: datetime) -> list[Metric]:
@@ -66,10 +72,13 @@ def metrics_text(ledger: Ledger, settings: Settings, now: datetime) -> str:
 
 def _samples(ledger: Ledger, settings: Settings, now: datetime) -> Iterator[Sample]:
     yield "computed_timestamp_seconds", now.timestamp(), {}
+    yield "info", 1, {"app_url": settings.web.public_url}
+    yield from _alerts(ledger, settings, now)
     # Files loaded once by hand would make a series each, for ever.
     for source in (each for each in sources(ledger, now, None) if each.kind in LIVE_KINDS):
         labels = {"cluster": source.cluster, "kind": source.kind, "name": source.source}
         yield "source_ok", source.status not in ("failed", "stale"), labels
+        yield "source_read_timestamp_seconds", source.read_at.timestamp(), labels
     for age in freshness(ledger, now, settings.exclusion.max_age):
         cluster = {"cluster": age.cluster}
         yield "data_newest_timestamp_seconds", age.newest_at.timestamp() if age.newest_at else None, cluster
@@ -78,6 +87,16 @@ def _samples(ledger: Ledger, settings: Settings, now: datetime) -> Iterator[Samp
         if not age.is_stale:
             for name, value, labels in _figures(ledger, settings, age, now):
                 yield name, value, cluster | labels
+
+
+def _alerts(ledger: Ledger, settings: Settings, now: datetime) -> Iterator[Sample]:
+    """One sample for each alert. Its summary changes too often to be a label."""
+    simulated, sent = simulated_clusters(ledger), "true" if settings.alertmanager else "false"
+    firing = current_alerts(ledger, settings, now).firing
+    # Two alerts with the same labels are one, and a repeated series would fail the scrape.
+    for alert in {(each.name, *labels_of(each, simulated).items()): each for each in firing}.values():
+        labels = labels_of(alert, simulated) | links_of(alert, settings)
+        yield "alert", 1, labels | {"alert": alert.name, "sent": sent}
 
 
 def _figures(ledger: Ledger, settings: Settings, age: Freshness, now: datetime) -> Iterator[Sample]:
@@ -125,3 +144,4 @@ def _figures(ledger: Ledger, settings: Settings, age: Freshness, now: datetime) 
             entry.expires_at.timestamp() if entry.expires_at else inf,
             labels,
         )
+    yield from pool_samples(ledger, scope, settings, assessment.in_fleet(), now)

@@ -84,6 +84,9 @@ def test_a_fault_pages_once_however_often_sync_runs_and_its_repair_resolves_it(s
     succeed(site, "sync")
     (second,) = requests.get(f"{url}/api/v2/alerts?filter=owner=hardware", timeout=30).json()
     assert (second["startsAt"], second["labels"]["host"]) == (first["startsAt"], "gpu01")
+    page = "http://localhost:8501/hosts?cluster=default&host=gpu01"
+    assert second["generatorURL"] == second["annotations"]["app_url"] == page
+    assert second["annotations"]["runbook_url"] == "http://localhost:8501/runbook#gpuledgerhostflagged"
     assert second["endsAt"] > first["endsAt"]
     assert 'gpuledger_excluded_hosts{cluster="default"} 1.0' in (site.root / "gpuledger.prom").read_text()
 
@@ -111,6 +114,7 @@ def test_a_rise_in_severity_replaces_the_alert_and_stale_data_resolves_nothing(s
         ("GpuledgerDataStale", "critical"),
         ("GpuledgerDrainOverdue", "critical"),
     ]
+    assert all(each["generatorURL"] for each in requests.get(f"{url}/api/v2/alerts", timeout=30).json())
     assert send('[alerts]\ndrain_deadline = "7d"') == []
 
 

@@ -1,0 +1,69 @@
+"""A cluster's figures by pool and cause.
+
+They have names of their own: as more labels on the cluster's metrics, a sum over one would count twice.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import get_args
+
+from gpuledger.models.exclusion.health import Health, HostHealth
+from gpuledger.models.settings import Settings
+from gpuledger.models.text.windows import rolling
+from gpuledger.queries.drains import drain_times_by
+from gpuledger.queries.job_success import job_success_by
+from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.slo import slo_status
+from gpuledger.queries.scope import Scope, data_span
+
+POOL_MEANINGS = {
+    "pool_slo_ratio": "slo_ratio of one pool.",
+    "pool_slo_best_case_ratio": "slo_best_case_ratio of one pool.",
+    "pool_slo_coverage_ratio": "slo_coverage_ratio of one pool.",
+    "pool_slo_met": "slo_met of one pool.",
+    "pool_down_host_seconds": "Host time that was down in the window, by cause.",
+    "pool_failed_attempts": "Job attempts that failed in the window, by cause.",
+    "pool_lost_gpu_seconds": "GPU time that those attempts lost.",
+    "pool_drain_seconds": "drain_seconds of one pool.",
+    "pool_hosts": "The pool's hosts in each state of health.",
+    "pool_excluded_hosts": "The pool's hosts on the exclusion list.",
+}
+Sample = tuple[str, float | None, dict[str, str]]
+
+
+def pool_samples(
+    ledger: Ledger, scope: Scope, settings: Settings, hosts: list[HostHealth], now: datetime
+) -> Iterator[Sample]:
+    """The samples of the scope's cluster, over the objectives' window. `hosts` are those that count."""
+    fleet = replace(scope, since=None, until=None)
+    newest_at = data_span(ledger, fleet)[1] or now
+    window = rolling(settings.slo.window, min(now, newest_at))
+    for slo in slo_status(ledger, fleet, settings.slo, window, "pool"):
+        labels = {"pool": slo.group, "objective": str(slo.objective)}
+        yield "pool_slo_ratio", slo.value, labels
+        yield "pool_slo_best_case_ratio", slo.best_case_value, labels
+        yield "pool_slo_coverage_ratio", slo.coverage, labels
+        yield "pool_slo_met", {"met": 1, "missed": 0}.get(slo.status), labels
+        # As for the cluster's budget: where little was seen, no downtime would read as good news.
+        if slo.objective == "availability" and slo.status != "unknown":
+            for cause, seconds in slo.spent_by_cause.items():
+                yield "pool_down_host_seconds", seconds, {"pool": slo.group, "cause": cause}
+    # An open end keeps the attempt that ended last.
+    period = replace(fleet, since=window.since, until=None if newest_at <= now else now)
+    for jobs in job_success_by(ledger, period, "pool"):
+        for total in jobs.causes:
+            labels, hours = {"pool": jobs.group, "cause": total.cause}, total.lost_gpu_hours
+            yield "pool_failed_attempts", total.attempts, labels
+            yield "pool_lost_gpu_seconds", None if hours is None else hours * 3600, labels
+    for drains in drain_times_by(ledger, replace(fleet, since=now - settings.slo.window), "pool"):
+        for mark in ("50", "90", "99"):
+            labels = {"pool": drains.group, "percentile": mark}
+            yield "pool_drain_seconds", getattr(drains, f"p{mark}_seconds"), labels
+    healths = Counter((each.pool or "unknown", each.health) for each in hosts)
+    listed = Counter(each.pool or "unknown" for each in hosts if each.is_listed)
+    for pool in sorted({pool for pool, _ in healths}):
+        for health in get_args(Health):
+            yield "pool_hosts", healths[pool, health], {"pool": pool, "health": health}
+        yield "pool_excluded_hosts", listed[pool], {"pool": pool}
