@@ -24,9 +24,8 @@ def drain(lab, hosts):
     wait_for(lambda: time.time() > due)
 
 
-def synced(lab, site):
-    settings = f'[[slurm]]\nhistory = "2d"\ntimezone = "UTC"\ncontroller_log = "{lab.controller_log}"\n'
-    site.write("ledger/gpuledger.toml", f'{settings}[alerts]\ndrain_deadline = "1s"\n')
+def synced(lab, site, more=""):
+    site.write("ledger/gpuledger.toml", f'[alerts]\ndrain_deadline = "1s"\n[[slurm]]\nhistory = "2d"\n{more}')
     lab.gpuledger("--ledger", site.folder, "sync")
     return site
 
@@ -60,7 +59,8 @@ def staged(tmp_path_factory):
         events = ("sacctmgr", "-nP", "show", "event", "format=NodeName")
         wait_for(lambda: set(lab.hosts) <= set(lab.run(*events).stdout.split()), "all to be drained")
         synced(lab, polling)
-        afterwards = synced(lab, Site(root / "afterwards"))
+        log = f'timezone = "UTC"\ncontroller_log = "{lab.controller_log}"'
+        afterwards = synced(lab, Site(root / "afterwards"), log)
     return SimpleNamespace(**locals())
 
 
@@ -91,7 +91,7 @@ def test_the_job_with_no_limit_strands_the_gpus_that_it_leaves_free(staged):
     assert (staged.report["open"], staged.report["p99_seconds"]) == (2, None)
 
 
-def test_polling_and_one_sync_afterwards_give_the_same_drains(staged):
+def test_polling_without_the_log_and_one_sync_with_it_give_the_same_drains(staged):
     closed = [(host, False, *rest) for host, _, *rest in staged.second]
     assert staged.polling.tuples(DRAINS) == staged.afterwards.tuples(DRAINS) == closed
     times = "select host, requested_at, drained_at, stranded_gpu_hours from drain_phases order by all"
