@@ -25,7 +25,7 @@ Engine = Annotated[Literal["local", "spark"], typer.Option(help="Where to parse 
 Master = Annotated[str | None, typer.Option(metavar="URL", help="Spark's master, such as spark://HOST:7077.")]
 KINDS = (
     "kernel, sacct, slurm-events, slurmctld, outages, hosts, metrics, prometheus, loki, k8s, job-logs, "
-    "checks or auto."
+    "checks, gpu-tools, topology or auto."
 )
 
 
@@ -48,7 +48,9 @@ def ingest(
         str | None,
         typer.Option("--from", metavar="TIME", help="Start of the span to fetch, or that was saved."),
     ] = None,
-    until: Annotated[str | None, typer.Option("--to", metavar="TIME", help="End of that span.")] = None,
+    until: Annotated[
+        str | None, typer.Option("--to", metavar="TIME", help="End of that span, or of an undated check.")
+    ] = None,
     date_order: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="How to read 01/02/2026.")] = None,
     encoding: Annotated[
         str | None, typer.Option(metavar="NAME", help="The files' encoding, such as cp1252 or gbk.")

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from gpuledger.ingest.io.files import InputFile, find_files
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.reloading import Forgotten
-from gpuledger.ingest.sources import recognise
+from gpuledger.ingest.sources import reader_for, recognise
 from gpuledger.models.errors import Refusal
 
 REASONS_IN_REFUSAL = 5
@@ -85,6 +85,22 @@ def land_any(batch: Batch, kind: str, file: InputFile, options: ReadOptions, out
         if not file.head().strip():
             outcome.skipped[file.name] = "it is empty"
         elif found := recognise(file) if kind == AUTO else kind:
-            outcome.landings.append(land_file(batch, found, file, options))
+            logs = _land_as_log(batch, file, options) if (kind, found) == (AUTO, "gpu-tools") else []
+            outcome.landings += logs
+            try:
+                outcome.landings.append(land_file(batch, found, file, options))
+            except Refusal as refusal:
+                if not logs:
+                    raise
+                logs[0].notice(f"A GPU tool's output in it was left out. {refusal}")
         else:
             outcome.skipped[file.name] = "its start looks like no kind that gpuledger reads"
+
+
+def _land_as_log(batch: Batch, file: InputFile, options: ReadOptions) -> list[Landing]:
+    """The landing of the job's output or the kernel log that a tool's output is a part of, if it is."""
+    for kind in ("kernel", "job-logs"):
+        with suppress(Refusal):
+            if reader_for(kind).recognises(file):
+                return [land_file(batch, kind, file, options)]
+    return []

@@ -16,6 +16,8 @@ FILE_KINDS = {
     "slurmctld": "slurm.controller_log",
     "checks": "checks",
     "outages": "outages",
+    "gpu-tools": "gpu_tools",
+    "topology": "slurm.topology",
     "hosts": "inventory",
     "kernel": "kernel",
     "job-logs": "job_logs",
@@ -34,6 +36,12 @@ def reader_for(kind: str) -> FileReader:
     if kind not in FILE_KINDS:
         raise Refusal(f"{kind!r} is not a kind of file. Use auto or one of: {', '.join(sorted(FILE_KINDS))}.")
     return cast(FileReader, import_module(f"{__name__}.{FILE_KINDS[kind]}"))
+
+
+def exact_kind(kind: str, file: InputFile) -> str:
+    """The kind that reads the file. To a user, the output of a GPU tool is `checks` too."""
+    is_tools = kind == "checks" and reader_for("gpu-tools").recognises(file)
+    return "gpu-tools" if is_tools and not reader_for(kind).recognises(file) else kind
 
 
 def recognise(file: InputFile) -> str | None:

@@ -1,0 +1,90 @@
+"""Splits a file into runs: first by the prefix that a parallel shell gave each line, then by tool."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from gpuledger.ingest.sources.gpu_tools import dcgm_diag, dcgm_health, dcgm_json, gpu_burn, nccl, nvidia_smi
+from gpuledger.ingest.sources.gpu_tools.findings import Findings
+from gpuledger.models.fleet import hostlist
+
+
+class Tool(Protocol):
+    NAME: str
+    # Patterns for the start of a line: of what opens a run, and of what only this tool prints.
+    OPENING: str
+    CONTENT: str
+
+    def parse(self, text: str) -> Findings: ...
+
+
+_TOOLS: list[Tool] = [nvidia_smi, dcgm_diag, dcgm_health, dcgm_json, nccl, gpu_burn]
+_MARKS = "|".join(f"(?P<tool{number}>{tool.OPENING}|{tool.CONTENT})" for number, tool in enumerate(_TOOLS))
+_MARK = re.compile(rf"^[ \t]*+(?:{_MARKS})", re.MULTILINE)
+# Of pdsh and clush, of `srun -l`, and of `mpirun --tag-output`.
+_LABEL = (
+    r"(?!(?i:error|warning|info|std(?:out|err)|output):) *(?P<label>[A-Za-z0-9][\w.-]*|\[\d+,\d+\]<std...>):"
+)
+_LABELLED = re.compile(rf"{_LABEL} ?")
+_LABELLED_MARK = re.compile(rf"^{_LABEL}[ \t\r]*+(?:{_MARKS})", re.MULTILINE)
+# Of dshbak and `clush -b`.
+_BANNER = re.compile(r"-{15,16}\n(\w[\w.,\[\]-]*)(?: \(\d+\))?\n-{15,16}\n")
+# Colours, and the stamps of `kubectl logs --timestamps`.
+_NOISE = re.compile(r"\x1b\[[\d;]*[mK]|^\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d) ", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Run:
+    tool: Tool
+    text: str
+    line: int
+    # What stood before its lines: a host or a list of hosts, a task's number, or nothing.
+    label: str
+
+    @property
+    def hosts(self) -> list[str]:
+        return hostlist.expand(self.label) if re.match(r"(?!\d+$)\w", self.label) else []
+
+
+def runs_in(text: str) -> list[Run]:
+    text = _NOISE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
+    if not _MARK.search(text) and not _LABELLED_MARK.search(text):
+        return []
+    runs = (run for label, lines in _streams(text).items() for run in _runs_of(label, lines))
+    return sorted(runs, key=lambda run: run.line)
+
+
+def _streams(text: str) -> dict[str, list[tuple[int, str]]]:
+    labels = {found["label"] for found in _LABELLED_MARK.finditer(text)}
+    streams: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    banner, position = "", 0
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.startswith("-") and (found := _BANNER.match(text, position)):
+            banner = found[1]
+        position += len(line) + 1
+        own = labels and (found := _LABELLED.match(line)) and found["label"] in labels
+        label, rest = (found["label"], line[found.end() :]) if own and found else (banner, line)
+        # gpu-burn writes its progress over itself.
+        streams[label] += [(number, piece) for piece in rest.split("\r")]
+    return streams
+
+
+def _runs_of(label: str, lines: list[tuple[int, str]]) -> Iterator[Run]:
+    tool, start, has_content = None, 0, False
+    for index, (_, line) in enumerate(lines):
+        if not (found := _MARK.match(line)):
+            continue
+        own = _TOOLS[int((found.lastgroup or "").removeprefix("tool"))]
+        if own is not tool or (has_content and re.match(own.OPENING, line.lstrip())):
+            if tool and has_content:
+                yield _run(tool, label, lines[start:index])
+            tool, start, has_content = own, index, False
+        has_content |= bool(re.match(own.CONTENT, line.lstrip()))
+    if tool and has_content:
+        yield _run(tool, label, lines[start:])
+
+
+def _run(tool: Tool, label: str, lines: list[tuple[int, str]]) -> Run:
+    return Run(tool, "\n".join(line for _, line in lines), lines[0][0], label)
