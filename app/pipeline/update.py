@@ -16,7 +16,7 @@ from gpuledger.ingest.io.files import InputFile, find_files
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.reloading import Forgotten
-from gpuledger.ingest.sources import reader_for
+from gpuledger.ingest.sources import exact_kind, reader_for
 from gpuledger.ingest.store.merge import merge, stage
 from gpuledger.ingest.store.snapshots import COMMITS
 from gpuledger.ingest.store.spool import Spool, spooling
@@ -100,9 +100,10 @@ def loading(
 
 
 def land_file(batch: Batch, kind: str, file: InputFile, options: ReadOptions) -> Landing:
-    reader = reader_for(kind)
     options.progress(f"Reading {file.name}")
     try:
+        kind = exact_kind(kind, file.in_encoding(options.encoding))
+        reader = reader_for(kind)
         with batch.file(kind, file, options) as (content, landing):
             reader.read(content, landing)
             if landing.rejects and not landing.rows_kept:

@@ -30,7 +30,7 @@ passes as (
         ]) as tests_part
     from events
     semi join broken using (cluster, host)
-    where kind = 'check' and severity = 'passed'
+    where kind = 'check' and severity = 'passed' and not contains(details, '"clears_only_itself"')
 ),
 
 -- While a Kubernetes node still reports the fault, only new hardware ends it.
