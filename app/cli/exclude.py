@@ -32,7 +32,7 @@ commands = typer.Typer()
 
 ListFormat = Literal[
     "table", "slurm", "slurm-drain", "slurm-resume", "slurm-reservation",
-    "k8s-labels", "k8s-taints", "k8s-affinity", "json", "csv", "names",
+    "k8s-labels", "k8s-taints", "k8s-device-taints", "k8s-affinity", "json", "csv", "names",
 ]  # fmt: skip
 
 

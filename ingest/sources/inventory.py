@@ -1,4 +1,4 @@
-"""Inventories: `host` and any of `gpus,model,rack,pool,in_service_from,in_service_to,valid_from`."""
+"""Inventories: `host` and any of `gpus,model,rack,pool,domain,in_service_from,in_service_to,valid_from`."""
 
 import re
 from collections.abc import Iterator
@@ -25,6 +25,7 @@ LAYOUT = Layout(
         "model": "gpu model, gpu type, gpu name, gpu product, accelerator",
         "rack": "rack id, rack name, cabinet",
         "pool": "node pool, partition, queue, group",
+        "domain": "nvlink domain, nvl domain, clique, clique id, gpu clique",
         "in_service_from": "in service since, in service date, commissioned, commissioned at, installed, "
         "installed at, install date, deployed, service start",
         "in_service_to": "in service until, decommissioned, decommissioned at, retired, retired at, "
@@ -44,6 +45,7 @@ LAYOUT = Layout(
 Entry = dict[str, Any]
 _SERVICE = ("in_service_from", "in_service_to")
 _GPU_COUNT = re.compile(r"(\d{1,4})(?:[.,]00?)? ?(?:gpus?|[x×](?: ?[a-z].*)?)?", re.IGNORECASE)
+_DNS_DOMAIN = re.compile(r"[\w.-]*\.[a-z]{2,}|local(?:domain)?|internal", re.IGNORECASE)
 _NO_END = re.compile(r"9999|^(?:present|ongoing|active|current|open)$", re.IGNORECASE)
 
 
@@ -86,6 +88,8 @@ def _values(row: Row, times: Times) -> dict[str, str | None]:
         **{field: text_of(row, field) for field in ("model", "rack")},
         # sinfo stars the default partition.
         "pool": (text_of(row, "pool") or "").removesuffix("*") or None,
+        # `domain` also heads columns of DNS domains, which would join a whole site.
+        "domain": None if _DNS_DOMAIN.fullmatch(domain := text_of(row, "domain") or "") else domain or None,
         "gpus": _gpu_count(text_of(row, "gpus")),
         "in_service_from": since.isoformat() if since else None,
         "in_service_to": until.isoformat() if until else None,

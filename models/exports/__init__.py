@@ -1,7 +1,7 @@
 """An exclusion list as the text that each tool takes."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.listing import ExclusionList
@@ -26,7 +26,8 @@ class Format:
 
 
 def _csv(listing: ExclusionList) -> str:
-    return to_csv([asdict(entry) for entry in listing.hosts], [field.name for field in fields(Entry)])
+    names = [field.name for field in fields(Entry) if field.name != "is_only_unfit"]
+    return to_csv([{name: getattr(entry, name) for name in names} for entry in listing.hosts], names)
 
 
 def _names(listing: ExclusionList) -> str:
@@ -42,6 +43,9 @@ FORMATS = {
     "slurm-reservation": Format(slurm.reservation, "reservation.sh", "A reservation of the hosts", "slurm"),
     "k8s-labels": Format(kubernetes.labels, "labels.sh", "Commands that label the nodes", "k8s"),
     "k8s-taints": Format(kubernetes.taints, "taints.sh", "Commands that taint and label the nodes", "k8s"),
+    "k8s-device-taints": Format(
+        kubernetes.device_taints, "device-taints.sh", "Commands that taint single GPUs, or else nodes", "k8s"
+    ),
     "k8s-affinity": Format(kubernetes.affinity, "affinity.yaml", "A node affinity for a pod's spec", "k8s"),
     "json": Format(to_json, "exclusions.json", "Everything, with evidence and what was left out"),
     "csv": Format(_csv, "exclusions.csv", "One row for each host"),

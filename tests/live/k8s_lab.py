@@ -27,8 +27,8 @@ def now(form="%Y-%m-%dT%H:%M:%SZ"):
 
 
 @contextmanager
-def kubernetes_lab(folder):
-    lab = KubernetesLab(folder)
+def kubernetes_lab(folder, **options):
+    lab = KubernetesLab(folder, **options)
     try:
         lab.start()
         yield lab
@@ -37,7 +37,9 @@ def kubernetes_lab(folder):
 
 
 class KubernetesLab:
-    def __init__(self, folder):
+    def __init__(self, folder, has_device_taints=False):
+        self._gates = "--feature-gates=DRADeviceTaints=true" if has_device_taints else ""
+        self._more_apis = "--runtime-config=resource.k8s.io/v1alpha3=true" if has_device_taints else ""
         self.folder = folder
         self.folder.mkdir(parents=True, exist_ok=True)
         self._etcd, self._peer, self.port = free_ports(3)
@@ -63,7 +65,7 @@ class KubernetesLab:
         )
         self.start_api_server()
         common = "--kubeconfig=admin.conf --secure-port=0 --bind-address=127.0.0.1 --leader-elect=false"
-        self._spawn("kube-scheduler", common)
+        self._spawn("kube-scheduler", f"{common} {self._gates}")
         self._spawn(
             "kube-controller-manager",
             f"{common} --cloud-provider= --node-monitor-period=2s --node-monitor-grace-period=20s "
@@ -77,7 +79,7 @@ class KubernetesLab:
             f"--etcd-servers=http://127.0.0.1:{self._etcd} --bind-address=127.0.0.1 "
             f"--secure-port={self.port} --advertise-address=127.0.0.1 --endpoint-reconciler-type=none "
             "--cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC "
-            "--service-cluster-ip-range=10.96.0.0/24 "
+            f"{self._gates} {self._more_apis} --service-cluster-ip-range=10.96.0.0/24 "
             "--service-account-key-file=sa.key --service-account-signing-key-file=sa.key "
             "--service-account-issuer=https://localhost --disable-admission-plugins=ServiceAccount",
         )

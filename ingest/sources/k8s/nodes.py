@@ -51,6 +51,7 @@ def node_row(node: Node, placement_taints: Sequence[str]) -> dict[str, Any]:
         "host": node.metadata.name,
         "model": first_label(labels, MODEL_LABELS),
         "pool": first_label(labels, POOL_LABELS),
+        "domain": labels.get("nvidia.com/gpu.clique") or None,
         "boot_id": node.status.node_info.boot_id or None,
         "system_uuid": node.status.node_info.system_uuid.lower() or None,
         "provider_id": node.spec.provider_id or None,

@@ -9,7 +9,15 @@ import polars as pl
 
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
-from gpuledger.ingest.sources.slurm import log_follower, node_events, node_listing, pools, reservations, sacct
+from gpuledger.ingest.sources.slurm import (
+    log_follower,
+    node_events,
+    node_listing,
+    pools,
+    reservations,
+    sacct,
+    topology,
+)
 from gpuledger.ingest.sources.slurm.access import Access, access_of, slurm_config
 from gpuledger.ingest.sources.slurm.advice import EVENT_FIELDS, RESERVATION_FIELDS, SACCT_FIELDS
 from gpuledger.ingest.sources.slurm.attempts import cover_jobs
@@ -59,6 +67,7 @@ def collect(source: SlurmSource, landing: Landing) -> None:
 
     held = None if "nodes" in access.hidden else _collect_nodes(source, landing, cluster, access, now)
     listed_at = datetime.now(UTC)
+    _collect_blocks(source, landing, cluster, settings, now)
     ends = _collect_events(source, landing, cluster, *spans["events"], now) if "events" in spans else {}
     if "reservations" in spans:
         _collect_reservations(source, landing, cluster, spans["reservations"][0])
@@ -111,6 +120,21 @@ def _collect_nodes(
         default = _default_partition(source) if is_shared else None
         pools.land(pools.pools_of(partitions, default), landing, cluster, now)
     return {report["host"]: report["occurred_at"] for report in node_listing.land(nodes, landing, cluster)}
+
+
+def _collect_blocks(
+    source: SlurmSource, landing: Landing, cluster: str, settings: dict[str, str], now: datetime
+) -> None:
+    """With a topology.yaml, TopologyPlugin does not tell whether there are blocks. That came with 25.05."""
+    domains = {}
+    if "block" in settings.get("TopologyPlugin", "") or settings.get("SLURM_VERSION", "") >= "25":
+        try:
+            with output_of(source, "scontrol", "show", "topology") as file:
+                domains = topology.domains_in(file, landing)
+        except Refusal as refusal:
+            landing.notice(f"NVLink domains were not read. {refusal}")
+            return
+    topology.land_if_changed(domains, landing, cluster, now)
 
 
 def _default_partition(source: SlurmSource) -> str | None:

@@ -22,7 +22,7 @@ HOST_FACTS = Table(
     "host_facts",
     {
         "host": TEXT,
-        "origin": TEXT,  # inventory, slurm, k8s or metric
+        "origin": TEXT,  # inventory, slurm, topology, k8s or metric
         "gpus": INTEGER,
         "model": TEXT,
         "rack": TEXT,
@@ -32,6 +32,7 @@ HOST_FACTS = Table(
         # When a full listing of the cluster last named the host. One that later listings omit is retired.
         "listed_at": TIME,
         "observed_at": TIME,
+        "domain": TEXT,  # the hosts that NVLink joins
     },
     key=("host", "origin"),
     newest_first=("observed_at desc",),

@@ -40,6 +40,7 @@ NODES = Table(
         "awaits_plugin": FLAG,  # labels tell of GPUs, but no plugin has ever registered
         "gpu_capacity": INTEGER,  # the device plugin's GPUs or slices; null if it lists none
         "gpu_allocatable": INTEGER,  # null where no plugin is meant to run
+        "domain": TEXT,
     },
     key=("uid", "version", "is_deleted"),
     newest_first=("seen_at", "stamped_at desc", "via"),
@@ -54,7 +55,7 @@ RESOURCE_SLICES = Table(
         "host": TEXT,
         "slices": INTEGER,  # how many the node's pool has
         "is_counted": FLAG,  # each of `devices` is one board
-        "devices": TEXT,  # JSON: their names, and the taints that keep work off them
+        "devices": TEXT,  # JSON: their names, which board each is, and the taints that keep work off them
     },
     key=("uid", "version", "is_deleted"),
     newest_first=("seen_at", "stamped_at desc", "via"),

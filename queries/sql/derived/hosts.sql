@@ -17,6 +17,11 @@ facts as (
             if(is_former or (is_sampled and (machine_from is not null or gpus not between 1 and 16)), null, gpus) as gpus,
             if(is_former, null, model) as model,
             if(is_former, null, pool) as pool,
+            -- A topology is whole, so a host that the newest leaves out is in no block.
+            if(
+                is_former or (origin = 'topology' and observed_at < max(observed_at) over (partition by cluster, origin)),
+                null, domain
+            ) as domain,
             if(is_former, null, in_service_to) as in_service_to
         ),
         case when origin = 'inventory' then 0 when origin = 'metric' then 2 when is_sampled then 3 else 1 end as preference,
@@ -36,13 +41,14 @@ described as (
             filter (model is not null) as model,
         first(rack order by preference, observed_at desc, rack) filter (rack is not null) as rack,
         first(pool order by preference, observed_at desc, pool) filter (pool is not null) as pool,
+        first(domain order by preference, origin desc, observed_at desc, domain) filter (domain is not null) as domain,
         first(in_service_from order by preference, in_service_from)
             filter (in_service_from is not null) as in_service_from,
         coalesce(
             max(in_service_to) filter (origin = 'inventory'),
             max(coalesce(in_service_to, case when is_dropped then listed_at end))
         ) as in_service_to,
-        bool_or(origin != 'metric') as is_described,
+        bool_or(origin not in ('metric', 'topology')) as is_described,
         bool_or(origin in ('slurm', 'k8s')) as is_in_scheduler,
         bool_or(origin = 'k8s' or listed_at is not null) as is_in_listing,
         bool_or(origin in ('inventory', 'k8s') or listed_at is not null) as is_enrolled
@@ -80,6 +86,7 @@ select
     model,
     rack,
     pool,
+    domain,
     in_service_from,
     in_service_to,
     -- A scheduler or an inventory describes it.

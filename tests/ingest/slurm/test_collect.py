@@ -22,6 +22,7 @@ case "${0##*/} $*" in
   "sacctmgr show config") cat controller database;;
   *"show user"*) cat users;;
   *"show node") cat nodes;;
+  *"show topology") cat blocks;;
   *"show event"*) echo "NodeName|TimeStart|TimeEnd|State|Cluster Nodes"; echo "|1700000000|Unknown||a,b";;
   "sacct -a"*) echo "JobID|State|Start|End";;
 esac
@@ -138,3 +139,16 @@ def test_a_move_to_another_partition_is_dated_and_an_inventory_wins(site, slurm)
 def test_a_host_in_several_partitions_is_in_the_pool_of_its_like(partitions, pools):
     listed = {str(number): names.split(",") for number, names in enumerate(partitions.split())}
     assert list(pools_of(listed, "main").values()) == pools.split()
+
+
+def test_blocks_are_collected_as_domains_and_landed_only_when_they_change(slurm, site):
+    def domains_after(blocks, days):
+        slurm.set(controller="TopologyPlugin = topology/block", blocks=blocks)
+        with updating(site.folder, site.settings) as batch:
+            slurm.collect(batch, days)
+        return site.tuples("select host, domain from hosts where domain is not null order by host")
+
+    for days in (0, 1):
+        assert domains_after("BlockName=r1 BlockIndex=0 Nodes=a,b", days) == [("a", "r1"), ("b", "r1")]
+    assert site.tuples("select distinct observed_at from landed.host_facts") == [(NOW,)]
+    assert domains_after("", 2) == []

@@ -61,6 +61,7 @@ changes as (
         max([value]) filter (field = 'model') as model,
         max([value]) filter (field = 'rack') as rack,
         max([value]) filter (field = 'pool') as pool,
+        max([value]) filter (field = 'domain') as domain,
         max(source) as source,
         max(line) as line
     from standing
@@ -75,6 +76,7 @@ select
     (last_value(model ignore nulls) over so_far)[1] as model,
     (last_value(rack ignore nulls) over so_far)[1] as rack,
     (last_value(pool ignore nulls) over so_far)[1] as pool,
+    (last_value(domain ignore nulls) over so_far)[1] as domain,
     in_service_from,
     in_service_to,
     since as observed_at,

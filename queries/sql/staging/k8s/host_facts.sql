@@ -14,6 +14,8 @@ with machines as (
         end as gpus,
         arg_max(model, number) as model,
         arg_max(pool, number) as pool,
+        -- The label goes while the fabric is down, which is when the domain must still count the host.
+        arg_max(domain, number) as domain,
         min(if(is_new_machine and not is_new_node, observed_at, null)) as swapped_at,
         coalesce(swapped_at, min(created_at)) as in_service_from,
         max(observed_at) as last_at,
@@ -28,7 +30,7 @@ leaving as (
 )
 
 select
-    machines.cluster, machines.host, 'k8s' as origin, gpus, model, pool, in_service_from,
+    machines.cluster, machines.host, 'k8s' as origin, gpus, model, pool, domain, in_service_from,
     -- Saved lists show no deletion. A node that was being taken away and is no longer heard of has gone.
     if(
         latest.is_deleted
