@@ -36,6 +36,7 @@ def availability(
     Example: gpuledger availability --from 2026-09-01 --to 2026-10-01 --by pool
     """
     from gpuledger.queries import availability as query
+    from gpuledger.queries.domains import domain_availability
     from gpuledger.queries.schedulers import how_to_load
     from gpuledger.queries.scope import hosts_without_gpus
 
@@ -43,6 +44,7 @@ def availability(
         to_load = how_to_load(ledger, scope.cluster)
         scope = replace(scope, is_gpu_only=gpu_hosts)
         others = hosts_without_gpus(ledger, scope)
+        domains = domain_availability(ledger, scope)
         total = query.availability(ledger, scope)
         groups = query.availability_by(ledger, scope, by) if by else []
         partial = query.clusters_without_inventory(ledger, scope)
@@ -64,10 +66,11 @@ def availability(
     )
     emit(
         output,
-        {**asdict(total), "by": by, "groups": groups},
+        {**asdict(total), "by": by, "groups": groups, "domains": domains},
         headline=f"Availability was {format_share(total.availability)}{period}.",
         tables={
             "": pick(rows, *names, "is_too_few"),
+            "NVLink domains": [asdict(each) for each in domains],
             "Host time": [
                 {"state": state, "host_seconds": seconds, "share": share(seconds, all_seconds)}
                 for state, seconds in total.host_seconds.items()

@@ -1,13 +1,13 @@
 """An exclusion list, and how far it can be trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.breaker import Breaker
 from gpuledger.models.exclusion.selection import Entry, LeftOut
 from gpuledger.models.text.durations import format_duration
-from gpuledger.models.text.tabular import format_time
+from gpuledger.models.text.tabular import counted, format_time
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,36 @@ class Capacity:
 
 
 @dataclass(frozen=True)
+class DomainCost:
+    cluster: str
+    domain: str
+    hosts: int
+    excluded: list[str]
+    # For reasons other than the list. If there are none, the list is why the domain is not whole.
+    already_out: list[str]
+    hosts_left: int
+    gpus_left: int | None
+
+    @property
+    def note(self) -> str:
+        left = f"{self.hosts_left} of {counted(self.hosts, 'host')}"
+        left += f", with {counted(self.gpus_left, 'GPU')}" if self.gpus_left else ""
+        cost = "was already not whole" if self.already_out else "is no longer whole"
+        return f"NVLink domain {self.domain} {cost}: without {', '.join(self.excluded)} it has {left}."
+
+
+@dataclass(frozen=True)
+class Device:
+    """As a DRA driver names it."""
+
+    cluster: str
+    host: str
+    driver: str
+    pool: str
+    name: str
+
+
+@dataclass(frozen=True)
 class ExclusionList:
     as_of: datetime
     clusters: list[str]
@@ -71,6 +101,9 @@ class ExclusionList:
     breakers: list[Breaker]
     # Of late. A host that was drained as unfit is released only if it is among them.
     repaired: list[Repaired]
+    domains: list[DomainCost] = field(default_factory=list)
+    # Of the hosts whose evidence is all about one GPU.
+    devices: list[Device] = field(default_factory=list)
 
     def require_fresh(self) -> None:
         if stale := [each.complaint for each in self.freshness if each.is_stale]:

@@ -28,6 +28,8 @@ class Entry:
     # If nothing more happens. None while it needs a repair, or its data is stale.
     expires_at: datetime | None
     evidence: list[str]
+    # No pin or judgement lists it too.
+    is_only_unfit: bool = False
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,7 @@ def _entry(claims: list[Claim]) -> Entry:
         reason=_reason(claims),
         expires_at=None if expires_at == NEVER else expires_at,
         evidence=[f"{format_time(at)}: {text}" for at, text in signs],
+        is_only_unfit=all(claim.is_unfit for claim in claims),
     )
 
 

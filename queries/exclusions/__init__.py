@@ -18,6 +18,8 @@ from gpuledger.models.settings.exclusion import ExclusionSettings, Pin
 from gpuledger.models.stats.statistics import share
 from gpuledger.queries.advice.flags import overdue_warnings
 from gpuledger.queries.advice.present import HOSTS
+from gpuledger.queries.domains import domain_costs, domain_notes
+from gpuledger.queries.exclusions.devices import devices_at_fault
 from gpuledger.queries.exclusions.freshness import lags, sightings
 from gpuledger.queries.exclusions.history import recent_histories
 from gpuledger.queries.exclusions.scores import add_scores, explain_scores
@@ -44,7 +46,10 @@ def exclusion_list(
     ledger: Ledger, scope: Scope, settings: Settings, workload_class: str | None = None
 ) -> ExclusionList:
     """Call `require_fresh` before acting on it."""
-    return assess(ledger, scope, settings, workload_class).listing
+    listing = assess(ledger, scope, settings, workload_class).listing
+    costs = domain_costs(ledger, listing.hosts, listing.as_of)
+    devices = devices_at_fault(ledger, listing.hosts, listing.as_of)
+    return replace(listing, domains=costs, devices=devices, notes=listing.notes + domain_notes(costs))
 
 
 def assess(ledger: Ledger, scope: Scope, settings: Settings, workload_class: str | None = None) -> Assessment:
