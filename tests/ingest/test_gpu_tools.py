@@ -215,6 +215,20 @@ def test_speeds_are_values_but_not_those_of_a_run_on_several_hosts():
     assert speeds(diag(("Diagnostic", "Pass - All"), info)) == [(None, 812.5, "Gflop/s", None)]
 
 
+def test_a_gpu_that_stops_while_another_burns_on_is_a_timeout():
+    (row,) = (row for row in events(burn().replace("90.0%", "40.0%")) if row["severity"] == "failed")
+    assert (row["gpu_uuid"], json.loads(row["details"])["is_timeout"]) == ("GPU-aa01", True)
+
+
+def test_lifetime_counts_that_lost_their_heading_are_not_volatile():
+    assert troubles(smi({}).replace("Aggregate", "")) == []
+
+
+def test_a_heading_or_a_remark_is_no_host():
+    text = f"{'-' * 16}\nResults\n{'-' * 16}\nNote: {DIAG_FAILS}"
+    assert {row["host"] for row in events(text)} == {"gpu01"}
+
+
 def test_gpu_burn_names_a_gpu_only_where_cuda_must_number_them_as_nvidia_smi_does():
     def blamed(models):
         return [
@@ -238,6 +252,7 @@ def test_any_way_of_saving_gives_the_same_events(text, tmp_path):
         f"root@gpu01:~# date\n{text}root@gpu01:~# ".encode(),
         "\n".join(line.strip(" \t") for line in text.split("\n")).encode(),
         labelled("gpu01", text).encode(),
+        text.replace("\r", "\n").replace("\n", "\0\r").encode(),
         labelled(" 0", text).encode(),
         f"{'-' * 16}\ngpu01\n{'-' * 16}\n{text}".encode(),
     ):

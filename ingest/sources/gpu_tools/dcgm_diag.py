@@ -22,7 +22,7 @@ _CHUNK = 45
 # Before DCGM 4 these were tests of their own. The first are about the set-up; the rest are now `software`.
 _OF_SET_UP = re.compile("(deny|black)list|.*_library|permissions.*|persistence.*|environment.*|graphics.*")
 _OF_SOFTWARE = re.compile("page_retirement.*|inforom|fabric_manager|sram_threshold.*")
-_SPEED = re.compile(r"approximately ([\d.]+\d) gigaflops")
+_SPEED = re.compile(r"approximately (\d+(?:\.\d+)?) gigaflops")
 
 
 @dataclass

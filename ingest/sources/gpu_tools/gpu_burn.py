@@ -10,7 +10,9 @@ NAME = "gpu-burn"
 _LISTED = r"GPU (\d+): (.+) \(UUID: (GPU-[\w-]+)\)"
 OPENING = r"Run length not specified|Using compare file|Burning for \d|GPU 0: .+ \(UUID: "
 CONTENT = r"[\d.]+% +proc'd: |Initialized device \d+ with|Tested \d+ GPUs:|Couldn't init (?:a GPU test|CUDA)"
-_PROGRESS = re.compile(r"([\d.]+)% +proc'd: (.*?) errors: (.*?)(?:temps:|$)", re.MULTILINE)
+_PROGRESS = re.compile(
+    r"(?<![\d.])(\d{1,3}(?:\.\d+)?)% +proc'd: (.*?) errors: (.*?)(?:temps:|$)", re.MULTILINE
+)
 _ERROR = re.compile(r"(?:Couldn't init (?:a GPU test|CUDA)|Failure during compute|Low mem for result).*")
 _DEFECT = re.compile("ECC|HARDWARE|NVLINK", re.IGNORECASE)
 _SET_UP = re.compile(
@@ -99,11 +101,10 @@ def _failure(worker: _Worker, workers: list[_Worker], errors: list[str]) -> tupl
     ):
         return "failed", "computed wrong results"
     if not worker.has_died:
-        return (
-            ("timeout", "did nothing in the second half")
-            if worker.has_worked and worker.has_stalled
-            else None
+        is_left_behind = (
+            worker.has_worked and worker.has_stalled and not all(each.has_stalled for each in workers)
         )
+        return ("timeout", "did nothing in the second half") if is_left_behind else None
     if defects and (worker.has_worked or not is_set_up):
         return "failed", f"died: {defects[0]}"
     if is_set_up:

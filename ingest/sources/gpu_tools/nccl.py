@@ -13,7 +13,7 @@ CONTENT = rf"{_RANK}|# +(?:size +count|bytes +N) +type|#? *(?:Out of bounds valu
 _ROW = re.compile(r"^ *(\d{1,15}) +\d+ +([a-z]\w*) +(.*)", re.MULTILINE)
 # Time, algorithm and bus bandwidth, and the wrong values; once out of place, once in place.
 _RESULT = re.compile(r"(?<!\S)[\d.e+]+ +(\d+\.\d+) +(\d+\.\d+)\s+(N/A|\d(?:\.\d+)?e[+-]\d+|\d+)(?!\S)")
-_ERROR = re.compile(r"(\S+): (Test (?:CUDA failure|NCCL failure|timeout).*)")
+_ERROR = re.compile(r"(?<!\S)(\S+): (Test (?:CUDA failure|NCCL failure|timeout).*)")
 # Above that of 10 GPUs, and below that of 16.
 _RATIO_OF_ONE_HOST = 1.85
 

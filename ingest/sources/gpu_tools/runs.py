@@ -29,10 +29,10 @@ _LABEL = (
 )
 _LABELLED = re.compile(rf"{_LABEL} ?")
 _LABELLED_MARK = re.compile(rf"^{_LABEL}[ \t\r]*+(?:{_MARKS})", re.MULTILINE)
-# Of dshbak and `clush -b`.
-_BANNER = re.compile(r"-{15,16}\n(\w[\w.,\[\]-]*)(?: \(\d+\))?\n-{15,16}\n")
-# Colours, and the stamps of `kubectl logs --timestamps`.
-_NOISE = re.compile(r"\x1b\[[\d;]*[mK]|^\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d) ", re.MULTILINE)
+# Of dshbak and `clush -b`. Without a digit it may be any heading.
+_BANNER = re.compile(r"-{15,16}\n(?=\S*\d)(\w[\w.,\[\]-]*)(?: \(\d+\))?\n-{15,16}\n")
+# NULs, colours, and the stamps of `kubectl logs --timestamps`.
+_NOISE = re.compile(r"\0|\x1b\[[\d;]*[mK]|^\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d) ", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ class Run:
 
     @property
     def hosts(self) -> list[str]:
-        return hostlist.expand(self.label) if re.match(r"(?!\d+$)\w", self.label) else []
+        is_host = re.match(r"(?!\d+$)\w", self.label) and hostlist.size(self.label)
+        return hostlist.expand(self.label) if is_host else []
 
 
 def runs_in(text: str) -> list[Run]:
@@ -58,6 +59,8 @@ def runs_in(text: str) -> list[Run]:
 
 def _streams(text: str) -> dict[str, list[tuple[int, str]]]:
     labels = {found["label"] for found in _LABELLED_MARK.finditer(text)}
+    # A word before a colon on a line or two is somebody's remark.
+    labels = {label for label in labels if re.search(r"\d", label) or text.count(f"\n{label}:") > 2}
     streams: dict[str, list[tuple[int, str]]] = defaultdict(list)
     banner, position = "", 0
     for number, line in enumerate(text.split("\n"), 1):
