@@ -109,9 +109,10 @@ def _gpus(entries: Iterator[tuple[str, str | None]]) -> list[tuple[str, Gpu]]:
         elif re.search("GPU is lost|GPU requires reset", value):
             gpus[-1][1]["lost" if "lost" in value else "reset"].append((value, "Yes"))
         elif name := _field_at(f"{section}/{key}"):
+            earlier = gpus[-1][1][name]
             # Where the heading `Aggregate` was left out, its counts repeat the volatile ones' labels.
-            if name == "retired" or label not in dict(gpus[-1][1][name]):
-                gpus[-1][1][name].append((label, value))
+            if name == "retired" or label not in dict(earlier):
+                earlier.append((label, value))
     return [(address, dict(gpu)) for address, gpu in (gpus if gpus[0][1] else gpus[1:])]
 
 
