@@ -32,6 +32,7 @@ passes as (
     semi join broken using (cluster, host)
     -- One part of a probe, such as the passive checks or another GPU's, shows no repair. Its row `probe` does.
     where kind = 'check' and severity = 'passed' and not starts_with(coalesce(details ->> 'check', ''), 'probe.')
+        and not contains(coalesce(details, ''), '"clears_only_itself"')
 ),
 
 -- While a Kubernetes node still reports the fault, only new hardware ends it.
