@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -53,6 +54,7 @@ def restore(backup: Path, ledger: Path, notify: Notify, *, replace: bool = False
             )
         if trail is not None and not folder.audit_trail.exists():
             write_atomically(folder.audit_trail, trail)
+        write_atomically(folder.restore_mark, datetime.now(UTC).isoformat())
         writer.rewrite(backup, folder, then="drop table if exists landed.audit_trail")
         snapshots.publish(folder)
 

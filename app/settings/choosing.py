@@ -64,14 +64,28 @@ def differing_file_notice(ledger: Path) -> str | None:
 
 
 def copy_of(remembered: Remembered) -> Settings:
+    """Without secrets, and so without commands, even if someone has put them into a backup."""
     try:
-        return Settings.model_validate(remembered.values)
+        return Settings.model_validate(public_values(Settings.model_validate(remembered.values))[0])
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         raise Refusal(
             f"This version cannot use `{place}` in the ledger's copy of its settings. "
             f"Save the output of `gpuledger settings`, correct it, and run {HOW_TO_NAME}."
         ) from None
+
+
+def require_own_file(ledger: Path, origin: Origin | None) -> None:
+    """Refuse settings that only the ledger vouches for: a backup can name any file, or be a second copy."""
+    if origin is None or origin.named:
+        return
+    ledger, file = _real(ledger), None if origin.is_copy else origin.file
+    is_near = file in (origin.local, ledger.parent / SETTINGS_FILE)
+    if not (file and (file == ledger / SETTINGS_FILE or (is_near and _ledger_of(file) == ledger))):
+        raise Refusal(
+            "[checkpoint] and [repair] do not act on settings that a ledger only remembers. "
+            "Name the file: `gpuledger --config FILE apply`."
+        )
 
 
 def _is_stream(path: Path) -> bool:

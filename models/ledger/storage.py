@@ -64,6 +64,10 @@ class LedgerFolder:
         return self.root / "exclusions.jsonl"
 
     @property
+    def restore_mark(self) -> Path:
+        return self.root / ".gpuledger-restored"
+
+    @property
     def status_file(self) -> Path:
         """It has a folder to itself, which can be shared or served without the rest of the ledger."""
         return self.root / "gate" / "status.tsv"
