@@ -78,7 +78,9 @@ def advise(
         advice,
         headline=_headline(advice),
         tables={
-            "Open flags": pick(advice.flags[:limit], *place, "host", "family", "action", "drain_by", "why"),
+            "Open flags": pick(
+                advice.flags[:limit], *place, "host", "family", "action", "drain_by", "drain_at", "why"
+            ),
             "Jobs": pick(advice.moves[:limit], *place, "job_id", "gpus", "host", "trigger", *costs, "why"),
             "Free GPUs": [asdict(each) for each in advice.scatter],
         },

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
-from gpuledger.models.settings.advice import AdviceSettings, ProtectedRun
+from gpuledger.models.settings.advice import AdviceSettings
 from gpuledger.models.stats.survival import percentile, survival_curve
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import format_share, format_time
@@ -18,8 +18,7 @@ from gpuledger.queries.scope import EVERYTHING, Row, Scope
 Action = Literal["drain now", "ticket", "already draining"]
 ACTIONS: tuple[Action, ...] = ("drain now", "ticket", "already draining")
 DRAIN_PERCENTILE = 0.9
-# Nobody picks up a ticket faster than this.
-NOTICE = timedelta(hours=1)
+Stage = Literal["ticket", "page", "drain"]
 
 _FLAGS = f"""
 -- One row per host and family with a warning or a fault that nothing has answered yet.
@@ -83,12 +82,18 @@ class Flag:
     # The last moment at which a drain would still finish in time.
     drain_by: datetime | None = None
     why: str = ""
+    # How far it has escalated, when it pages, and when it is listed for `apply` if nobody has acted.
+    stage: Stage = "ticket"
+    page_at: datetime | None = None
+    drain_at: datetime | None = None
 
 
 def open_flags(ledger: Ledger, scope: Scope, settings: AdviceSettings, now: datetime) -> list[Flag]:
     """The warnings and faults that nothing has answered yet, most urgent first."""
     flags = [
-        replace(flag, action="already draining", drain_by=None) if row["is_draining"] else flag
+        replace(flag, action="already draining", stage="drain", drain_by=None, page_at=None, drain_at=None)
+        if row["is_draining"]
+        else flag
         for row, flag in _judged_flags(ledger, _with_records(ledger, scope, now, "not is_out"), settings, now)
     ]
     return sorted(
@@ -101,12 +106,11 @@ def open_flags(ledger: Ledger, scope: Scope, settings: AdviceSettings, now: date
 
 
 def overdue_warnings(ledger: Ledger, scope: Scope, settings: AdviceSettings, now: datetime) -> list[Flag]:
-    """The warnings that call for a drain now, whether or not one has begun."""
+    """The warnings that nobody has answered in time, whether or not our drain has begun."""
     least = min(settings.drain_above, settings.protect_above if settings.protected_run else 1)
-    # A failed check makes its host unfit until it passes, and no longer.
     signs = _with_records(ledger, scope, now, "not is_fault and family != 'check'")
     likely = [(row, record) for row, record in signs if record and (record.precision or 0) >= least]
-    return [flag for _, flag in _judged_flags(ledger, likely, settings, now) if flag.action == "drain now"]
+    return [flag for _, flag in _judged_flags(ledger, likely, settings, now) if flag.stage == "drain"]
 
 
 def _with_records(
@@ -157,7 +161,7 @@ def _judged(
     flag = Flag(**own, drain_seconds=0 if row["is_idle"] else drain_seconds)
     if flag.is_fault:
         why = "It is unfit, with no repair seen since."
-        flag = replace(flag, action="drain now", drain_by=flag.flagged_at, why=why)
+        flag = replace(flag, drain_by=flag.flagged_at, why=why)
     elif record is None:
         flag = replace(flag, why="Too few warnings are on record to tell whether they come true.")
     else:
@@ -166,12 +170,27 @@ def _judged(
         evidence = (
             f"{record.confirmed:,} of {record.alerts:,} {whose} ({format_share(record.precision)}) came true"
         )
-        flag = _with_deadline(flag, evidence, settings, now)
-    return flag
+        flag = _with_deadline(flag, evidence, settings)
+    return _escalated(flag, settings, now)
 
 
-def _with_deadline(flag: Flag, evidence: str, settings: AdviceSettings, now: datetime) -> Flag:
-    """The flag with its action and deadline.
+def _escalated(flag: Flag, settings: AdviceSettings, now: datetime) -> Flag:
+    """The flag with its stage. One without a deadline stays a ticket."""
+    if flag.drain_by is None:
+        return flag
+    drain_at = max(flag.drain_by - settings.apply_every, flag.flagged_at)
+    page_at = max(min(flag.drain_by - settings.page_before, drain_at), flag.flagged_at)
+    # A failed check makes its host unfit until it passes, and no longer.
+    may_drain = flag.is_fault or flag.family != "check"
+    stage: Stage = "drain" if may_drain and now >= drain_at else "page" if now >= page_at else "ticket"
+    action: Action = "ticket" if stage == "ticket" else "drain now"
+    return replace(
+        flag, action=action, stage=stage, page_at=page_at, drain_at=drain_at if may_drain else None
+    )
+
+
+def _with_deadline(flag: Flag, evidence: str, settings: AdviceSettings) -> Flag:
+    """The flag with its deadline.
 
     The host must be empty by its likely failure, and by the start of a run that it could spoil.
     """
@@ -179,29 +198,19 @@ def _with_deadline(flag: Flag, evidence: str, settings: AdviceSettings, now: dat
     if flag.lead_seconds is not None and (flag.precision or 0) >= settings.drain_above:
         usual = f"Failure usually follows in {format_duration(flag.lead_seconds)}"
         deadlines.append((flag.flagged_at + timedelta(seconds=flag.lead_seconds), usual))
-    if (run := _next_run(flag, settings, now)) and (flag.precision or 0) >= settings.protect_above:
-        deadlines.append(
-            (run.starts_at, f"It must be out before {run.name}, at {format_time(run.starts_at)}")
-        )
+    for run in settings.protected_run if (flag.precision or 0) >= settings.protect_above else ():
+        # A run that has begun still counts, or the host would be released just in time for it.
+        start = run.next_start(flag.flagged_at)
+        if start and start <= flag.last_seen_at + HORIZON and run.covers(flag.cluster, flag.pool):
+            deadlines.append((start, f"It must be out for {run.name}, from {format_time(start)}"))
     if not deadlines:
         return replace(flag, why=f"{evidence}: too few to be worth a drain.")
     empty_by, need = min(deadlines)
     if flag.drain_seconds is None:
         why = f"{evidence}. {need}, and how long a drain takes is not measured."
-        return replace(flag, action="drain now", drain_by=flag.flagged_at, why=why)
+        return replace(flag, drain_by=flag.flagged_at, why=why)
     drain_by = (empty_by - timedelta(seconds=flag.drain_seconds)).replace(microsecond=0)
     wait = (
         f"a drain takes up to {format_duration(flag.drain_seconds)}" if flag.drain_seconds else "it is idle"
     )
-    action: Action = "drain now" if drain_by <= now + NOTICE else "ticket"
-    return replace(flag, action=action, drain_by=drain_by, why=f"{evidence}. {need}, and {wait}.")
-
-
-def _next_run(flag: Flag, settings: AdviceSettings, now: datetime) -> ProtectedRun | None:
-    """The next protected run that starts before the warning lapses."""
-    runs = [
-        run
-        for run in settings.protected_run
-        if run.covers(flag.cluster, flag.pool) and now <= run.starts_at <= flag.last_seen_at + HORIZON
-    ]
-    return min(runs, key=lambda run: run.starts_at, default=None)
+    return replace(flag, drain_by=drain_by, why=f"{evidence}. {need}, and {wait}.")

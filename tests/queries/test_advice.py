@@ -1,10 +1,15 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
-from gpuledger.models.settings.advice import AdviceSettings
+from gpuledger.models.settings import Settings
+from gpuledger.models.settings.advice import AdviceSettings, ProtectedRun
 from gpuledger.queries.advice import advise
+from gpuledger.queries.exclusions import exclusion_list
+from gpuledger.queries.reliability.alerts import current_alerts
 from gpuledger.queries.scope import Scope
+from tests.queries.history import DAYS, drain
+from tests.queries.test_health import FLEET, TRACK_RECORD, warned
 from tests.support import Site, at
 from tests.support.troubles import change, event, fleet, job, lost_gpu, numbered, outage, watched
 
@@ -78,6 +83,58 @@ def test_a_protected_run_makes_a_weak_warning_worth_a_drain_only_while_it_is_ope
     assert action(6) == ("drain now", NOW)
     assert action(20) == ("ticket", NOW + 14 * HOUR)
     assert action(60) == action(6, pool="shared") == ("ticket", None)
+
+
+def test_a_flag_is_a_ticket_then_a_page_and_is_drained_only_if_nobody_has_acted(site):
+    """The host is idle and its warning comes true after 2 hours."""
+    site.land(*FLEET, *TRACK_RECORD, *warned(39 * DAYS, "h[10-12]"), *drain(39 * DAYS + 90, on="h11"))
+
+    def state(minutes):
+        now = at(39, minutes=minutes)
+        listing = exclusion_list(ledger, Scope(until=now), Settings())
+        alerts = {each.host: each for each in current_alerts(ledger, Settings(), now).firing}
+        return flags(ledger, now)["h10"].stage, alerts["h10"], listing
+
+    with site.open() as ledger:
+        stages, alerts, listings = zip(*map(state, (59, 60, 109, 110)), strict=True)
+    assert stages == ("ticket", "page", "page", "drain")
+    assert [each.severity for each in alerts] == ["warning", "critical", "critical", "critical"]
+    assert "listed for a drain at 2026-04-10 01:50" in alerts[1].summary
+    assert [[entry.host for entry in each.hosts] for each in listings] == [[], [], [], ["h10"]]
+    assert [(each.host, each.why) for each in listings[-1].left_out] == [("h12", "cap")]
+
+
+def test_a_host_stays_out_once_a_recurring_run_has_begun(ledger):
+    nightly = [{"at": "22:00", "timezone": "Asia/Tokyo"}]
+    before, after = (flags(ledger, NOW + hours * HOUR, protected_run=nightly)["warm"] for hours in (0, 14))
+    assert (before.stage, before.drain_by) == ("ticket", NOW + 7 * HOUR)
+    assert (after.stage, after.drain_by) == ("drain", NOW + 7 * HOUR)
+
+
+@pytest.mark.parametrize(
+    ("booking", "after", "start"),
+    [
+        ({"at": "22:00"}, "2026-03-28T12:00Z", "2026-03-28T21:00Z"),
+        ({"at": "22:00"}, "2026-03-28T21:01Z", "2026-03-29T20:00Z"),
+        ({"at": "02:30"}, "2026-03-28T12:00Z", "2026-03-29T00:30Z"),
+        ({"at": "02:30"}, "2026-10-24T12:00Z", "2026-10-25T00:30Z"),
+        ({"at": "02:30"}, "2026-10-25T00:31Z", "2026-10-26T01:30Z"),
+        ({"at": "00:30", "days": ["mon"]}, "2026-03-01T23:00Z", "2026-03-01T23:30Z"),
+        ({"at": "00:30", "days": ["mon"]}, "2026-03-01T23:31Z", "2026-03-08T23:30Z"),
+    ],
+)
+def test_a_recurring_run_follows_the_local_clock(booking, after, start):
+    run = ProtectedRun(**booking, timezone="Europe/Berlin")
+    assert run.next_start(datetime.fromisoformat(after)) == datetime.fromisoformat(start)
+
+
+@pytest.mark.parametrize(
+    "booking",
+    [{}, {"at": "22:00"}, {"at": 22, "timezone": "UTC"}, {"starts_at": NOW, "days": ["mon"]}],
+)
+def test_a_run_whose_start_is_ambiguous_is_refused(booking):
+    with pytest.raises(ValueError, match=r"`at`|at = "):
+        ProtectedRun(**booking)
 
 
 def test_without_a_record_the_precision_is_unknown_and_later_outcomes_are_not_used(ledger):
