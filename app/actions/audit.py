@@ -1,5 +1,6 @@
 """Writes the audit trail of exclusions and corrections."""
 
+import fcntl
 import getpass
 import os
 from collections.abc import Iterator, Sequence
@@ -52,7 +53,10 @@ class Trail:
         return diff(before, listing.hosts)
 
     def append(self, record: Record | ListDownload) -> None:
+        """The line is on disk when this returns."""
         self._stream.write(self._missing_newline() + msgspec.json.encode(record) + b"\n")
+        self._stream.flush()
+        os.fsync(self._stream.fileno())
 
     def _missing_newline(self) -> bytes:
         """A newline if a crash cut the last line short, which would otherwise swallow the next."""
@@ -63,11 +67,16 @@ class Trail:
 
 
 @contextmanager
-def auditing(folder: Path, settings: ExclusionSettings) -> Iterator[Trail]:
-    """The audit trail, opened before anything is changed so that nothing is changed unrecorded."""
+def auditing(folder: Path, settings: ExclusionSettings, *, exclusive: bool = False) -> Iterator[Trail]:
+    """The audit trail, opened before anything is changed so that nothing is changed unrecorded.
+
+    An exclusive one waits for any other, so that what it reads of the trail holds until it is closed.
+    """
     path = LedgerFolder(folder).audit_trail
     try:
-        with path.open("a+b", buffering=0) as stream:
+        with path.open("a+b") as stream:
+            if exclusive:
+                fcntl.flock(stream, fcntl.LOCK_EX)
             yield Trail(folder, stream, settings)
     except OSError as error:
         raise Refusal(

@@ -1,7 +1,6 @@
 """`apply`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +14,6 @@ from gpuledger.models.errors import Refusal
 
 if TYPE_CHECKING:
     from gpuledger.app.actions.apply import Scheduler, Step
-    from gpuledger.models.settings import Settings
     from gpuledger.queries.ledger import Ledger
 
 commands = typer.Typer()
@@ -40,9 +38,13 @@ def apply(
 ) -> None:
     """Make the schedulers in gpuledger.toml match the exclusion list. A dry run unless confirmed.
 
+    It also runs the hooks under [checkpoint] and [repair].
+
     Example: gpuledger apply --confirm
     """
+    from gpuledger.app.actions.apply.rounds import Run
     from gpuledger.app.pipeline.auto import Outcome
+    from gpuledger.app.settings.choosing import require_own_file
 
     workspace = workspace_of(context)
     workspace.require_settings_file()
@@ -54,26 +56,35 @@ def apply(
     settings = policy_settings(workspace, max_age)
     if max_changes is not None:
         settings = settings.with_exclusion(max_changes=max_changes)
-    outcome, steps, clusters = Outcome(), list["Step"](), set[str]()
+    if settings.checkpoint.is_on or settings.repair.is_on:
+        require_own_file(workspace.folder, settings.origin)
+    outcome, clusters = Outcome(), set[str]()
     with workspace.reading(cluster) as (ledger, _):
+        run = Run(ledger, settings, confirm, ignore_breaker, notify)
         for name, connect in _schedulers(workspace, ledger, cluster):
             with outcome.surviving(name):
                 scheduler = connect()
                 if cluster in (None, scheduler.cluster):
                     clusters.add(scheduler.cluster)
-                    _apply(ledger, scheduler, settings, workload_class, confirm, ignore_breaker, steps)
+                    assessment = run.assess(scheduler.cluster, workload_class, this_second())
+                    for note in list_notes(assessment.listing):
+                        notify(note)
+                    run.drain_and_release(scheduler, assessment)
+        run.repair()
+    steps, hooks = run.steps, run.hooks
     if not clusters and not outcome.failures:
         raise Refusal(f"No [[slurm]] or [[kubernetes]] entry is for cluster {cluster}. Check gpuledger.toml.")
     names = ("cluster", "host", "action", "outcome", "reason")
     emit(
         output,
-        {"is_dry_run": not confirm, "hosts": steps, "errors": outcome.failures},
+        {"is_dry_run": not confirm, "hosts": steps, "hooks": hooks, "errors": outcome.failures},
         headline=_headline(steps, confirm) if steps or not outcome.failures else None,
-        tables={"": pick(steps, *names)},
+        tables={"": pick(steps, *names), "Hooks": pick(hooks, *names)},
+        csv_rows=pick(steps + hooks, *names),
         csv_columns=names,
         notes=[f"gpuledger: {name}: {error}" for name, error in outcome.failures.items()],
     )
-    if outcome.failures or any(step.outcome == "failed" for step in steps):
+    if outcome.failures or any(step.outcome == "failed" for step in steps + hooks):
         raise typer.Exit(1)
 
 
@@ -91,54 +102,6 @@ def _schedulers(
 
         if not (cluster and kubernetes.cluster) or kubernetes.cluster == cluster:
             yield kubernetes.name, partial(Kubernetes, kubernetes, ledger)
-
-
-def _apply(
-    ledger: "Ledger",
-    scheduler: "Scheduler",
-    settings: "Settings",
-    workload_class: str | None,
-    confirm: bool,
-    ignore_breaker: bool,
-    report: "list[Step]",
-) -> None:
-    from gpuledger.app.actions.apply import carry_out, plan, within_limit
-    from gpuledger.app.actions.audit import auditing
-    from gpuledger.models.exclusion.breaker import breaker_limit
-    from gpuledger.queries.exclusions import exclusion_list
-    from gpuledger.queries.scope import Scope, check_scope, simulated_clusters
-
-    scope = Scope(scheduler.cluster)
-    check_scope(ledger, scope)
-    if scheduler.cluster in simulated_clusters(ledger):
-        raise Refusal("Simulated data is never applied to a scheduler. Point --ledger at the real one.")
-    listing = exclusion_list(ledger, replace(scope, until=this_second()), settings, workload_class)
-    listing.require_fresh()
-    for note in list_notes(listing):
-        notify(note)
-    nodes = scheduler.nodes()
-    unfit_limit = len(nodes) + 1 if ignore_breaker else breaker_limit(len(nodes), settings.exclusion)
-    steps, refusal = within_limit(
-        plan(scheduler, nodes, listing), listing, len(nodes), settings.exclusion.max_changes, unfit_limit
-    )
-    first = len(report)
-    report += steps
-    if not ignore_breaker:
-        listing.require_plausible()
-    will_exclude = any((step.action, step.outcome) == ("exclude", "planned") for step in steps)
-    if will_exclude and (warning := scheduler.exclusion_warning()):
-        notify(f"{scheduler.name}: {warning}")
-    if confirm:
-        with auditing(ledger.folder.root, settings.exclusion) as trail:
-            try:
-                for index, step in enumerate(carry_out(scheduler, steps, listing), first):
-                    report[index] = step
-            finally:
-                tried = [done for done, before in zip(report[first:], steps, strict=True) if done != before]
-                if tried:
-                    trail.record(listing, scheduler.name, [asdict(step) for step in tried])
-    if refusal:
-        raise refusal
 
 
 def _headline(steps: "list[Step]", confirm: bool) -> str:

@@ -79,7 +79,7 @@ def repair(
     cluster: Cluster = None,
     tz: Zone = None,
 ) -> None:
-    """What was done to a host. It is shown on the host's timeline.
+    """What was done to a host. It is shown on the host's timeline, and decides its next step.
 
     Example: gpuledger record repair gpu04 --step replace --note "GPU 3 swapped, ticket 812"
     """

@@ -1,7 +1,7 @@
 """Whether to checkpoint a running job and start it elsewhere. Costs are the job's own lost time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from math import expm1
@@ -10,7 +10,7 @@ from typing import Literal
 from gpuledger.models.settings.advice import AdviceSettings
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import format_share, format_time
-from gpuledger.queries.advice.flags import Flag
+from gpuledger.queries.advice.flags import Flag, open_flags
 from gpuledger.queries.advice.present import HOSTS, RUNNING
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FEWEST_FAILURES
@@ -64,6 +64,51 @@ class Move:
     why: str
 
 
+@dataclass(frozen=True)
+class Stay:
+    """A running job on one of its hosts."""
+
+    host: str
+    job_id: str
+    attempt_id: str
+    partition: str | None
+    account: str | None
+    # The host of each of its pods, on whatever host.
+    pods: dict[str, str]
+    why: str
+
+
+def stays_worth_ending(
+    ledger: Ledger, scope: Scope, settings: AdviceSettings, now: datetime, hosts: Collection[str]
+) -> list[Stay]:
+    """The jobs on these hosts of one cluster that it pays to move."""
+    moves = job_moves(ledger, scope, settings, open_flags(ledger, scope, settings, now), now)
+    reasons = {move.job_id: move.why for move in moves if move.pays}
+    rows = scope.rows(
+        ledger,
+        f"""
+        select stay.job_id, attempt_id::varchar as attempt_id, jobs."partition", jobs.account,
+            list(distinct host) as hosts, list([pod, host]) filter (pod is not null) as pods
+        from {RUNNING} as stay join jobs using (attempt_id)
+        where stay.cluster = $cluster and list_contains($jobs, stay.job_id)
+        group by all order by all
+        """,
+        jobs=list(reasons) or [""],
+    )
+    names = ("job_id", "attempt_id", "partition", "account")
+    return [
+        Stay(
+            host,
+            **{name: row[name] for name in names},
+            pods=dict(row["pods"] or ()),
+            why=reasons[row["job_id"]],
+        )
+        for row in rows
+        for host in sorted(row["hosts"])
+        if host in hosts
+    ]
+
+
 def job_moves(
     ledger: Ledger, scope: Scope, settings: AdviceSettings, flags: list[Flag], now: datetime
 ) -> list[Move]:
@@ -96,6 +141,10 @@ def _dangers(
     # A kill comes halfway between two checkpoints, on average.
     killed = (settings.checkpoint_every / 2 + settings.restart).total_seconds()
     for flag in flags:
+        if flag.is_fault and flag.family == "check":
+            why = "Its host failed a check, so the work that it does there from now on is in doubt."
+            yield "failure trend", killed if left is None else left, why
+            continue
         if flag.is_fault:
             yield "failure trend", None, "Its host has a fatal fault. Check that it still makes progress."
             continue
@@ -111,8 +160,10 @@ def _dangers(
             f"After its {flag.family} warning, the host's chance of failing first is {format_share(chance)}."
         )
         yield "failure trend", chance * killed, why
-    ahead = [each.starts_at for each in settings.maintenance if each.covers(job["cluster"], job["pool"])]
-    start = min((moment for moment in ahead if moment > now), default=None)
+    ahead = [
+        each.next_start(now) for each in settings.maintenance if each.covers(job["cluster"], job["pool"])
+    ]
+    start = min(filter(None, ahead), default=None)
     if start and (left is None or now + timedelta(seconds=left) > start):
         why = f"Maintenance starts at {format_time(start)}"
         yield (

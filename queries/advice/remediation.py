@@ -1,11 +1,13 @@
 """Do our fixes work: reboot loops, faults that come back, and what to try next."""
 
+from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from gpuledger.models.stats.statistics import share, share_interval
 from gpuledger.models.text.durations import DAY
+from gpuledger.queries.advice.repair_history import LADDER, RepairHistory, RepairStep, repair_histories
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FEWEST_FAILURES
 from gpuledger.queries.scope import (
@@ -20,9 +22,10 @@ from gpuledger.queries.scope import (
     in_period,
 )
 
-LADDER = ("reboot", "power cycle", "rebuild", "RMA")
 COMES_BACK_WITHIN_SECONDS = 7 * DAY
-LADDER_MEMORY_SECONDS = 28 * DAY
+LADDER_MEMORY = timedelta(days=28)
+# One defect can show as an Xid and then as a failed check, so faults this close share a ladder.
+SAME_TROUBLE = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,9 @@ class NextStep:
     # What to do now if it is unresolved, or else when it comes back.
     step: str
     why: str
+    tried: str | None
+    # Unresolved, and not waiting to see whether the last step helped.
+    is_due: bool
 
 
 @dataclass(frozen=True)
@@ -129,63 +135,58 @@ def _recurrence(group: str, faults: int, rebooted: int, came_back: int) -> Recur
 def next_steps(ledger: Ledger, scope: Scope) -> list[NextStep]:
     """The next repair for each host, most urgent first.
 
-    It covers hosts with a fault in the last 28 days of the period, or an unresolved one.
+    It covers hosts with an unresolved fault, or one that ended in the last 28 days of the period.
     """
-    rows = scope.rows(
-        ledger,
-        f"""
-        with troubles as (
-            select cluster, host, family, started_at, ended_at, incident_id, false as is_beyond_repair
-            from faults
-            union all
-            select cluster, host, family, started_at, ended_at, incident_id, rule = 'pending_rma'
-            from unfit_spans
-        ),
-        known as (
-            select cluster, host, min(family) as family, min(started_at) as started_at,
-                max(coalesce(ended_at, distant_future())) as ended_at,
-                bool_or(is_beyond_repair) as is_beyond_repair,
-                bool_or(coalesce(ended_at > now, true)) as is_unresolved
-            from troubles
-            join (select cluster, host, pool, in_service_to from hosts) using (cluster, host)
-            join (select cluster, {UNTIL} as now, last_at from clusters) using (cluster)
-            left join (select incident_id, gpu_uuid from incidents) using (incident_id)
-            left join (select cluster, host, gpu_uuid, replaced_at from gpus) using (cluster, host, gpu_uuid)
-            where {IN_FLEET} and started_at <= now and coalesce(replaced_at > now, true)
-                and coalesce(in_service_to >= least(last_at, now), true)
-                and not exists (
-                    from events as new where new.kind = 'machine_replaced' and new.cluster = troubles.cluster
-                        and new.host = troubles.host and new.occurred_at between troubles.started_at and now
-                )
-            group by cluster, host, incident_id, now, last_at
-            having is_unresolved or seconds_between(min(started_at), least(last_at, now)) <= $memory
-        ),
-        of_latest_family as (
-            select *, max(started_at) over (partition by cluster, host, family) as last_fault_at from known
-            qualify family = arg_max(family, (is_unresolved, is_unresolved and is_beyond_repair, started_at))
-                over (partition by cluster, host)
-        )
-        select cluster, host, family, last_fault_at, count(*) as faults,
-            count(distinct ended_at) filter (ended_at <= last_fault_at) as fixes_that_failed,
-            bool_or(is_unresolved) as is_unresolved, bool_or(is_beyond_repair) as is_beyond_repair
-        from of_latest_family group by all
-        """,
-        memory=LADDER_MEMORY_SECONDS,
-    )
-    steps = []
-    for row in rows:
-        tried = row["fixes_that_failed"]
-        # A fix that has held so far was a step too: if the fault returns, it has failed.
-        rung = min(tried + (not row["is_unresolved"]), len(LADDER) - 1)
-        why = (
-            f"it came back after {tried} earlier fix{'es' * (tried > 1)}"
-            if tried
-            else "first fault of its kind"
-        )
-        if row.pop("is_beyond_repair"):
-            rung, why = len(LADDER) - 1, "only a new part will mend it"
-        steps.append(NextStep(**row, step=LADDER[rung], why=why))
+    steps = filter(None, map(_next_step, repair_histories(ledger, scope)))
     return sorted(steps, key=lambda each: (not each.is_unresolved, -LADDER.index(each.step), each.host))
+
+
+def _next_step(host: RepairHistory) -> NextStep | None:
+    renewed = [step.at for step in host.steps if step.name == "replace"]
+    recent = [
+        fault
+        for fault in host.faults
+        if fault.ended_at >= host.data_until - LADDER_MEMORY
+        and not fault.swapped_at
+        and not (renewed and fault.started_at <= renewed[-1] and not fault.is_open)
+    ]
+    if not recent or (host.in_service_to or host.data_until) < host.data_until:
+        return None
+    last = max(recent, key=lambda each: (each.is_open, each.is_open and each.needs_part, each.started_at))
+    alike = [fault for fault in recent if fault.family == last.family]
+    related = [each for each in recent if each in alike or each.ended_at >= last.started_at - SAME_TROUBLE]
+    tried = [step for step in host.steps_for(related) if step.name in LADDER]
+    last_seen_at = host.signs_of(related)[-1]
+    failed = [step for step in tried if step.at < last_seen_at and step.name != "RMA"]
+    untested = [step for step in tried if step not in failed]
+    rung = min(max((LADDER.index(step.name) + 1 for step in tried), default=0), len(LADDER) - 1)
+    if any(fault.needs_part for fault in alike):
+        rung, why = len(LADDER) - 1, "only a new part will mend it"
+        untested = [step for step in untested if step.name == "RMA"]
+    elif untested and last.is_open:
+        why = f"if it is seen again; nothing shows yet whether the {_names(untested)} helped"
+    elif failed:
+        why = f"it came back after {_names(failed)}"
+    else:
+        why = "first fault of its kind" if len(alike) == 1 else "it came back, but no step was seen or stated"
+    return NextStep(
+        cluster=host.cluster,
+        host=host.host,
+        family=last.family,
+        last_fault_at=alike[-1].started_at,
+        faults=len(alike),
+        fixes_that_failed=len(failed),
+        is_unresolved=last.is_open,
+        step=LADDER[rung],
+        why=why,
+        tried=_names(tried) or None,
+        is_due=last.is_open and not untested,
+    )
+
+
+def _names(steps: list[RepairStep]) -> str:
+    counts = Counter(step.name + " command" * (step.source == "command") for step in steps)
+    return ", ".join(name + f" ({count:,} times)" * (count > 1) for name, count in counts.items())
 
 
 def whole_host_cost(ledger: Ledger, scope: Scope, by: Split | None = None) -> list[WholeHostCost]:

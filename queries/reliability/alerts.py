@@ -12,7 +12,10 @@ from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import counted, format_range, format_share, format_time
 from gpuledger.models.text.windows import rolling
 from gpuledger.queries.advice import open_flags
-from gpuledger.queries.advice.remediation import reboot_loops
+from gpuledger.queries.advice.hook_runs import hook_runs
+from gpuledger.queries.advice.probation import probes_needed
+from gpuledger.queries.advice.remediation import LADDER_MEMORY, reboot_loops
+from gpuledger.queries.advice.repair_history import LADDER
 from gpuledger.queries.doctor.sources import sources
 from gpuledger.queries.exclusions import assess
 from gpuledger.queries.exclusions.freshness import freshness, lags
@@ -27,6 +30,10 @@ SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
 NEARLY_DUE = 0.75
 BUDGET_GONE_SOON = timedelta(days=2)
 LOOP_QUIET_AFTER = timedelta(hours=24)
+# By then the next probe and the next `apply` have had their turn.
+REPAIR_STUCK_AFTER = timedelta(hours=1)
+# Probes that only follow jobs never reach a drained host.
+PROBE_OVERDUE_AFTER = timedelta(hours=6)
 # Failures of unknown cause have surged when a day has this many, at this multiple of the usual rate.
 SURGE_FAILURES, SURGE_FACTOR = 5, 2
 # These are about collection itself, so they need no fresh data.
@@ -221,6 +228,8 @@ def _flags(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> I
                 "critical" if flag.action == "drain now" else "warning" if flag.drain_by else "info"
             )
             summary = f"{flag.host}: {flag.action}. {flag.meaning}. {flag.why}"
+            if flag.drain_at and flag.stage != "drain":
+                summary += f" Unless someone acts, it is listed for a drain at {format_time(flag.drain_at)}."
             yield Alert(
                 "GpuledgerHostFlagged", severity, flag.cluster, summary, flag.host, flag.family, flag.drain_by
             )
@@ -233,8 +242,22 @@ def _health(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> 
         yield Alert("GpuledgerExclusionCapReached", "warning", over[0].cluster, summary)
     for breaker in assessment.listing.breakers:
         yield Alert("GpuledgerBreakerTripped", "critical", breaker.cluster, breaker.complaint)
+    commands = {(run.cluster, run.host): run for run in hook_runs(ledger.folder.root) if run.step in LADDER}
     for each in assessment.in_fleet():
+        run = commands.get((each.cluster, each.host))
+        since = each.unfit_since
         if (
+            run
+            and since
+            and since - LADDER_MEMORY <= run.settled_at
+            and now >= max(since, run.settled_at) + REPAIR_STUCK_AFTER
+        ):
+            summary = (
+                f"{each.host} is unfit, and no command has followed that for its {run.step} "
+                f"({run.outcome}, {format_time(run.started_at)}). {each.reason}. `gpuledger apply` says why."
+            )
+            yield Alert("GpuledgerHostUnfit", "warning", each.cluster, summary, each.host)
+        elif (
             each.unfit_since
             and now - each.unfit_since >= settings.exclusion.policy_for(each.pool, None).unresolved_for
         ):
@@ -243,6 +266,11 @@ def _health(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> 
                 "Repair it, or state its repair with `gpuledger record repair`."
             )
             yield Alert("GpuledgerHostUnfit", "warning", each.cluster, summary, each.host)
+    if waiting := [each for each in assessment.in_fleet() if each.rule == "awaiting_probe"]:
+        needs, due_at = probes_needed(ledger, scope), now - PROBE_OVERDUE_AFTER
+        if late := [each for each in waiting if needs[each.cluster, each.host]["needed_at"] <= due_at]:
+            summary = f"Hosts kept out until a probe passes: {len(late):,}. Probe them, first {late[0].host}."
+            yield Alert(SOURCE_STALE, "warning", late[0].cluster, summary, subject="probes")
     if unseen := [each for each in assessment.in_fleet() if each.health == "unknown"]:
         first = unseen[0]
         summary = f"The health of {counted(len(unseen), 'host')} is unknown. {first.host}: {first.reason}."

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,44 @@ def test_the_scripts_mark_and_unmark(lab, site):
     assert run("gpuledger", "k8s-labels") == ("repeat_offender", set())
     assert run("gpuledger", "k8s-taints") == ("repeat_offender", {KEY})
     assert run("expired", "k8s-taints") == (None, set())
+
+
+def test_every_pod_of_a_job_is_annotated_and_a_repair_waits_until_the_node_is_empty(lab, tmp_path):
+    lab.add_nodes("gpu04", "gpu05")
+    lab.apply(DEPLOY / "kubernetes-checkpoint.yaml")
+    there = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["gpu04", "gpu05"]}
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [there]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    pods = lab.run_job("train", lab.pod_spec(affinity=affinity), pods=2)
+    (bystander,) = lab.run_job("other", lab.pod_spec("gpu02", gpus=1))
+    site = Site(tmp_path)
+    site.write("probe.csv", f"time,host,check,result\n{ago().isoformat()},gpu04,probe.memory,fail\n")
+    site.write(
+        "gpuledger.toml",
+        f'[[kubernetes]]\nkubeconfig = "{lab.account_kubeconfig("gpuledger", "gpuledger")}"\n'
+        '[[files]]\npaths = "probe.csv"\n[checkpoint]\nannotate = true\n'
+        '[repair]\nreboot = ["touch", "rebooted-{host}"]\n',
+    )
+    assert site.run("sync").returncode == 0
+
+    def hooks(*arguments):
+        return [(each["action"], each["outcome"]) for each in site.json("apply", *arguments)["hooks"]]
+
+    def asked():
+        notes = (lab.pod(name)["metadata"].get("annotations", {}) for name in (*pods, bystander))
+        return [each.get("gpuledger.io/checkpoint") for each in notes]
+
+    assert (hooks()[0], asked()) == (("checkpoint", "planned"), [None] * 3)
+    assert hooks("--confirm")[0] == ("checkpoint", "ran")
+    first, second, other = asked()
+    assert (ago(minutes=10) < datetime.fromisoformat(first), second, other) == (True, first, None)
+    assert hooks("--confirm") == [("repair", "skipped")]
+    for name in pods:
+        lab.end_pod(name, 0, "Completed")
+    owner = {"apiVersion": "v1", "kind": "Node", "name": "gpu04", "uid": lab.node("gpu04")["metadata"]["uid"]}
+    static = {"name": "static", "ownerReferences": [owner]}
+    lab.call("POST", PODS, {"metadata": static, "spec": lab.pod_spec(gpus=0, nodeName="gpu04")})
+    assert (hooks("--confirm"), (tmp_path / "rebooted-gpu04").exists()) == ([("repair", "ran")], True)
 
 
 def test_an_account_that_may_only_read_is_told_what_it_lacks(lab, site):

@@ -29,8 +29,9 @@ PUBLIC = {
     "web.oidc": "client_id claim",
     "slo": "currency",
     "exclusion.pin": "hosts cluster reason",
-    "advice.protected_run": "cluster pool name",
-    "advice.maintenance": "cluster pool",
+    "advice.protected_run": "cluster pool name at timezone",
+    "advice.maintenance": "cluster pool at timezone",
+    "checkpoint": "partitions accounts",
     "alerts": "owner owners labels metrics_file",
     "alertmanager": "ca_file tenant",
 }
@@ -53,6 +54,10 @@ token_file = "hunter2"
 url = "https://alerts.test"
 username = "hunter2"
 password_env = "hunter2"
+[checkpoint]
+command = ["ask", "--token=hunter2", "{job}"]
+[repair]
+power_cycle = ["ipmitool", "-P", "hunter2", "-H", "{host}-bmc"]
 [web]
 url = "https://ana:hunter2@app.test/gpu?key=hunter2"
 allow = ["ana@lab.test"]
@@ -73,6 +78,7 @@ classes.empty = {}
 pin = [{ hosts = "gpu[1-2]", reason = "two\\nlines", until = 2027-01-31 }]
 [advice]
 restart = "0s"
+protected_run = [{ at = 22:00:00, days = ["fri"], timezone = "Europe/Berlin" }]
 maintenance = [{ starts_at = 2027-01-31T10:00:00+02:00 }]
 """
 

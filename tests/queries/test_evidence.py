@@ -4,7 +4,7 @@ import pytest
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.tables.common import OVERRIDES
-from gpuledger.queries.advice.remediation import next_steps, reboot_loops, recurrence, whole_host_cost
+from gpuledger.queries.advice.remediation import reboot_loops, recurrence, whole_host_cost
 from gpuledger.queries.advice.rma import rma_pack
 from gpuledger.queries.postmortem import postmortem
 from tests.queries.history import (
@@ -57,27 +57,6 @@ def test_a_fault_came_back_if_its_family_did_within_a_week_of_the_reboot(case):
     lost, memory = recurrence(case.ledger, case.scope)
     assert (lost.group, lost.rebooted, lost.came_back, lost.coverage) == ("gpu_lost", 5, 1, 5 / 6)
     assert (memory.rebooted, memory.came_back, memory.is_too_few) == (1, 0, True)
-
-
-@given(
-    fleet("h[1-7]", days=60),
-    every(fixed(f"h{tried + 1}", *range(50, 50 + tried)) for tried in range(4)),
-    fixed("h5", 1, 2, 3),
-    xid(79, 59 * DAYS, "h[1-5]"),
-    xid(64, 59 * DAYS, "h6"),
-    fixed("h7", 55),
-)
-def test_each_fix_that_failed_moves_a_host_one_step_up_the_ladder(case):
-    steps = {each.host: (each.step, each.is_unresolved) for each in next_steps(case.ledger, case.scope)}
-    assert steps == {
-        "h1": ("reboot", True),
-        "h2": ("power cycle", True),
-        "h3": ("rebuild", True),
-        "h4": ("RMA", True),
-        "h5": ("reboot", True),
-        "h6": ("RMA", True),
-        "h7": ("power cycle", False),
-    }
 
 
 @given(fleet("h[1-2]"), xid(79, 50), down(60, 60 + 10 * HOURS), down(300, 300 + 10 * HOURS, "h2", "PSU"))

@@ -1,6 +1,6 @@
 """Makes the configured schedulers match the exclusion list."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
@@ -8,8 +8,10 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.history import UNFIT_RULES
 from gpuledger.models.exclusion.listing import ExclusionList
 from gpuledger.models.exclusion.selection import Entry
+from gpuledger.models.settings.hooks import CheckpointSettings
+from gpuledger.queries.advice.moves import Stay
 
-Action = Literal["exclude", "release", "none"]
+Action = Literal["exclude", "release", "none", "checkpoint", "repair", "hold"]
 # A tenth of the cluster, within these bounds, is a mass change.
 FEWEST_CHANGES_ALLOWED = 2
 MOST_CHANGES_ALLOWED = 20
@@ -33,6 +35,7 @@ class Scheduler(Protocol):
     """A cluster's scheduler, whose nodes can be excluded and released.
 
     `exclude` and `release` look at the node again, and return why not if it has changed hands since.
+    `is_running` and `why_in_use` ask the scheduler too, since the ledger is only as new as its last sync.
     """
 
     name: str
@@ -42,6 +45,10 @@ class Scheduler(Protocol):
     def exclusion_warning(self) -> str | None: ...
     def exclude(self, entry: Entry) -> str | None: ...
     def release(self, host: str) -> str | None: ...
+    def why_in_use(self, host: str) -> str | None: ...
+    def is_running(self, stay: Stay) -> bool: ...
+    def checkpoint_way(self, settings: CheckpointSettings) -> str | None: ...
+    def ask_to_checkpoint(self, stay: Stay, settings: CheckpointSettings) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Step:
     cluster: str
     host: str
     action: Action
-    # planned, excluded, released, unchanged, skipped or failed
+    # planned, excluded, released, unchanged, skipped or failed; of a hook also started or ran
     outcome: str
     reason: str
 
@@ -81,6 +88,10 @@ def plan(scheduler: Scheduler, nodes: dict[str, Node], listing: ExclusionList) -
     return steps
 
 
+def usual_limit(nodes: int) -> int:
+    return min(max(nodes // 10, FEWEST_CHANGES_ALLOWED), MOST_CHANGES_ALLOWED)
+
+
 def within_limit(
     steps: list[Step], listing: ExclusionList, nodes: int, max_changes: int | None, unfit_limit: int
 ) -> tuple[list[Step], Refusal | None]:
@@ -88,8 +99,7 @@ def within_limit(
 
     Unless `max_changes` is given, fewer than `unfit_limit` unfit hosts are drained in any case.
     """
-    usual = min(max(nodes // 10, FEWEST_CHANGES_ALLOWED), MOST_CHANGES_ALLOWED)
-    allowed = usual if max_changes is None else max_changes
+    allowed = usual_limit(nodes) if max_changes is None else max_changes
     planned = [step for step in steps if step.outcome == "planned"]
     unfit = {entry.host for entry in listing.hosts if entry.rule in UNFIT_RULES}
     others = {step for step in planned if step.host not in unfit}
@@ -104,10 +114,16 @@ def within_limit(
     return [replace(step, outcome="skipped") if step in limited else step for step in steps], refusal
 
 
-def carry_out(scheduler: Scheduler, steps: list[Step], listing: ExclusionList) -> Iterator[Step]:
+def carry_out(
+    scheduler: Scheduler,
+    steps: list[Step],
+    listing: ExclusionList,
+    before: Callable[[Step], None] = lambda _: None,
+) -> Iterator[Step]:
     """Each step with its outcome, after acting on it. A host that fails does not stop the others."""
     entries = {entry.host: entry for entry in listing.hosts}
     for step in steps:
+        before(step)
         if step.outcome != "planned":
             yield step
             continue

@@ -20,10 +20,15 @@ from gpuledger.models.exports.slurm import (
     reserve_command,
     unreserve_command,
 )
+from gpuledger.models.settings.hooks import CheckpointSettings
 from gpuledger.models.settings.slurm import SlurmSource
+from gpuledger.queries.advice.moves import Stay
 
 # Resuming would also undo these.
 _OUT_OF_SERVICE = {"DOWN", "FAIL", "REBOOT_REQUESTED", "REBOOT_ISSUED", "INVALID_REG"}
+# A suspended job leaves its node idle.
+_HOLDING_A_NODE = "RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING"
+_SIGNAL_TO = {"steps": [], "batch": ["--batch"], "all": ["--full"]}
 _FREE = Node(is_ours=False)
 _CHANGED = "Someone else changed it meanwhile"
 
@@ -51,6 +56,30 @@ class Slurm:
     def release(self, host: str) -> str | None:
         command = ["scontrol", "update", f"nodename={host}", "state=resume"]
         return self._update(self._read(host), Node(is_ours=True), command)
+
+    def why_in_use(self, host: str) -> str | None:
+        listed = self._read(host)
+        if (node := _node(listed)) != Node(is_ours=True):
+            return node.held or _CHANGED
+        if jobs := self._jobs(host, _HOLDING_A_NODE):
+            return f"It waits for job {jobs[0]}"
+        state = (listed.state or "").upper()
+        is_idle = state.startswith("IDLE") and not re.search("COMPLETING|MAINT|POWERED_DOWN", state)
+        return None if is_idle else f"It is {state}"
+
+    def is_running(self, stay: Stay) -> bool:
+        return is_accepted(stay.host, "slurm") and stay.job_id in self._jobs(stay.host, "RUNNING")
+
+    def checkpoint_way(self, settings: CheckpointSettings) -> str | None:
+        return settings.signal and f"SIG{settings.signal}"
+
+    def ask_to_checkpoint(self, stay: Stay, settings: CheckpointSettings) -> None:
+        self._run(["scancel", f"--signal={settings.signal}", *_SIGNAL_TO[settings.signal_to], stay.job_id])
+
+    def _jobs(self, host: str, states: str) -> list[str]:
+        options = "--all", "--noheader", f"--nodelist={host}", f"--states={states}", "--format=%i"
+        with output_of(self._source, "squeue", *options) as file:
+            return file.read_bytes().decode(errors="replace").split()
 
     def _listing(self, *only: str) -> dict[str, Listed]:
         with output_of(self._source, "scontrol", "--all", "show", "node", *only) as file:
