@@ -148,37 +148,45 @@ def remediation(
     tz: Zone = None,
     by: ByFault = "family",
     rows: Annotated[
-        Literal["steps", "loops", "recurrence", "cost"], typer.Option(help="The table that CSV holds.")
+        Literal["steps", "loops", "recurrence", "fixes", "trials", "cost"],
+        typer.Option(help="The table that CSV holds."),
     ] = "steps",
     output: Format = "table",
 ) -> None:
-    """Reboot loops, faults that return after a reboot, and the next step for each host.
+    """The next repair step for each host, which step fixes which fault, and reboot loops.
 
     Example: gpuledger remediation --by model
     """
     from gpuledger.queries.advice import remediation as query
+    from gpuledger.queries.advice.fixes import Fix, Trial, fixes, repair_trials
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
         steps, loops = query.next_steps(ledger, scope), query.reboot_loops(ledger, scope)
         returns = query.recurrence(ledger, scope, by)
+        trials = repair_trials(ledger, scope, by)
         costs = query.whole_host_cost(ledger, scope, None if by == "family" else by)
+    held = fixes(trials)
     unresolved = sum(step.is_unresolved for step in steps)
     is_known = bool(steps or loops or returns)
     parts: dict[str, tuple[type, list[Any]]] = {
         "steps": (query.NextStep, steps),
         "loops": (query.RebootLoop, loops),
         "recurrence": (query.Recurrence, returns),
+        "fixes": (Fix, held),
+        "trials": (Trial, trials),
         "cost": (query.WholeHostCost, costs),
     }
     kind, chosen = parts[rows]
     emit(
         output,
-        {"next_steps": steps, "loops": loops, "recurrence": returns, "whole_host_cost": costs},
+        {"next_steps": steps, "loops": loops, "recurrence": returns, "whole_host_cost": costs}
+        | {"fixes": held, "trials": trials},
         headline=f"Hosts with an unresolved fault: {unresolved:,}. Reboot loops: {len(loops):,}."
         if is_known
         else "No fault or reboot loop is on record. `gpuledger doctor` says whether any could be.",
         tables={
             "Next steps: now if unresolved, or else when it returns": [asdict(each) for each in steps],
+            "Steps that held for 7 days in service": [asdict(each) for each in held],
             "Reboot loops": [asdict(each) for each in loops],
             "Faults back within 7 days of a reboot": [asdict(each) for each in returns],
             "Whole hosts out for one GPU": [asdict(each) for each in costs if each.failures],

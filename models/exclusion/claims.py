@@ -13,7 +13,9 @@ from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import format_share
 
 # The most urgent first.
-Rule = Literal[UnfitRule, "pin", "repeat_offender", "reboot_loop", "overdue_warning", "high_risk"]
+Rule = Literal[
+    UnfitRule, "pin", "repeat_offender", "reboot_loop", "overdue_warning", "high_risk", "awaiting_probe"
+]
 _UNFIT_REASONS = {
     "pending_rma": "Awaits a new part: {}",
     "failed_check": "No pass seen since the check {}",

@@ -14,6 +14,7 @@ from gpuledger.models.settings.alerts import Alertmanager, AlertSettings
 from gpuledger.models.settings.base import Section, SettingsPath, ZoneName
 from gpuledger.models.settings.exclusion import ExclusionSettings
 from gpuledger.models.settings.files import FileSource
+from gpuledger.models.settings.hooks import CheckpointSettings, RepairSettings
 from gpuledger.models.settings.kubernetes import KubernetesSource
 from gpuledger.models.settings.loki import LokiSource
 from gpuledger.models.settings.origin import Origin
@@ -48,6 +49,8 @@ class Settings(Section):
     exclusion: ExclusionSettings = ExclusionSettings()
     retention: Retention = Retention()
     advice: AdviceSettings = AdviceSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    repair: RepairSettings = RepairSettings()
     alerts: AlertSettings = AlertSettings()
     alertmanager: list[Alertmanager] = []
 

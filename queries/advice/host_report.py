@@ -69,6 +69,8 @@ def _next_step(ledger: Ledger, scope: Scope, own: HostHealth) -> str | None:
     record = f"gpuledger record repair {shlex.quote(own.host)} --note TEXT --step"
     if own.rule == "pending_rma":
         return f"Have the part replaced, then run `{record} replace`."
+    if own.rule == "awaiting_probe":
+        return "Run `gpuledger probe --level compute` on it, and load the result."
     if own.rule == "failed_check":
         return f"Repair it, then load a pass of the same check, or run `{record} STEP`."
     if own.health == "unfit":

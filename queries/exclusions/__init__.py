@@ -18,6 +18,7 @@ from gpuledger.models.settings.exclusion import ExclusionSettings, Pin
 from gpuledger.models.stats.statistics import share
 from gpuledger.queries.advice.flags import overdue_warnings
 from gpuledger.queries.advice.present import HOSTS
+from gpuledger.queries.advice.probation import on_probation
 from gpuledger.queries.exclusions.freshness import lags, sightings
 from gpuledger.queries.exclusions.history import recent_histories
 from gpuledger.queries.exclusions.scores import add_scores, explain_scores
@@ -72,6 +73,8 @@ def assess(ledger: Ledger, scope: Scope, settings: Settings, workload_class: str
     for listed, left_out in (decide(group, pins, now) for group in groups):
         cases |= {(each.cluster, each.host): each for each in listed}
         cases |= {(each.cluster, each.host): each for each in left_out}
+    if settings.repair.require_probe:
+        cases |= on_probation(ledger, scope.cluster, [host for host in hosts if host not in pins], cases, now)
     healths = {
         key: health_of(host, cases.get(key), seen[key], now)
         for host in hosts
