@@ -14,7 +14,8 @@ def next_steps(ledger: Ledger, attempt: Row, hosts_without_logs: list[str]) -> l
     if attempt["confidence"] != "low":
         return []
     lines = ledger.rows(
-        "select distinct kind from job_errors where attempt_id = $id", id=attempt["attempt_id"]
+        "select distinct kind from job_errors where attempt_id = $id and kind != 'checkpoint_saved'",
+        id=attempt["attempt_id"],
     )
     kinds = {line["kind"] for line in lines}
     job, cluster = shlex.quote(attempt["job_id"]), f"--cluster {shlex.quote(attempt['cluster'])}"

@@ -35,6 +35,7 @@ def test_tasks_give_the_same_ledger_as_one_process(tmp_path):
     for table in ("jobs", "incidents", "outages", "failures", "drains"):
         assert sharded.tuples(f"select count(distinct cluster) from {table}") == [(3,)], table
     assert {("north",), (None,)} <= set(sharded.tuples("select cluster from job_errors"))
+    assert sharded.tuples("select job_id from jobs where saved_at is not null") == [("9999999",)]
 
 
 def test_the_engine_and_the_master_go_together(site):

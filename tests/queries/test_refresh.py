@@ -31,6 +31,7 @@ from tests.queries.history import (
     job,
     minute,
     notice,
+    output,
     pod,
     xid,
 )
@@ -44,6 +45,7 @@ from tests.tools.save_ledger import fill
 
 NAMES = ("cluster", "host", "hosts", "origin")
 VERDICT = {"job_id": "1", "submitted_at": minute(10), "cause": "driver", "note": "known", "author": "ana"}
+SAVE = output("checkpoint_saved", "none", 90, details='{"times": [["YYYY-03-02 01:00:00 UTC"]]}')
 NEWS = {
     "a job ends": (job("RUNNING", end=None) + xid(79, 99), job()),
     "a job is requeued": (job("REQUEUED"), job(start=9 * DAYS // 2, end=5 * DAYS)),
@@ -60,6 +62,8 @@ NEWS = {
     ),
     "a prolog fails for no named job": (job("CANCELLED", end=11), notice("prolog_failure", 11, id=None)),
     "a preemption names a raw id": (job("REQUEUED", raw_id="7"), notice("preempted", 100, None, id="7")),
+    "a checkpoint is found": (job(), SAVE),
+    "the job of a checkpoint is found": (SAVE, job()),
     "a person decides": (job(), [(OVERRIDES, VERDICT)]),
     "a running job is listed": ([], [(PROVISIONAL_ATTEMPTS, row) for _, row in job("RUNNING", end=None)]),
     "a job that was listed without Submit gets its final record": (

@@ -30,6 +30,11 @@ def write_fleet(folder, hosts=12, days=10):
     """Returns what to load: (folder, cluster). The simulated clusters reuse host names and job ids."""
     for seed, cluster in enumerate(("north", "South")):
         simulate(Scenario(seed, hosts, days, at(days=days), failures_per_1000_host_days=60), folder / cluster)
+    (folder / "north/saver.txt").write_text(
+        "JobID|User|State|ExitCode|Submit|Start|End|NodeList|AllocTRES\n"
+        "9999999|ana|FAILED|1:0|2026-03-03T00:00:00|2026-03-03T00:00:00|2026-03-03T09:00:00|saver|gres/gpu=8\n"
+    )
+    (folder / "north/slurm-9999999.out").write_text("I0303 08:00:00.1 7 a.py:1] Finished synchronous save.\n")
     (folder / "pods").mkdir()
     (folder / "pods/watch.json").write_text(stream(history()))
     # Input that names no cluster: job output, a host's log, and an earlier copy of that log.

@@ -1,4 +1,4 @@
-"""Job output. Only the lines that tell why a job ended are kept."""
+"""Job output. Only the lines that tell why a job ended, and when it saved, are kept."""
 
 import re
 from datetime import datetime
@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
+from gpuledger.ingest.sources.job_logs.checkpoints import checkpoint_rows
 from gpuledger.ingest.sources.job_logs.excerpts import Scanner, excerpt_of
 from gpuledger.ingest.sources.job_logs.findings import findings_in
 from gpuledger.ingest.sources.job_logs.rows import Row, errors_in, progress_row
@@ -45,6 +46,7 @@ def read(file: InputFile, landing: Landing) -> None:
     scanner = Scanner(signatures)
     rows: list[Row] = []
     progress: list[Row] = []
+    saves: list[Row] = []
     for excerpt in scanner.excerpts(file):
         found = errors_in(excerpt, signatures, landing.options.host, landing.zone)
         for row in found[: max(1, LINES_KEPT_PER_LOG - len(rows))]:
@@ -53,8 +55,11 @@ def read(file: InputFile, landing: Landing) -> None:
             rows.append(row | {"job_id": job, "occurred_at": occurred_at})
         if summary := progress_row(excerpt):
             progress.append(summary | {"job_id": job, "occurred_at": _time(excerpt.ended_at, landing)})
+        saves += [
+            row | {"job_id": job} for row in checkpoint_rows(excerpt.saves, excerpt.progress, landing.zone)
+        ]
     landing.records_read = scanner.lines_read
-    landing.add(JOB_ERRORS, rows + progress)
+    landing.add(JOB_ERRORS, rows + progress + saves)
     landing.rows_kept -= len(progress)
 
 

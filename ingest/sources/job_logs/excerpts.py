@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
@@ -10,6 +10,7 @@ from itertools import chain
 import polars as pl
 
 from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.sources.job_logs.checkpoints import SAVE_LINES, Save, Saves
 from gpuledger.ingest.sources.job_logs.hosts import PLACEMENT
 from gpuledger.ingest.sources.job_logs.lines import COLOUR_CODE, Line
 from gpuledger.ingest.sources.job_logs.progress import MARKS_OF_A_RUN, PROGRESS, Progress
@@ -63,6 +64,7 @@ class Excerpt:
     # The position at which a run that had got going was last resumed.
     resumed_at: int = 0
     start: int = 0
+    saves: Sequence[Save] = ()
 
 
 def excerpt_of(message: str) -> Excerpt:
@@ -133,7 +135,7 @@ class Scanner:
 @cache
 def _index(signatures: Signatures) -> tuple[list[Signature], dict[str, bytes], pl.DataFrame]:
     """What is sought, each anchor with its longest word, and who owns each anchor."""
-    sought = [*signatures.all, _END, *_ROOM]
+    sought = [*signatures.all, _END, *_ROOM, *SAVE_LINES]
     pairs = [(anchor, owner) for owner, each in enumerate(sought) for anchor in each.anchors]
     owners = pl.DataFrame(pairs, {"anchors": pl.String, "owner": pl.UInt32}, orient="row")
     return sought, {anchor: max(_words(anchor), key=len, default=b"") for anchor, _ in sorted(pairs)}, owners
@@ -152,10 +154,14 @@ class _Attempt:
         self._last: dict[Signature, list[list[Line]]] = defaultdict(list)
         self._first_progress: list[tuple[int, str]] = []
         self._last_progress: deque[tuple[int, str]] = deque(maxlen=_LAST_PROGRESS_LINES)
+        self._saves = Saves()
 
     def take(self, lines: pl.DataFrame, hits: dict[Signature, pl.Series], start: int, end: int) -> None:
         picks: dict[Signature, list[range]] = {}
+        self._saves.take(lines, hits, start, end)
         for signature, indexes in hits.items():
+            if signature in SAVE_LINES:
+                continue
             room = _ROOM.get(signature, LINES_PER_SIGNATURE)
             if signature is _FRAME:
                 indexes = pl.concat([indexes + 1 + step for step in range(_FRAME_LINES)]).unique().sort()
@@ -186,7 +192,15 @@ class _Attempt:
         resumed_at = max(
             (each for each in resumes if progress.between(-1, each) >= MARKS_OF_A_RUN), default=0
         )
-        return Excerpt(list(kept.values()), self._end, progress, ended_at, resumed_at, self._first_position)
+        return Excerpt(
+            list(kept.values()),
+            self._end,
+            progress,
+            ended_at,
+            resumed_at,
+            self._first_position,
+            self._saves.found,
+        )
 
     def _take_progress(self, lines: pl.DataFrame) -> None:
         lines = lines.select("position", "text")

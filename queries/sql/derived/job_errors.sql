@@ -1,11 +1,12 @@
--- One row per line of job output that matches a signature, with the attempt that it belongs to.
+-- One row per line of job output that matches a signature, with the attempt that it belongs to,
+-- and one for each attempt's last checkpoint.
 -- window: job_errors
 -- reads all_job_errors: by job_id
 -- retained: attempt_id is null or attempt_id in (select attempt_id from jobs)
 with ids as (
     select attempt_key(cluster, job_id, submitted_at) as attempt_id, cluster, unnest([job_id, raw_id]) as any_id,
         submitted_at, coalesce(rule.outcome, 'unknown') as reported_outcome, scheduler, state, reason, exit_code,
-        ended_at, [lower(split_part(host, '.', 1)) for host in hosts] as short_hosts
+        started_at, ended_at, [lower(split_part(host, '.', 1)) for host in hosts] as short_hosts
     from all_attempts
     left join state_rules as rule using (state)
     where exists (from all_job_errors)
@@ -19,6 +20,7 @@ errors as materialized (
     anti join all_job_errors as whole
         on whole.cluster = cut.cluster and whole.job_id = cut.job_id and whole.line = cut.line
             and whole.message != cut.message and starts_with(whole.message, cut.message)
+    where cut.kind != 'checkpoint_saved'
 ),
 
 pairs as materialized (
@@ -91,6 +93,52 @@ changed as (
         ids.state not in ('PENDING', 'BAD_IMAGE', 'START_FAILED')
         or regexp_matches(ids.reason, '^(StartError|ContainerCannotRun)')
     )
+),
+
+-- Every way to read the time of a save, or of the start of its log. See ingest/sources/job_logs/checkpoints.py.
+save_times as materialized (
+    select
+        save, ids, clock, is_save,
+        try_cast(replace(reading, 'YYYY', year::varchar) as timestamptz) as read_at,
+        min(ids.started_at) over in_job as job_started_at,
+        max(coalesce(ids.ended_at, distant_future())) over in_job as job_ended_at
+    from (from all_job_errors where kind = 'checkpoint_saved') as save
+    join ids on ids.any_id = save.job_id and save.cluster in ('', ids.cluster),
+        unnest([true, false]) as sides (is_save),
+        unnest(coalesce(
+            (save.details -> if(is_save, 'times', 'log_began'))::varchar[][],
+            -- Spark derives from rows that were already dated.
+            [[if(is_save, save.occurred_at::varchar, null)]]
+        )) with ordinality as clocks (readings, clock),
+        unnest(readings) as texts (reading),
+        unnest(list_distinct([
+            year(plus_seconds(ids.started_at, -86400)), year(plus_seconds(coalesce(ids.ended_at, ids.started_at), 86400))
+        ])) as years (year)
+    window in_job as (partition by ids.cluster, save.job_id)
+),
+
+-- A log that begins hours before its job, or saves hours after it, was written in another zone.
+sound_clocks as (
+    select ids.cluster as cluster, save.job_id as job_id, save.source as source, clock
+    from save_times
+    group by ids.cluster, save.job_id, save.source, clock
+    having bool_or(
+        if(is_save, seconds_between(job_ended_at, read_at), seconds_between(read_at, job_started_at)) between 300 and 54000
+    ) is not true
+    qualify clock = min(clock) over (partition by ids.cluster, save.job_id, save.source)
+),
+
+last_saves as (
+    select ids.cluster as cluster, ids.attempt_id as attempt_id, least(read_at, ids.ended_at) as saved_at, save
+    from save_times
+    semi join sound_clocks as sound
+        on sound.cluster = ids.cluster and sound.job_id = save.job_id and sound.source = save.source
+            and sound.clock = save_times.clock
+    -- A job may save as it is stopped. A save that was still being written needs five more minutes.
+    where is_save and read_at >= ids.started_at and (
+        seconds_between(read_at, ids.ended_at) < if((save.details ->> 'is_done') = 'false', 300, -60)
+    ) is not true
+    qualify row_number() over (partition by ids.attempt_id order by read_at desc, save.source, save.line desc) = 1
 )
 
 select
@@ -110,3 +158,8 @@ select
 from placed
 left join changed using (error_id)
 where kind != 'progress' or meaning is not null
+union all by name
+select
+    cluster, attempt_id, saved_at as occurred_at, save.job_id as job_id, save.kind as kind, save.cause as cause,
+    save.rank as rank, save.message as message, save.source as source, save.line as line
+from last_saves

@@ -76,6 +76,7 @@ select
     attempt.comment,
     attempt.time_limit_seconds,
     attempt.gpus * seconds_between(attempt.started_at, attempt.ended_at) / 3600 as gpu_hours,
+    saves.saved_at,
     -- It failed before its own code could run.
     outcome = 'failed' and (
         attempt.started_at is null
@@ -99,6 +100,8 @@ from attempts as attempt
 left join verdicts as verdict using (attempt_id)
 left join watched_attempts as watched using (attempt_id)
 left join described_then as earlier using (attempt_id)
+left join (select attempt_id, occurred_at as saved_at from job_errors where kind = 'checkpoint_saved') as saves
+    using (attempt_id)
 left join drivers using (attempt_id)
 left join with_failed_steps using (attempt_id)
 left join host_lists_described as described using (hosts_key)

@@ -1,0 +1,174 @@
+"""The checkpoints that a job finished. `job_errors.sql` dates them and keeps each attempt's last."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from gpuledger.ingest.sources.job_logs.lines import Line
+from gpuledger.ingest.sources.job_logs.progress import Progress, mark_of
+from gpuledger.ingest.sources.job_logs.quoting import quoted
+from gpuledger.ingest.sources.job_logs.stamps import Stamp, stamp_in
+from gpuledger.models.rules import rule_rows
+from gpuledger.models.rules.job_signatures import Signature
+from gpuledger.models.text.durations import DAY
+
+# A signature's kind is the stage of the save: `begun`, `nearly` (more is written before training goes on),
+# `staged` (writing may go on beside training) or `done`.
+SAVE_LINES = tuple(
+    Signature(row["stage"], "none", 90, row["writer"], row["pattern"])
+    for row in rule_rows("checkpoint_lines")
+)
+# An earlier attempt may have written to the same log, so the last save is not enough.
+SAVES_KEPT = 100
+_NEIGHBOURS = 100
+_CHARACTERS = 1_000
+# Two stamps this close date the line between them.
+_CLOSE_SECONDS = 600
+_NO_SAVE = re.compile(r"(?i)\b(?:load|resum|restor|fail|print\(|logger\.info\(|(?:no|not|last|latest) )")
+_OF_SAVING = re.compile(r"(?i)checkpoint|saving|saved|writing|shards")
+_FAILED_SAVE = re.compile(
+    r", in (?:_?save\w*|_atomic_save)\b|PytorchStreamWriter|CheckpointException|No space left|quota exceeded"
+)
+_STEP = re.compile(r"(?:checkpoint-|global[_ ]step ?|iteration +)(\d{1,12})")
+
+
+@dataclass(frozen=True)
+class Save:
+    line: Line
+    stage: str
+    stamp: Stamp | None
+    # The position of the line that has the stamp.
+    stamped_at: int
+    # The first stamp of that logger in the attempt.
+    first_stamp: Stamp | None
+    mark_before: str | None
+
+    @cached_property
+    def step(self) -> int | None:
+        return _step_in(self.line.text)
+
+
+class Saves:
+    """Collects one attempt's saves, block by block."""
+
+    def __init__(self) -> None:
+        self.found: list[Save] = []
+        self._opening: list[str] = []
+
+    def take(self, lines: pl.DataFrame, hits: dict[Signature, pl.Series], start: int, end: int) -> None:
+        texts = lines["text"]
+        self._opening += texts[start : min(end, start + _NEIGHBOURS - len(self._opening))].to_list()
+        stages: dict[int, Signature] = {}
+        for signature in reversed(SAVE_LINES):
+            if signature in hits:
+                indexes = hits[signature].filter(hits[signature].is_between(start, end - 1))
+                said = texts.gather(indexes).str.extract(f"(?:{signature.polars_pattern}).*", 0)
+                # Thousands of ranks may repeat one line.
+                said += texts.gather(indexes).str.extract(r"\d\d:\d\d:", 0).fill_null("")
+                is_news = said.is_not_null() & (said.ne_missing(said.shift(-1)) | (indexes.diff(-1) < -1))
+                stages |= dict.fromkeys(indexes.filter(is_news).tail(SAVES_KEPT), signature)
+        for index in sorted(stages)[-SAVES_KEPT:]:
+            first = max(0, index - _NEIGHBOURS)
+            around = texts[first : min(end, index + _NEIGHBOURS)].str.slice(0, _CHARACTERS).to_list()
+            line = Line(lines["position"][index], lines["number"][index], around[index - first])
+            self._add(line, stages[index], around[: index - first][::-1], around[index - first + 1 :])
+        del self.found[:-SAVES_KEPT]
+
+    def _add(self, line: Line, signature: Signature, before: list[str], after: list[str]) -> None:
+        found = signature.search(line.text)
+        if not found or _NO_SAVE.search(line.text, max(line.indent, found.start - 30), found.start):
+            return
+        if signature.kind != "done" and _has_failed(_step_in(line.text), after):
+            return
+        stamp, distance = (own, 0) if (own := stamp_in(line.text)) else _nearby_stamp(before, after)
+        opening = filter(None, map(stamp_in, self._opening))
+        first = stamp and next((each for each in opening if each.shape == stamp.shape), None)
+        mark = next(filter(None, map(_work_in, before)), None)
+        self.found.append(Save(line, signature.kind, stamp, line.position + distance, first, mark))
+
+
+def _step_in(text: str) -> int | None:
+    found = _STEP.search(text)
+    return int(found[1]) if found else None
+
+
+def _work_in(text: str) -> str | None:
+    """A mark of training. Writing a checkpoint has counters and progress bars too."""
+    return None if _OF_SAVING.search(text) else mark_of(text)
+
+
+def _has_failed(step: int | None, after: list[str]) -> bool:
+    """Whether the save broke off before training went on. A progress bar first redraws its last step."""
+    marks = set()
+    for text in after:
+        if _FAILED_SAVE.search(text):
+            return True
+        marks.add(_work_in(text))
+        if len(marks - {None}) > 1 or (step and _OF_SAVING.search(text) and (_step_in(text) or 0) > step):
+            break
+    return False
+
+
+def _first_stamp(texts: Iterable[str]) -> tuple[Stamp | None, int, bool]:
+    """The nearest stamp within a step of training, its distance, and whether its line is of the work."""
+    marks = set()
+    for distance, text in enumerate(texts, 1):
+        if stamp := stamp_in(text):
+            return stamp, distance, bool(mark_of(text) or _OF_SAVING.search(text))
+        marks.add(_work_in(text))
+        if len(marks - {None}) > 1:
+            break
+    return None, 0, False
+
+
+def _nearby_stamp(before: list[str], after: list[str]) -> tuple[Stamp | None, int]:
+    """A start-up message or the final error may be hours away, and does not date a save by itself."""
+    (earlier, back, is_work_before), (later, ahead, is_work_after) = _first_stamp(before), _first_stamp(after)
+    is_close = earlier and later and (later.second_of_day - earlier.second_of_day) % DAY <= _CLOSE_SECONDS
+    if is_work_before or is_close:
+        return earlier, -back
+    return (later, ahead) if is_work_after and _work_in(after[ahead - 1]) else (None, 0)
+
+
+def checkpoint_rows(
+    saves: Sequence[Save], progress: Progress, zone: Callable[[], tzinfo]
+) -> list[dict[str, Any]]:
+    """A row for each save that has a time and is not known to be unfinished."""
+    work = [(position, mark) for position, text in progress.last_lines if (mark := _work_in(text))]
+    rows: list[dict[str, Any]] = []
+    for index, save in enumerate(saves):
+        has_gone_on = any(at > save.line.position and mark != save.mark_before for at, mark in work) or any(
+            save.step and later.step not in (None, save.step) for later in saves[index + 1 :]
+        )
+        if not save.stamp or (save.stage == "begun" and not has_gone_on):
+            continue
+        if save.step and any(
+            each.stamped_at == save.stamped_at and each.step not in (None, save.step)
+            for each in saves[:index]
+        ):
+            # One stamp cannot date two saves, and the earlier is not the last.
+            rows.clear()
+            continue
+        details = {
+            "times": _readings(save.stamp, zone),
+            "log_began": _readings(save.first_stamp, zone) if save.first_stamp else None,
+            "is_done": save.stage == "done" or (has_gone_on and save.stage != "staged"),
+        }
+        # The message is in the table's key, so it must differ where the time does.
+        near = "" if save.stamped_at == save.line.position else f" (near {save.stamp.text})"
+        message = quoted(save.line.text, 0) + near
+        row = {"kind": "checkpoint_saved", "cause": "none", "rank": 90, "line": save.line.number}
+        rows.append(row | {"message": message, "details": json.dumps(details)})
+    return rows
+
+
+def _readings(stamp: Stamp, zone: Callable[[], tzinfo]) -> list[list[str]]:
+    """Its times in the site's zone, then in UTC, which containers keep."""
+    zones = [stamp.zone] if stamp.zone else [f" {name}" for name in dict.fromkeys((str(zone()), "UTC"))]
+    return [[clock + each for clock in stamp.clocks] for each in zones]
