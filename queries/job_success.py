@@ -10,6 +10,7 @@ from gpuledger.models.rules.catalog import CAUSES, PLATFORM_CAUSES
 from gpuledger.models.stats.statistics import share, share_interval
 from gpuledger.models.text.tabular import counted
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.lost_work import JOBS, LOSS_COLUMNS
 from gpuledger.queries.scope import EVERYTHING, IN_FLEET, Row, Scope, Split, by_group, group_of, in_period
 
 FEWEST_ATTEMPTS = 30
@@ -17,7 +18,7 @@ FEWEST_ATTEMPTS = 30
 _WORTH_LOADING_LOGS = 0.1
 # An attempt belongs to the period in which it ended. The test of the bare column lets DuckDB skip blocks.
 ATTEMPTS = f"""(
-    select * from jobs
+    select * from {JOBS}
     where {IN_FLEET} and {in_period("coalesce(ended_at, started_at, submitted_at)")}
         and (ended_at is null or {in_period("ended_at")})
 )"""
@@ -33,6 +34,7 @@ class CauseTotal:
     attempt_share: float | None
     lost_gpu_hours: float | None
     lost_share: float | None
+    failed_gpu_hours: float | None
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,10 @@ class JobSuccess:
     # Of those, the ones with a host that had neither logs nor metrics.
     unknown_failures_without_logs: int
     gpu_hours: float | None
+    # The whole run time of failed attempts; the work to do again; and how much of that is assumed.
+    failed_gpu_hours: float | None
     lost_gpu_hours: float | None
+    assumed_lost_gpu_hours: float | None
     # Attempts whose GPU count is unknown, and which the GPU-hours therefore omit.
     attempts_without_gpu_count: int
     completed_with_failed_step: int
@@ -107,11 +112,11 @@ def failed_attempts(ledger: Ledger, scope: Scope, limit: int, cause: str | None 
     return scope.rows(
         ledger,
         f"""
-        select cluster, job_id, attempt, name, "user", gpus, ended_at, gpu_hours as lost_gpu_hours,
+        select cluster, job_id, attempt, name, "user", gpus, ended_at, {LOSS_COLUMNS},
             cause, culprit_host, rule, confidence
         from {ATTEMPTS}
         where outcome = 'failed' and ($cause::varchar is null or cause = $cause)
-        order by gpu_hours desc, attempt_id limit $limit
+        order by lost_gpu_hours desc, attempt_id limit $limit
         """,
         limit=limit,
         cause=cause,
@@ -124,7 +129,8 @@ def _counts(ledger: Ledger, scope: Scope, group: str) -> dict[str, list[Row]]:
             ledger,
             f"""
             select {group} as "group", outcome, cause, is_start_failure, count(*) as attempts,
-                sum(gpu_hours) as gpu_hours,
+                sum(gpu_hours) as gpu_hours, sum(lost_gpu_hours) as lost,
+                sum(lost_gpu_hours * is_loss_assumed::int) as assumed,
                 count(*) filter (gpus is null and started_at is not null) as uncounted,
                 count(*) filter (has_failed_step) as masked, count(*) filter (is_watched) as watched
             from {ATTEMPTS}
@@ -139,7 +145,7 @@ def _summarise(group: str, rows: list[Row]) -> JobSuccess:
     failures = [row for row in rows if row["outcome"] == "failed"]
     ours = [row for row in failures if row["cause"] in PLATFORM_CAUSES]
     unknown = [row for row in failures if row["cause"] == "unknown"]
-    completed, failed, lost = _total(successes), _total(failures), _gpu_hours(failures)
+    completed, failed, lost = _total(successes), _total(failures), _gpu_hours(failures, "lost")
     success, start_success, completion_success = _rates(completed, failures)
     platform, platform_start, platform_completion = _rates(completed, ours + unknown)
     low, high = share_interval(completed, completed + _total(ours + unknown))
@@ -147,9 +153,11 @@ def _summarise(group: str, rows: list[Row]) -> JobSuccess:
     best_low, best_high = share_interval(completed, completed + _total(ours))
     causes = []
     for cause, own in ((cause, [row for row in failures if row["cause"] == cause]) for cause in CAUSES):
-        hours = _gpu_hours(own)
+        hours = _gpu_hours(own, "lost")
         lost_share = None if hours is None else share(hours, lost or 0)
-        causes.append(CauseTotal(cause, _total(own), share(_total(own), failed), hours, lost_share))
+        causes.append(
+            CauseTotal(cause, _total(own), share(_total(own), failed), hours, lost_share, _gpu_hours(own))
+        )
     others = by_group((row for row in rows if row["outcome"] not in ("completed", "failed")), "outcome")
     return JobSuccess(
         group=group,
@@ -173,7 +181,9 @@ def _summarise(group: str, rows: list[Row]) -> JobSuccess:
         unknown_failures=_total(unknown),
         unknown_failures_without_logs=_total(unknown) - _total(unknown, "watched"),
         gpu_hours=_gpu_hours(successes + failures) if completed + failed else None,
+        failed_gpu_hours=_gpu_hours(failures) if completed + failed else None,
         lost_gpu_hours=lost if completed + failed else None,
+        assumed_lost_gpu_hours=_gpu_hours(failures, "assumed") if completed + failed else None,
         attempts_without_gpu_count=_total(successes + failures, "uncounted"),
         completed_with_failed_step=_total(successes, "masked"),
         causes=causes if completed + failed else [],
@@ -193,6 +203,6 @@ def _total(rows: list[Row], column: str = "attempts") -> int:
     return sum(int(row[column]) for row in rows)
 
 
-def _gpu_hours(rows: list[Row]) -> float | None:
-    known = [row["gpu_hours"] for row in rows if row["gpu_hours"] is not None]
+def _gpu_hours(rows: list[Row], column: str = "gpu_hours") -> float | None:
+    known = [row[column] for row in rows if row[column] is not None]
     return None if _total(rows, "uncounted") and not known else float(sum(known))

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
 from gpuledger.models.errors import Refusal
+from gpuledger.models.settings.advice import AdviceSettings
 from gpuledger.queries.ledger import Ledger
 
 Split = Literal["cluster", "pool", "model", "driver", "rack"]
@@ -47,8 +48,16 @@ class Scope:
     # Leaves hosts that are known to have no GPU out of host time and failures.
     is_gpu_only: bool = False
 
+    # What lost work is reckoned with.
+    checkpoint_seconds: float = AdviceSettings().checkpoint_every.total_seconds()
+    restart_seconds: float = AdviceSettings().restart.total_seconds()
+
     def rows(self, ledger: Ledger, sql: str, **parameters: Any) -> list[Row]:
         return ledger.rows(sql, **asdict(self), **parameters)
+
+    def with_checkpoints(self, site: AdviceSettings) -> "Scope":
+        every, restart = site.checkpoint_every.total_seconds(), site.restart.total_seconds()
+        return replace(self, checkpoint_seconds=every, restart_seconds=restart)
 
 
 def in_period(column: str) -> str:

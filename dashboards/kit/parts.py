@@ -12,7 +12,7 @@ from gpuledger.dashboards.kit.blocks import Blocks, Chart
 from gpuledger.dashboards.kit.markup import heading, joined, link, note, raw, tabs
 from gpuledger.dashboards.kit.table import LONGEST_CELL, Column, Table
 from gpuledger.dashboards.kit.view import View
-from gpuledger.dashboards.kit.words import family_name
+from gpuledger.dashboards.kit.words import amount, family_name
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import Row
 from gpuledger.queries.browse.host import HostSpan, host_history
@@ -72,6 +72,10 @@ def evidence_table(key: str, rows: Sequence[Row], columns: Sequence[Column | str
     return Table(key, shown, [*columns, "raw_line"], empty, 15, plain_rows=rows)
 
 
+def _assumed(row: Row) -> str | None:
+    return f"{amount(row['lost_gpu_hours'])} (assumed)" if row["is_loss_assumed"] else None
+
+
 def costliest(view: View, title: str, limit: int) -> Blocks:
     incidents = view.ask(costliest_incidents, limit)
     if not incidents and (failures := view.ask(failure_rows, dict.fromkeys(FAILURE_FILTERS))):
@@ -93,8 +97,8 @@ def costliest(view: View, title: str, limit: int) -> Blocks:
     if any(each.failed_attempts is not None for each in incidents):
         columns.append(Column("failed_attempts", "Jobs ended", blank="unknown"))
     if any(each.lost_gpu_hours for each in incidents):
-        columns.append(Column("lost_gpu_hours", target=view.failure_link))
-    yield heading(title, "Hosts down, and the jobs that they ended, within this period.")
+        columns.append(Column("lost_gpu_hours", target=view.failure_link, describe=_assumed))
+    yield heading(title, "Hosts down, and the work that their jobs lost, within this period.")
     yield Table("costliest", rows, columns, "No failure of a host is on record for this period.", 15)
 
 
@@ -119,7 +123,7 @@ def attempts_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:
         "ended_at",
         "cause",
         Column("culprit_host", "Culprit", lambda row: view.host_link(row, "culprit_host")),
-        "lost_gpu_hours",
+        Column("lost_gpu_hours", describe=_assumed),
     ]
     return Table("attempts", rows, columns, "No failed attempt is on record.", shown)
 

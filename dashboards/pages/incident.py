@@ -42,7 +42,7 @@ def _linked_failure(view: View) -> str:
 
 
 def page(view: View) -> Blocks:
-    failure = view.snapshot.ask(failure_report, _linked_failure(view))
+    failure = view.ask(failure_report, _linked_failure(view))
     first = failure.failures[0]
     hosts = sorted({row["host"] for row in failure.failures})
     subject = hosts[0] + " failed" if len(hosts) == 1 else f"{len(hosts):,} hosts failed together"
@@ -72,7 +72,7 @@ def page(view: View) -> Blocks:
             format_duration(_total(failure.outages, "down_seconds")) if failure.outages else "none on record",
             f"{counted(len(failure.outages), 'outage')}{', not yet over' if is_open else ''}.",
         ),
-        Card("Jobs ended", f"{len(failure.attempts):,}", f"They had run for {amount(ended)} GPU-hours.")
+        Card("Jobs ended", f"{len(failure.attempts):,}", f"They lost {amount(ended)} GPU-hours of work.")
         if has_jobs
         else Card("Jobs ended", "unknown", "No jobs of that time are loaded."),
     )

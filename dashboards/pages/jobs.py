@@ -68,7 +68,8 @@ def _summary(view: View, total: JobSuccess) -> Blocks:
         Card(
             "GPU-hours lost",
             amount(total.lost_gpu_hours),
-            f"In failed attempts, the users' own too, of {amount(total.gpu_hours)} run.",
+            f"Work to do again, the users' own too; {amount(total.assumed_lost_gpu_hours)} of it is assumed. "
+            f"Failed attempts ran for {amount(total.failed_gpu_hours)}.",
             attempts,
         ),
     )

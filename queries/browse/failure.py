@@ -6,7 +6,8 @@ from datetime import datetime
 from gpuledger.models.errors import Refusal
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import Row, as_it_was
+from gpuledger.queries.lost_work import JOBS, LOSS_COLUMNS
+from gpuledger.queries.scope import Row, Scope, as_it_was
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def failure_id_at(ledger: Ledger, cluster: str, host: str, started_at: datetime)
     return int(rows[0]["id"])
 
 
-def failure_report(ledger: Ledger, failure_id: str) -> FailureReport:
+def failure_report(ledger: Ledger, scope: Scope, failure_id: str) -> FailureReport:
     """The failure with this id and, if it is part of a shared event, the rest of that event."""
     failures = ledger.rows(
         """
@@ -50,7 +51,7 @@ def failure_report(ledger: Ledger, failure_id: str) -> FailureReport:
         raise Refusal(f"The ledger has no failure {failure_id}. A correction may have moved or removed it.")
 
     def rows(sql: str) -> list[Row]:
-        return ledger.rows(sql, ids=[row["failure_id"] for row in failures])
+        return scope.rows(ledger, sql, ids=[row["failure_id"] for row in failures])
 
     own = "failure_id in (select unnest($ids))"
     return FailureReport(
@@ -67,10 +68,10 @@ def failure_report(ledger: Ledger, failure_id: str) -> FailureReport:
         ),
         attempts=rows(
             f"""
-            select cluster, job_id, attempt, name, "user", gpus, ended_at, gpu_hours as lost_gpu_hours,
+            select cluster, job_id, attempt, name, "user", gpus, ended_at, {LOSS_COLUMNS},
                 cause, culprit_host, confidence, summary
-            from failure_attempts join jobs using (attempt_id, cluster)
-            where {own} order by gpu_hours desc, attempt_id
+            from failure_attempts join {JOBS} using (attempt_id, cluster)
+            where {own} order by lost_gpu_hours desc, attempt_id
             """
         ),
         events=rows(

@@ -6,6 +6,7 @@ from gpuledger.models.errors import Refusal
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.job_success import ATTEMPTS, SIZE
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.lost_work import LOSS_COLUMNS
 from gpuledger.queries.reliability.failure_rates import FAILURES
 from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope, as_it_was, group_of, in_period
 
@@ -29,10 +30,10 @@ def failed_attempt_rows(ledger: Ledger, scope: Scope, cause: str | None, size: s
     return scope.rows(
         ledger,
         f"""
-        select cluster, job_id, attempt, name, "user", gpus, ended_at, gpu_hours as lost_gpu_hours, cause,
+        select cluster, job_id, attempt, name, "user", gpus, ended_at, {LOSS_COLUMNS}, cause,
             culprit_host, confidence, summary
         from {ATTEMPTS} where outcome = 'failed' and {_OF_CAUSE} and {_fits(SIZE, "size")}
-        order by gpu_hours desc, attempt_id limit {MOST_ROWS}
+        order by lost_gpu_hours desc, attempt_id limit {MOST_ROWS}
         """,
         cause=cause,
         size=size,

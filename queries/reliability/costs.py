@@ -23,12 +23,14 @@ class CostlyIncident:
     # None where no source covers the jobs of that time.
     failed_attempts: int | None
     job_ids: list[str]
+    # The work that they lost.
     job_gpu_hours: float | None
     lost_gpu_hours: float | None
+    is_loss_assumed: bool
 
 
 def costliest_incidents(ledger: Ledger, scope: Scope, limit: int = 5) -> list[CostlyIncident]:
-    """The incidents that lost most GPU-hours inside the period, in hosts down and attempts ended."""
+    """The incidents that lost most GPU-hours inside the period, in hosts down and work lost."""
     rows = scope.rows(
         ledger,
         f"""
@@ -36,7 +38,8 @@ def costliest_incidents(ledger: Ledger, scope: Scope, limit: int = 5) -> list[Co
             select failure_id, seconds, seconds * gpus / 3600 as down_gpu_hours
             from {HOST_TIME} join failure_outages using (outage_id, cluster, host)
             union all by name
-            select failure_id, job_id, gpu_hours from {ATTEMPTS} join failure_attempts using (attempt_id)
+            select failure_id, job_id, lost_gpu_hours as gpu_hours, is_loss_assumed
+            from {ATTEMPTS} join failure_attempts using (attempt_id)
         ),
         totals as (
             select
@@ -48,7 +51,8 @@ def costliest_incidents(ledger: Ledger, scope: Scope, limit: int = 5) -> list[Co
                 count(job_id) as failed_attempts,
                 coalesce(list(job_id order by gpu_hours desc, job_id) filter (job_id is not null), [])
                     as job_ids,
-                if(count(gpu_hours) = count(job_id), coalesce(sum(gpu_hours), 0), null) as job_gpu_hours
+                if(count(gpu_hours) = count(job_id), coalesce(sum(gpu_hours), 0), null) as job_gpu_hours,
+                coalesce(bool_or(is_loss_assumed), false) as is_loss_assumed
             from costs join failures using (failure_id)
             group by all
         )

@@ -239,7 +239,7 @@ def test_a_calendar_month_begins_in_the_sites_zone(case):
 def test_the_costliest_incidents_count_down_hosts_and_lost_jobs(case):
     incidents = costliest_incidents(case.ledger, case.scope)
     assert [(len(each.hosts), each.lost_gpu_hours, each.job_ids) for each in incidents] == [
-        *((1, 8 + 640, ["1"]), (8, 128, []), (1, 4, []))
+        *((8, 128, []), (1, pytest.approx(8 + 64 * 40 / 60), ["1"]), (1, 4, []))
     ]
 
 

@@ -1,0 +1,36 @@
+"""What a failed attempt loses: its work since the last checkpoint, and the restart."""
+
+from gpuledger.models.text.durations import format_duration
+from gpuledger.queries.scope import Scope
+
+# `jobs` with each attempt's loss. Where its output shows no checkpoint, a failure comes halfway between two,
+# unless it came before the first. A run includes its own start, so it never loses more than its length.
+JOBS = """(
+    select *,
+        case when outcome = 'failed' and ended_at >= started_at then least(
+            seconds_between(started_at, ended_at),
+            $restart_seconds + case
+                when saved_at is not null then seconds_between(saved_at, ended_at)
+                when seconds_between(started_at, ended_at) > $checkpoint_seconds then $checkpoint_seconds / 2
+                else $checkpoint_seconds
+            end
+        ) end as lost_seconds,
+        gpus * lost_seconds / 3600 as lost_gpu_hours,
+        if(outcome = 'failed', gpu_hours, null) as failed_gpu_hours,
+        -- A run that is shorter than a restart is lost whole, whatever it saved.
+        coalesce(saved_at is null and lost_seconds > $restart_seconds, false) as is_loss_assumed
+    from jobs
+)"""
+LOSS_COLUMNS = "lost_gpu_hours, is_loss_assumed, failed_gpu_hours"
+
+
+def assumption_note(scope: Scope, assumed: float | None, lost: float | None) -> str:
+    """How much of the lost work rests on the site's checkpoint interval. Empty if none does."""
+    if not assumed or not lost:
+        return ""
+    part = "All" if assumed > 0.995 * lost else f"{max(assumed / lost, 0.01):.0%}"
+    return (
+        f"{part} of the lost work is assumed, from a checkpoint every "
+        f"{format_duration(scope.checkpoint_seconds)} (`checkpoint_every` under `[advice]`). "
+        "To measure it, load job output with `gpuledger ingest job-logs FOLDER`."
+    )
