@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuledger.app.cli.context import workspace_of
-from gpuledger.app.cli.options import AsOf, By, Cluster, Format, GpuOnly, Pool, Since, Until, Zone
+from gpuledger.app.cli.options import AsOf, By, Cluster, Format, GpuOnly, Period, Pool, Since, Until, Zone
 from gpuledger.app.cli.output import emit, mixed_fleet_notes, pick, range_cell, sample_notes
 from gpuledger.models.errors import Refusal
 from gpuledger.models.stats.statistics import share
@@ -24,6 +24,7 @@ def availability(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: Period = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -43,7 +44,8 @@ def availability(
         to_load = how_to_load(ledger, scope.cluster)
         scope = replace(scope, is_gpu_only=gpu_hosts)
         others = hosts_without_gpus(ledger, scope)
-        total = query.availability(ledger, scope)
+        figures = workspace_of(context).headlines(ledger, scope, period, tz)
+        scope, total = figures.host_scope, figures.hosts
         groups = query.availability_by(ledger, scope, by) if by else []
         partial = query.clusters_without_inventory(ledger, scope)
     names = (
@@ -57,7 +59,7 @@ def availability(
     )
     rows = groups or [total]
     all_seconds = sum(total.host_seconds.values())
-    period = (
+    span = (
         f" from {format_time(total.since)} to {format_time(total.until)}"
         if total.since and total.until
         else ""
@@ -65,7 +67,7 @@ def availability(
     emit(
         output,
         {**asdict(total), "by": by, "groups": groups},
-        headline=f"Availability was {format_share(total.availability)}{period}.",
+        headline=f"Availability was {format_share(total.availability)}{span}.",
         tables={
             "": pick(rows, *names, "is_too_few"),
             "Host time": [
@@ -93,6 +95,7 @@ def availability(
                 "is too low. Load one with `gpuledger ingest hosts`."
                 for name in partial
             ),
+            *filter(None, [figures.period_note]),
             *mixed_fleet_notes(others),
         ],
     )
@@ -123,7 +126,8 @@ def slo(
     """
     from gpuledger.models.fleet.hostlist import compress
     from gpuledger.models.rules.catalog import DOWN_CAUSES
-    from gpuledger.models.text.windows import calendar, rolling, window_named
+    from gpuledger.models.text.windows import calendar, window_named
+    from gpuledger.queries.headlines import period_window
     from gpuledger.queries.reliability.costs import costliest_incidents
     from gpuledger.queries.reliability.slo import slo_status
     from gpuledger.queries.schedulers import how_to_load
@@ -139,7 +143,7 @@ def slo(
         if end is None:
             raise Refusal(f"The ledger has no dated records. {NO_STATES} {to_load.states}")
         chosen = [window_named(name, end, zone) for name in windows or []]
-        chosen = chosen or [rolling(objectives.window, end), calendar("month", end, zone)]
+        chosen = chosen or [period_window(None, objectives, end), calendar("month", end, zone)]
         statuses = [
             status for window in chosen for status in slo_status(ledger, scope, objectives, window, by)
         ]
@@ -164,6 +168,7 @@ def slo(
                     [each],
                     "started_at",
                     "lost_gpu_hours",
+                    "is_loss_assumed",
                     "down_seconds",
                     "failed_attempts",
                     "cause",

@@ -20,6 +20,7 @@ from gpuledger.models.text.times import parse_time, zone_named
 if TYPE_CHECKING:
     from gpuledger.app.settings.watching import SettingsWatcher
     from gpuledger.models.settings import Settings
+    from gpuledger.queries.headlines import Headlines
     from gpuledger.queries.ledger import Ledger
     from gpuledger.queries.scope import Scope
 
@@ -140,6 +141,15 @@ class Workspace:
         except ValueError as error:
             raise Refusal(f"{flag}: {error}. Write it year first.") from None
 
+    def headlines(
+        self, ledger: "Ledger", scope: "Scope", period: str | None, zone_name: str | None
+    ) -> "Headlines":
+        """Calendar periods are in UTC unless a zone is set, as in the app."""
+        from gpuledger.queries.headlines import headlines
+
+        zone = zone_named(zone_name or self.settings.timezone or "UTC")
+        return headlines(ledger, scope, self.settings.slo, period, zone)
+
     @contextmanager
     def reading(
         self,
@@ -163,7 +173,7 @@ class Workspace:
             horizon = ledger.meta("pruned_before")
             if horizon and (start := scope.since or scope.until) and start < datetime.fromisoformat(horizon):
                 notify(f"Retention has deleted the history before {horizon[:10]}, so that time is unknown.")
-            yield ledger, scope
+            yield ledger, scope.with_checkpoints(self.settings.advice)
 
 
 def workspace_of(context: typer.Context) -> Workspace:

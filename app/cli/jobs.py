@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from gpuledger.app.cli.context import notify, printable, workspace_of
-from gpuledger.app.cli.options import Cluster, Format, Limit, Pool, Since, Until, Zone
+from gpuledger.app.cli.options import Cluster, Format, Limit, Period, Pool, Since, Until, Zone
 from gpuledger.app.cli.output import emit, pick, range_cell, render, sample_notes
 from gpuledger.models.fleet.hostlist import compress
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted, format_range, format_share
@@ -25,6 +25,7 @@ def jobs(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: Period = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -41,11 +42,13 @@ def jobs(
     Example: gpuledger jobs --from 2026-09-01 --by pool
     """
     from gpuledger.queries import job_success as query
+    from gpuledger.queries.lost_work import assumption_note
     from gpuledger.queries.schedulers import how_to_load
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
         to_load = how_to_load(ledger, scope.cluster)
-        total = query.job_success(ledger, scope)
+        figures = workspace_of(context).headlines(ledger, scope, period, tz)
+        scope, total = figures.job_scope, figures.jobs
         groups = (
             query.job_success_by_size(ledger, scope)
             if by == "size"
@@ -58,6 +61,10 @@ def jobs(
     )
     if total.unknown_failures:
         notes.append(query.unknown_cause_advice(total))
+    notes += filter(
+        None,
+        [assumption_note(scope, total.assumed_lost_gpu_hours, total.lost_gpu_hours), figures.period_note],
+    )
     if total.attempts_without_gpu_count:
         notes.append(
             f"GPU-hours omit {counted(total.attempts_without_gpu_count, 'attempt')} with no GPU count."
@@ -68,7 +75,14 @@ def jobs(
         )
     emit(
         output,
-        {**asdict(total), "by": by, "groups": groups, "costliest_attempts": costliest},
+        {
+            **asdict(total),
+            "since": figures.window.since,
+            "until": figures.window.until,
+            "by": by,
+            "groups": groups,
+            "costliest_attempts": costliest,
+        },
         headline=_headline(total),
         tables={
             f"By {'GPUs' if by == 'size' else by}": rows if total.attempts else [],
@@ -80,7 +94,7 @@ def jobs(
             | {
                 f"{own.cause}_{name}": getattr(own, name)
                 for own in each.causes
-                for name in ("attempts", "lost_gpu_hours")
+                for name in ("attempts", "lost_gpu_hours", "failed_gpu_hours")
             }
             for each in (total, *groups)
         ],

@@ -12,6 +12,10 @@ OutputFormat = Literal["table", "json", "csv"]
 Format = Annotated[OutputFormat, typer.Option("--format", help="How to print the result.")]
 Cluster = Annotated[str | None, typer.Option("--cluster", help="Only this cluster.")]
 Pool = Annotated[str | None, typer.Option("--pool", help="Only the hosts of this pool.")]
+Period = Annotated[
+    str | None,
+    typer.Option(help="A length such as 7d, or month, last-month or all; the objectives' window if unset."),
+]
 Since = Annotated[str | None, typer.Option("--from", metavar="TIME", help="Start; the oldest data if unset.")]
 Until = Annotated[
     str | None, typer.Option("--to", metavar="TIME", help="End, excluded; the newest data if unset.")

@@ -13,8 +13,9 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
 from gpuledger.models.text.durations import DAY, HOUR
 from gpuledger.models.text.times import parse_time, zone_named
-from gpuledger.models.text.windows import Window, calendar, window_named
+from gpuledger.models.text.windows import Window
 from gpuledger.queries.browse.fleet import cluster_names, find_host
+from gpuledger.queries.headlines import period_window
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import Row, Scope, check_scope, data_span
 
@@ -132,7 +133,7 @@ class View:
         """The chosen hosts, over all time."""
         fleet = Scope(self.get("cluster"), self.get("pool"))
         self.snapshot.ask(check_scope, fleet)
-        return fleet
+        return fleet.with_checkpoints(self.settings.advice)
 
     @cached_property
     def data_span(self) -> tuple[datetime, datetime]:
@@ -159,9 +160,9 @@ class View:
             if since >= until:
                 raise Refusal("The period ends before it starts. Make From earlier than To.")
             return Window(self.period, since, until, since - (until - since))
+        window = period_window(self.get("period"), self.settings.slo, last, self.zone)
         if self.period == "last-month":
-            return calendar("month", calendar("month", last, self.zone).since, self.zone)
-        window = window_named(self.period, last, self.zone)
+            return window
         if window.since >= window.until:
             raise Refusal("The period has no length. Choose another.")
         return replace(window, since=max(window.since, first))

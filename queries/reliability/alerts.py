@@ -10,16 +10,16 @@ from gpuledger.models.settings import Settings
 from gpuledger.models.stats.statistics import TOO_FEW, share_interval
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import counted, format_range, format_share, format_time
-from gpuledger.models.text.windows import rolling
 from gpuledger.queries.advice import open_flags
 from gpuledger.queries.advice.remediation import reboot_loops
 from gpuledger.queries.doctor.sources import sources
 from gpuledger.queries.exclusions import assess
 from gpuledger.queries.exclusions.freshness import freshness, lags
+from gpuledger.queries.headlines import headlines
 from gpuledger.queries.job_success import JobSuccess, job_success, unknown_cause_advice
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.reliability.slo import RECENT, SloStatus, slo_status
-from gpuledger.queries.scope import Scope, data_span
+from gpuledger.queries.reliability.slo import RECENT, SloStatus
+from gpuledger.queries.scope import Scope
 
 Severity = Literal["critical", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
@@ -78,8 +78,7 @@ def objectives(ledger: Ledger, settings: Settings, age: Freshness) -> list[SloSt
     if age.newest_at is None:
         return []
     now = age.newest_at + timedelta(seconds=age.age_seconds or 0)
-    until = min(now, data_span(ledger, Scope(age.cluster))[1] or now)
-    return slo_status(ledger, Scope(age.cluster), settings.slo, rolling(settings.slo.window, until))
+    return headlines(ledger, Scope(age.cluster), settings.slo, now=now).objectives
 
 
 def _owned(alert: Alert, settings: Settings) -> Alert:

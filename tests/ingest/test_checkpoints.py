@@ -1,0 +1,137 @@
+"""Checkpoint times from job output. The logs are made up, in the wording of each framework's source."""
+# ruff: noqa: E501
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from gpuledger.app.pipeline.update import land_files, updating
+from gpuledger.ingest.options import ReadOptions
+from tests.support import Site
+
+START = datetime(2025, 12, 30, 20, tzinfo=UTC)
+END = START + timedelta(hours=36)
+BERLIN = ZoneInfo("Europe/Berlin")
+ISO = "%Y-%m-%d %H:%M:%S"
+STEP = f" [{ISO}] iteration      {{0}}/    9000 | lm loss: 2.1 |"
+SAVED = "  successfully saved checkpoint from iteration    {0} to /ckpt"
+HF = f"[INFO|trainer.py:4197] {ISO},123 >> "
+HF_BEGUN = HF + "Saving model checkpoint to out/checkpoint-{0}"
+HF_WEIGHTS = HF + "Model weights saved in out/checkpoint-{0}/model.safetensors"
+TITAN = f"[rank0]:[titan] {ISO},123 - root - INFO - Finished "
+ORBAX = "I%m%d %H:%M:%S.123456 1403 checkpointer.py:845] [process=0][thread=async_save] Finished "
+LIGHTNING = (
+    f"[{ISO},123][pl][INFO] - Epoch 1, global step {{0}}: 'loss' reached 0.2 (best 0.2), saving model to 'a'"
+)
+ERROR = f"[{ISO}] RuntimeError: CUDA error: unspecified launch failure"
+
+
+def twice(*lines):
+    """The lines at 90 and at 30 minutes before the end."""
+    return [(minutes, line) for minutes in (90, 30) for line in lines]
+
+
+# The minutes from the last save to the end, and each line with its own.
+LOGS = {
+    "megatron": (30, twice(f"  [{ISO}.123456]{SAVED[1:]}")),
+    "megatron dated by the step before": (30, twice(STEP, "saving checkpoint at iteration {0}", SAVED)),
+    "dated by the step after": (29, [(30, SAVED), (29, STEP)]),
+    "dated by close neighbours": (31, [(31, f"{ISO} hello"), (30, SAVED), (29, f"{ISO} hello")]),
+    "not dated by the start or the error": (None, [(2160, f"{ISO} hello"), (30, SAVED), (0, ERROR)]),
+    "not dated across steps": (None, [(600, STEP), (500, "step {0}"), (400, "step {0}"), (30, SAVED)]),
+    "one stamp for two saves": (None, [(600, STEP), *twice(SAVED)]),
+    "megatron unfinished": (90, [(90, STEP), (90, SAVED), (30, STEP), (30, "saving checkpoint at iteration 9")]),
+    "megatron on a local disk": (None, twice(STEP, "  successfully saved local checkpoint from iteration {0}")),
+    "megatron loading": (None, twice(STEP, "  successfully loaded checkpoint from /ckpt at iteration {0}")),
+    "nemo": (30, twice(f"[NeMo I {ISO} x:3] Async checkpoint save for step {{0}} (a) finalized successfully.")),
+    "deepspeed": (30, twice(*[f"gpu1: [{ISO},123] [INFO] [Torch] Checkpoint global_step{{0}} is ready now!"] * 300)),
+    "deepspeed with no last word": (90, twice(f"[{ISO},1] [Rank 0] Saving model checkpoint: global_step{{0}}/a.pt")),
+    "hugging face": (30, twice(HF_BEGUN, HF_WEIGHTS)),
+    "hugging face killed in the save": (90, [(90, HF_WEIGHTS), (1, HF_BEGUN), (1, HF_WEIGHTS)]),
+    "hugging face failing in the save": (
+        90, [*twice(HF_BEGUN, HF_WEIGHTS), (0, '  File "trainer.py", line 9, in _save_optimizer_and_scheduler')],
+    ),
+    "hugging face writing shards": (90, [*twice(HF_BEGUN), (30, "Writing model shards:  50%%|# | 1/2 [00:09]")]),
+    "accelerate": (30, twice("%m/%d/%Y %H:%M:%S - INFO - accelerate.checkpointing - Random states saved in a")),
+    "lightning": (30, [*twice("Epoch {0}: 100%%|#|", LIGHTNING), (20, "Epoch 9999: 5%%|#|")]),
+    "lightning with its bar redrawn": (90, twice("Epoch {0}: 100%%|#|", LIGHTNING, "Epoch {0}: 100%%|#|")),
+    "torchtitan": (30, twice(TITAN + "saving the checkpoint (or staging if async is enabled)in 9.00 seconds.")),
+    "torchtitan only staged": (
+        90, [(minutes, TITAN + "staging the checkpoint in 1.00 seconds.") for minutes in (90, 2)] + [(1, STEP)],
+    ),
+    "orbax": (30, twice(ORBAX + "saving checkpoint (finalized tmp dir) to `/ckpt/{0}`.")),
+    "orbax last year": (2000, [(2000, ORBAX + "saving checkpoint to `/ckpt/{0}`.")]),
+    "orbax still writing": (None, twice(ORBAX + "blocking save in 1.00 seconds. Continuing asynchronously")),
+    "no checkpoint": (None, twice(f"{ISO} No checkpoint saved yet", f"{ISO} Loading saved checkpoint at a")),
+    **{
+        stamp: (30, twice(stamp + SAVED))
+        for stamp in (
+            " 12: %Y-%m-%dT%H:%M:%S.123456789Z", "[default0]:%Y/%m/%d %H:%M:%S", "%a %b %e %H:%M:%S UTC %Y",
+            "%b %e %H:%M:%S gpu1 train[7]:", "INFO %m-%d %H:%M:%S", "[%m/%d/%y %H:%M:%S]", "%d.%m.%Y %H:%M:%S",
+            "0: INFO    %y-%m-%d %H:%M:%S.123 - 1:00:01 -", "[rank3]:[I%-m%d %H:%M:%S.123]", "%m/%d/%Y %I:%M:%S %p",
+            '{{"time": "%Y-%m-%dT%H:%M:%S+0000", "text": "', "\x1b[32m%Y-%m-%d %H:%M:%S.123\x1b[0m | INFO |",
+        )
+    },
+}  # fmt: skip
+RUN = [(2159, STEP), (30, STEP), (30, SAVED)]
+
+
+def log(lines, zone=UTC):
+    return "".join(
+        (END - timedelta(minutes=minutes)).astimezone(zone).strftime(line).format(3000 - minutes) + "\n"
+        for minutes, line in lines
+    )
+
+
+def record(job, start=START, end=END, state="NODE_FAIL"):
+    times = "|".join(f"{each:%Y-%m-%dT%H:%M:%S}" for each in (start, start, end))
+    return f"{job}|ana|{state}|1:0|{times}|gpu[1-2]|gres/gpu=16\n"
+
+
+HEADER = "JobID|User|State|ExitCode|Submit|Start|End|NodeList|AllocTRES\n"
+
+
+@pytest.fixture(scope="module")
+def minutes_lost(tmp_path_factory):
+    site, jobs = Site(tmp_path_factory.mktemp("saves")), {name: 100 + n for n, name in enumerate(LOGS)}
+    logs = {jobs[name]: log(lines) for name, (_, lines) in LOGS.items()}
+    logs[4] = log([(1500, STEP), (1500, SAVED), *RUN[1:]])
+    zoned = {1: log(RUN, BERLIN), 2: log(RUN), 3: log(RUN, ZoneInfo("Asia/Tokyo"))}
+    requeued = END - timedelta(minutes=1440)
+    records = [*map(record, [*jobs.values(), *zoned]), record(4, end=requeued), record(4, start=requeued)]
+    with updating(site.folder, site.settings) as batch:
+        land_files(
+            batch, "sacct", [str(site.write("sacct", HEADER + "".join(records)))], ReadOptions(timezone="UTC")
+        )
+        for zone, texts in (("UTC", logs), ("Europe/Berlin", zoned)):
+            files = [str(site.write(f"slurm-{job}.out", text)) for job, text in texts.items()]
+            land_files(batch, "job-logs", files, ReadOptions(timezone=zone))
+    found = dict(
+        site.tuples(
+            "select job_id::int, list(seconds_between(saved_at, ended_at) / 60 order by attempt) from jobs group by 1"
+        )
+    )
+    return found | {name: found[job] for name, job in jobs.items()}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_the_last_finished_save_counts(minutes_lost, name):
+    assert minutes_lost[name] == [LOGS[name][0]]
+
+
+def test_a_log_is_in_the_sites_zone_or_in_utc_and_one_that_fits_neither_tells_nothing(minutes_lost):
+    assert [minutes_lost[job] for job in (1, 2, 3)] == [[30], [30], [None]]
+
+
+def test_each_attempt_that_wrote_to_a_log_has_its_own_last_save(minutes_lost):
+    assert minutes_lost[4] == [60, 30]
+
+
+def test_a_long_job_loses_its_last_half_hour_and_the_sites_restart(site):
+    site.ingest("sacct", site.write("sacct", HEADER + record(7)), cluster="lab")
+    site.ingest("job-logs", site.write("logs/slurm-7.out", log([*RUN, (0, ERROR)])).parent, cluster="lab")
+    names = ("failed_gpu_hours", "lost_gpu_hours", "assumed_lost_gpu_hours")
+    assert list(map(site.json("jobs").get, names)) == pytest.approx([576, 16 * 40 / 60, 0])
+    settings = site.write("slow.toml", '[advice]\nrestart = "30m"\n')
+    assert site.json("--config", settings, "jobs")["lost_gpu_hours"] == 16
