@@ -26,6 +26,7 @@ _DOCUMENT = Markup("""<!doctype html>
 body, .columns > div {{ display: flex; flex-direction: column; gap: 0.9rem; min-width: 0; }}
 body {{ max-width: 1100px; margin: 2rem auto; padding: 0 1.5rem; print-color-adjust: exact; }}
 .columns {{ display: grid; grid-template-columns: 1fr 1fr; gap: 2.5rem; break-inside: avoid; }}
+@media screen and (max-width: 800px) {{ .columns {{ grid-template-columns: 1fr; gap: 0.9rem; }} }}
 .gl a, .gl a:hover {{ color: inherit; text-decoration: none; }}
 </style>{script}</head>
 <body class="gl"><div class="masthead"><b>GPU fleet reliability</b><span>{hosts}, {period}</span></div>

@@ -3,12 +3,12 @@
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from gpuledger.app.cli.context import notify, workspace_of
-from gpuledger.app.cli.options import Cluster, Pool, Since, Until, Zone
+from gpuledger.app.cli.options import Cluster, Period, Pool, Since, Until, Zone
 from gpuledger.models.errors import Refusal
 
 commands = typer.Typer()
@@ -50,34 +50,40 @@ def report(
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Where to write it; stdout if unset.")
     ] = None,
-    period: Annotated[
-        str | None,
-        typer.Option(
-            help="A length such as 7d, or month, last-month or all; the objectives' window if unset."
-        ),
-    ] = None,
+    period: Period = None,
     cluster: Cluster = None,
     pool: Pool = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
+    kind: Annotated[
+        Literal["html", "table", "json", "csv"],
+        typer.Option("--format", help="All but html print the headlines and where the GPU-hours went."),
+    ] = "html",
 ) -> None:
-    """The app's overview as one HTML file, to mail or to print.
+    """Where the GPU-hours went: the app's overview as one HTML file, or its figures.
 
     Example: gpuledger report --period last-month --output reliability.html
     """
+    from gpuledger.app.cli.headlines import print_headlines
     from gpuledger.dashboards.kit.view import Snapshot, View
     from gpuledger.dashboards.pages import overview
     from gpuledger.models.ledger.storage import write_file
 
     if period and (since or until):
         raise Refusal("--period and --from or --to both set the period. Give one or the other.")
+    if output and kind != "html":
+        raise Refusal(f"--output is for HTML. Redirect the {kind} with > FILE.")
     workspace = workspace_of(context)
     settings = workspace.settings.model_copy(update={"timezone": tz or workspace.settings.timezone})
     with workspace.reading(cluster, pool, since, until, settings.timezone or "UTC") as (ledger, _):
         chosen = {"cluster": cluster, "pool": pool, "period": period, "from": since, "to": until}
         parameters = {name: value for name, value in chosen.items() if value}
-        document = overview.report(View(Snapshot(ledger), settings, parameters=parameters))
+        view = View(Snapshot(ledger), settings, parameters=parameters)
+        if kind != "html":
+            print_headlines(overview.headlines_of(view), kind, view.zone)
+            return
+        document = overview.report(view)
     if output is None:
         sys.stdout.buffer.write(document.encode())
         return

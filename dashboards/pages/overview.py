@@ -1,6 +1,7 @@
 """For leadership: did we meet our objectives, and what did failures cost?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuledger.dashboards.charts.figures import burn_down
 from gpuledger.dashboards.charts.palette import CAUSE_COLOURS
@@ -23,19 +24,21 @@ from gpuledger.dashboards.kit.ranges import by_cause, success_column, success_en
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View, href
 from gpuledger.dashboards.kit.words import amount, minute, percent
+from gpuledger.dashboards.pages import gpu_hours
 from gpuledger.dashboards.report import as_document
-from gpuledger.models.rules.catalog import DOWN_CAUSES, EXCLUDED, PLATFORM_CAUSES
+from gpuledger.models.rules.catalog import EXCLUDED, PLATFORM_CAUSES
 from gpuledger.models.text.durations import HOUR, format_duration
-from gpuledger.models.text.tabular import Row, counted, format_range, format_share
-from gpuledger.queries.availability import availability, availability_by, clusters_without_inventory
+from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted, format_range, format_share
+from gpuledger.queries.availability import Availability, availability_by, clusters_without_inventory
+from gpuledger.queries.browse.fleet import observed_subjects
 from gpuledger.queries.browse.lists import NOT_USER
 from gpuledger.queries.browse.series import (
-    down_gpu_hours_by_cause,
     down_time_by_step,
     failed_attempts_by_step,
 )
-from gpuledger.queries.job_success import job_success, job_success_by
-from gpuledger.queries.reliability.slo import LEAST_COVERAGE, SloStatus, slo_status
+from gpuledger.queries.headlines import Headlines, headlines
+from gpuledger.queries.job_success import JobSuccess, job_success_by
+from gpuledger.queries.reliability.slo import LEAST_COVERAGE, SloStatus
 from gpuledger.queries.scope import cluster_spans
 
 NAMES = {"availability": "Availability", "job_success": "Job success"}
@@ -52,13 +55,28 @@ def report(view: View) -> str:
     return as_document(view, _summary(view))
 
 
+def headlines_of(view: View) -> Headlines:
+    # The view refuses a period that makes no sense.
+    is_custom = view.window.name == "custom"
+    scope = replace(view.fleet, since=view.time("from"), until=view.time("to"))
+    period = None if scope.since or scope.until else "all" if is_custom else view.get("period")
+    return view.snapshot.ask(headlines, scope, view.settings.slo, period, view.zone)
+
+
 def _summary(view: View) -> Blocks:
-    statuses = view.ask(slo_status, view.settings.slo, view.window)
-    losses = _losses(view)
-    hosts, jobs = view.ask(availability), view.ask(job_success)
-    yield answer(_verdict(statuses), _biggest_loss(view, losses))
+    figures = headlines_of(view)
+    statuses, hosts, jobs, hours = figures.objectives, figures.hosts, figures.jobs, figures.gpu_hours
+    first, *rest = filter(
+        None, (gpu_hours.lead(hours), _verdict(statuses), _doubt(view, statuses[1]), _biggest_loss(figures))
+    )
+    yield answer(first, " ".join(rest))
+    yield from gpu_hours.strips(figures)
+    if hours.lost_gpu_hours is not None:
+        yield from gpu_hours.tables(view, figures)
     yield cards(
-        *(_objective_card(view, each) for each in statuses), _loss_card(view, losses), _outage_card(view)
+        *(_objective_card(view, each) for each in statuses),
+        gpu_hours.loss_card(view, hours),
+        _outage_card(view, hosts),
     )
     yield from unknown_cause_notice(view, jobs, "warn" if statuses[1].status == "unknown" else "plain")
     for name in view.ask(clusters_without_inventory):
@@ -69,12 +87,12 @@ def _summary(view: View) -> Blocks:
         )
     yield Columns(*(_budget(view, each) for each in statuses))
     yield from costliest(view, "The five costliest incidents", 5)
+    if hours.capacity_gpu_hours is None and hosts.availability is not None:
+        yield from _down_by_cause(view, hosts)
     if jobs.attempts:
-        yield Columns(_loss_by_cause(view, losses), _jobs_by_cause(view))
-    elif hosts.availability is not None:
-        yield from _loss_by_cause(view, losses)
-    yield from _clusters(view)
-    yield from _coverage(view)
+        yield from _jobs_by_cause(view, jobs)
+    yield from _clusters(view, figures)
+    yield from _coverage(view, figures)
 
 
 def _verdict(statuses: Sequence[SloStatus]) -> str:
@@ -89,6 +107,17 @@ def _verdict(statuses: Sequence[SloStatus]) -> str:
     if statuses[1].status == "unknown" and statuses[1].is_range:
         second = "depends on failures of unknown cause"
     return f"Availability {first}, and job success {second}."
+
+
+def _doubt(view: View, status: SloStatus) -> str:
+    """Why a met target is not shown as good. Empty if nothing speaks against it."""
+    if (
+        status.objective == "job_success"
+        and status.status == "met"
+        and view.ask(observed_subjects) <= {"jobs"}
+    ):
+        return "That is by job records alone, in which a fault or a failed launch can pass for a cancel."
+    return ""
 
 
 def _objective_card(view: View, status: SloStatus) -> Card:
@@ -112,80 +141,32 @@ def _objective_card(view: View, status: SloStatus) -> Card:
         ends = ", and at the high end those of unknown cause" if status.is_range else ""
         detail += f" Users' own failures are left out{ends}."
         target = view.link("jobs", view="attempts", cause=NOT_USER)
+    if status.value is None:
+        target = view.link("data")
     mark = None if status.value is None else badge(status.status, _TONES.get(status.status, "plain"))
+    if _doubt(view, status):
+        mark = badge("unconfirmed", "plain")
     value = format_range(status.value, status.best_case_value)
     return Card(NAMES[status.objective], value, detail, target, mark)
 
 
-def _causes_shown(view: View) -> list[str]:
-    down = view.ask(availability).down_seconds_by_cause
-    return [cause for cause in DOWN_CAUSES if cause != EXCLUDED or down[cause]]
-
-
-def _losses(view: View) -> list[Row]:
-    """The GPU-hours lost by cause, most first. Empty when no GPU count is known."""
-    hosts, jobs = view.ask(availability), view.ask(job_success)
-    has_hosts = hosts.gpu_availability is not None
-    down = view.ask(down_gpu_hours_by_cause)
-    failed = {each.cause: each.lost_gpu_hours for each in jobs.causes} | {EXCLUDED: 0.0}
-    if not (has_hosts or any(down.values()) or jobs.gpu_hours):
-        return []
-    price = view.settings.slo.gpu_hour_price
-    rows: list[Row] = []
-    for cause in _causes_shown(view):
-        parts = down.get(cause, 0.0 if has_hosts else None), failed.get(cause)
-        # A part alone is a lower bound, and a lower bound of zero says nothing.
-        lost = float(sum(filter(None, parts))) if any(parts) or None not in parts else None
-        rows.append(
-            {"cause": cause, "down_gpu_hours": parts[0], "job_gpu_hours": parts[1], "lost_gpu_hours": lost}
-            | ({} if price is None else {"cost": lost and lost * price})
-        )
-    return sorted(rows, key=lambda row: -(row["lost_gpu_hours"] or 0))
-
-
-def _platform_losses(losses: Sequence[Row]) -> dict[str, float]:
-    """The GPU-hours known to be the platform's, by cause. An outage is, even if its cause is unknown."""
-    return {
-        row["cause"]: row["down_gpu_hours" if row["cause"] == "unknown" else "lost_gpu_hours"] or 0
-        for row in losses
-        if row["cause"] != "user"
-    }
-
-
-def _biggest_loss(view: View, losses: Sequence[Row]) -> str:
-    ours, what = _platform_losses(losses), "the GPU-hours lost, users' own failures aside"
-    if view.ask(job_success).unknown_failures:
-        what = "the GPU-hours that the platform is known to have lost"
+def _biggest_loss(figures: Headlines) -> str:
+    ours, what = figures.gpu_hours.lost_by_cause, "the GPU-hours that the platform is known to have lost"
     if not any(ours.values()):
-        ours, what = view.ask(availability).down_seconds_by_cause, "the down time"
+        ours, what = figures.hosts.down_seconds_by_cause, "the down time"
     if not any(ours.values()):
         return ""
     cause = max(ours, key=lambda name: ours[name])
-    subjects = {"unknown": "Outages of unknown cause", EXCLUDED: "Hosts that gpuledger excluded"}
+    subjects = {
+        "unknown": "Outages of unknown cause",
+        EXCLUDED: "Hosts that gpuledger excluded",
+        "stranded": "GPUs stranded by drains",
+    }
     subject = subjects.get(cause, f"{cause.capitalize()} failures")
     return f"{subject} account for {percent(ours[cause] / sum(ours.values()))} of {what}."
 
 
-def _loss_card(view: View, losses: Sequence[Row]) -> Card:
-    if not losses:
-        return Card(
-            "GPU-hours lost", "unknown", "It needs GPU counts, with host states or jobs.", view.link("data")
-        )
-    least = sum(_platform_losses(losses).values())
-    most = least + sum(row["job_gpu_hours"] or 0 for row in losses if row["cause"] == "unknown")
-    slo = view.settings.slo
-    detail = "Hosts down and jobs failed, without users' own failures."
-    if view.ask(availability).gpu_availability is None or view.ask(job_success).lost_gpu_hours is None:
-        detail = "A lower bound, since host states, jobs or GPU counts are missing."
-    if most > least:
-        detail += " The high end adds jobs that failed for an unknown cause."
-    if (price := slo.gpu_hour_price) is not None:
-        detail = f"Worth {format_range(least * price, most * price, amount)} {slo.currency}. {detail}"
-    return Card("GPU-hours lost", format_range(least, most, amount), detail, view.link("incidents"))
-
-
-def _outage_card(view: View) -> Card:
-    hosts = view.ask(availability)
+def _outage_card(view: View, hosts: Availability) -> Card:
     if hosts.outages is None:
         return Card("Outages", "unknown", "No host states in this period.", view.link("data"))
     down = amount(hosts.host_seconds["down"] / HOUR)
@@ -242,45 +223,24 @@ def _with_bars(rows: Sequence[Row], name: str) -> list[Row]:
     return [{**row, "bar": bar((row[name] or 0) / most, CAUSE_COLOURS[row["cause"]])} for row in rows]
 
 
-def _loss_by_cause(view: View, losses: Sequence[Row]) -> Blocks:
-    def outages(row: Row) -> str:
-        return view.link("incidents", view="outages", cause=row["cause"])
-
-    def attempts(row: Row) -> str | None:
-        return None if row["cause"] == EXCLUDED else view.link("jobs", view="attempts", cause=row["cause"])
-
-    if not losses:
-        down = view.ask(availability).down_seconds_by_cause
-        rows = [
-            {"cause": cause, "host_hours": down[cause] / HOUR}
-            for cause in sorted(_causes_shown(view), key=lambda c: -down[c])
-        ]
-        yield heading("Down time by cause", "In host-hours, since no GPUs are known.")
-        if view.ask(availability).availability is None:
-            yield notice(no_states(view))
-            return
-        columns: list[Column | str] = [
-            "cause",
-            Column("bar", ""),
-            by_cause(Column("host_hours", "Host-hours", outages, amount), rows),
-        ]
-        yield Table("losses", _with_bars(rows, "host_hours"), columns, plain_rows=rows)
-        return
-    slo = view.settings.slo
-    price = "" if slo.gpu_hour_price is None else f", at {slo.gpu_hour_price:g} {slo.currency} per GPU-hour"
-    yield heading("GPU-hours lost, by cause", f"A failed attempt loses its whole run time{price}.")
-    figures = [
-        Column("down_gpu_hours", "Hosts down", outages),
-        Column("job_gpu_hours", "Jobs failed", attempts),
-        Column("lost_gpu_hours", "Total"),
-        *([] if slo.gpu_hour_price is None else [Column("cost", slo.currency, show=amount, blank="unknown")]),
+def _down_by_cause(view: View, hosts: Availability) -> Blocks:
+    rows = [
+        {"cause": cause, "host_hours": seconds / HOUR}
+        for cause, seconds in sorted(hosts.down_seconds_by_cause.items(), key=lambda each: -each[1])
+        if seconds or cause != EXCLUDED
     ]
-    columns = ["cause", Column("bar", ""), *(by_cause(each, losses) for each in figures)]
-    yield Table("losses", _with_bars(losses, "lost_gpu_hours"), columns, plain_rows=losses)
+    yield heading("Down time by cause", "In host-hours, since no GPUs are known.")
+    hours = Column(
+        "host_hours",
+        "Host-hours",
+        lambda row: view.link("incidents", view="outages", cause=row["cause"]),
+        amount,
+    )
+    columns: list[Column | str] = ["cause", Column("bar", ""), by_cause(hours, rows)]
+    yield Table("losses", _with_bars(rows, "host_hours"), columns, plain_rows=rows)
 
 
-def _jobs_by_cause(view: View) -> Blocks:
-    jobs = view.ask(job_success)
+def _jobs_by_cause(view: View, jobs: JobSuccess) -> Blocks:
     yield heading(
         "Failed jobs, by cause",
         f"{format_share(jobs.success)} of all {counted(jobs.attempts, 'attempt')} completed.",
@@ -290,14 +250,19 @@ def _jobs_by_cause(view: View) -> Blocks:
         Column("attempts", target=lambda row: view.link("jobs", view="attempts", cause=row["cause"])),
         Column("attempt_share", "Of failures", show=percent),
     ]
+    if jobs.failed and (jobs.coverage or 0) < LEAST_COVERAGE:
+        # Without logs, a driver's fault looks like any other.
+        figures = [
+            replace(each, describe=lambda row: None if row["attempts"] else NONE_KNOWN) for each in figures
+        ]
     columns: list[Column | str] = ["cause", Column("bar", ""), *(by_cause(each, rows) for each in figures)]
     yield Table("job_causes", _with_bars(rows, "attempts"), columns, plain_rows=rows)
 
 
-def _clusters(view: View) -> Blocks:
+def _clusters(view: View, figures: Headlines) -> Blocks:
     is_by_cluster = len(view.clusters) > 1 and not view.get("cluster")
     by = "cluster" if is_by_cluster else "pool"
-    groups = view.ask(availability_by, "cluster" if is_by_cluster else "pool")
+    groups = view.snapshot.ask(availability_by, figures.host_scope, "cluster" if is_by_cluster else "pool")
     jobs = {each.group: each for each in view.ask(job_success_by, "cluster" if is_by_cluster else "pool")}
     if not is_by_cluster and len(groups) < 2:
         return
@@ -339,8 +304,8 @@ def _clusters(view: View) -> Blocks:
     )
 
 
-def _coverage(view: View) -> Blocks:
-    hosts, jobs = view.ask(availability), view.ask(job_success)
+def _coverage(view: View, figures: Headlines) -> Blocks:
+    hosts, jobs = figures.objectives
     last = view.data_span[1]
     age = format_duration(max(0, (view.now - last).total_seconds()))
     parts = [f"Host states are known for {format_share(hosts.coverage or 0)} of host time in this period."]

@@ -35,15 +35,3 @@ def failed_attempts_by_step(ledger: Ledger, scope: Scope, edges: list[datetime])
         opens=edges[:-1],
         closes=edges[1:],
     )
-
-
-def down_gpu_hours_by_cause(ledger: Ledger, scope: Scope) -> dict[str, float]:
-    """The GPU-hours that hosts were down, by cause. An unknown GPU count adds nothing."""
-    rows = scope.rows(
-        ledger,
-        f"""
-        select cause, sum(seconds * gpus) / 3600 as gpu_hours from {HOST_TIME}
-        where state = 'down' and gpus is not null group by all
-        """,
-    )
-    return {row["cause"]: row["gpu_hours"] for row in rows}

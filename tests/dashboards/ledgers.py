@@ -1,5 +1,7 @@
 """The ledgers that the pages are tried on, with and without a browser."""
 
+from collections import Counter
+
 from gpuledger.app.demo import Scenario, replace_with_simulation
 from gpuledger.app.pipeline.update import land_files, updating
 from gpuledger.ingest.options import ReadOptions
@@ -73,9 +75,8 @@ def unknown_causes(site):
     """Attempts of 8 GPU-hours each, most of whose failures nothing explains, and one outage of 16."""
     states = {"COMPLETED": 90, "PREEMPTED": 1, "UNEXPLAINED": 9, "OUT_OF_MEMORY": 5}
     attempts = history.every(
-        history.job(state, 0, 60, id=f"{state}{number}")
-        for state, count in states.items()
-        for number in range(count)
+        history.job(state, 60 * hour, 60 * hour + 60, id=str(hour))
+        for hour, state in enumerate(Counter(states).elements(), 24)
     )
     return site.land(*history.fleet(days=10), *attempts, *history.down(600, 720))
 

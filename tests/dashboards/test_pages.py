@@ -9,14 +9,19 @@ from urllib.parse import urlencode
 
 import pytest
 
+from gpuledger.app.monitoring.own_metrics import own_metrics
 from gpuledger.dashboards.charts.palette import CAUSE_COLOURS
 from gpuledger.dashboards.kit.view import Snapshot
+from gpuledger.dashboards.kit.words import amount
 from gpuledger.dashboards.pages import PAGES
+from gpuledger.dashboards.pages.overview import report as overview_report
 from gpuledger.models.errors import Refusal
-from gpuledger.models.settings import Settings
+from gpuledger.models.settings import Settings, load_settings
+from gpuledger.models.text.tabular import format_range, format_share
 from tests.dashboards import ledgers
 from tests.dashboards.ledgers import FORMULA, TRAP, TRAP_HOST, demo, hostile, slurm
 from tests.dashboards.support import Shown, crawl
+from tests.queries import history
 from tests.support import T0, Site
 
 
@@ -74,8 +79,9 @@ def test_what_no_source_covers_is_unknown_and_says_how_to_get_it(built):
 def test_without_jobs_what_they_lost_is_unknown(built):
     show = built(outage_list).show
     overview = show("./")
-    totals = {row["cause"]: row["lost_gpu_hours"] for row in overview.tables["losses"].rows}
-    assert (totals["hardware"], totals["user"]) == (16, None)
+    totals = {row["label"]: row["gpu_hours"] for row in overview.tables["gpu_hours"].rows}
+    assert (totals["Down: hardware"], totals["Work lost"], totals["Idle"]) == (pytest.approx(16), None, None)
+    assert "The platform lost at least 0.8% of 1,920 GPU-hours." in overview.text
     incident = show(overview.view.failure_link(overview.tables["costliest"].rows[0]))
     assert incident.card("Jobs ended")[0] == "unknown"
 
@@ -104,9 +110,10 @@ def test_the_calculator_agrees_with_the_command(built):
 def test_the_overview_adds_up_hosts_down_and_jobs_failed_and_prices_them(built):
     settings = Settings.model_validate({"slo": {"gpu_hour_price": 2.5, "currency": "EUR"}})
     overview = built(hostile).show("./?cluster=lab", settings)
-    # Three times: 8 GPUs down for 2 hours, and a job of 16 GPUs lost after 3.
-    assert overview.card("GPU-hours lost")[0] == "192"
-    assert "Worth 480 EUR" in overview.text
+    # Three times: 8 GPUs down for 2 hours, and 40 minutes lost of a job of 16 GPUs.
+    # Nothing repairs the host, whose GPUs are free for 105 more hours.
+    assert overview.card("GPU-hours lost")[0] == str(48 + 32 + 840)
+    assert "Worth 2,300 EUR" in overview.text and "All of the lost work is assumed" in overview.text
     # 6 of 480 host-hours down, where 0.05% is allowed.
     assert overview.card("Availability")[0] == "98.750%"
     left = overview.figures["availability_budget"].data[0].y
@@ -116,8 +123,8 @@ def test_the_overview_adds_up_hosts_down_and_jobs_failed_and_prices_them(built):
 def test_our_exclusions_are_a_loss_of_their_own_that_opens_its_outages(built):
     show = built(ledgers.exclusions).show
     overview = show("./")
-    lost = {row["cause"]: row["down_gpu_hours"] for row in overview.tables["losses"].rows}
-    assert (lost["excluded"], lost["unknown"]) == (80, 8)
+    lost = {row["part"]: row["gpu_hours"] for row in overview.tables["gpu_hours"].rows}
+    assert (lost["excluded"], lost["down"]) == pytest.approx((80, 8))
     assert "Hosts that gpuledger excluded account for 91% of" in overview.text
     [target] = {link for link in overview.links if "cause=excluded" in link}
     assert [row["reason"] for row in show(target).tables["outages"].rows] == ["gpuledger:repeat"]
@@ -145,10 +152,10 @@ def test_a_cause_has_no_zero_while_others_are_unknown_and_the_page_says_what_to_
     assert all("gpuledger ingest job-logs" in each.text for each in (overview, jobs))
 
 
-def test_with_every_cause_known_there_is_one_number_and_a_zero_is_a_zero(built):
+def test_with_every_cause_known_there_is_one_number_but_without_logs_no_zero(built):
     overview, jobs = (built(hostile).show(url) for url in ("./?cluster=lab", "./jobs?cluster=lab"))
     assert overview.card("Job success")[0] == jobs.card("Job success")[0] == "0%"
-    assert re.search(r"Of failures .* driver 0 0%", overview.text)
+    assert re.search(r"Of failures .* driver none known", overview.text)
     assert "To narrow the range" not in overview.text + jobs.text
 
 
@@ -166,6 +173,54 @@ def test_the_rows_behind_a_number_add_up_to_it(built, period):
         assert len(show(bar.customdata[-1]).tables["attempts"].rows) == bar.y[-1]
     behind_slo = show(overview.card("Job success")[1]).tables["attempts"].rows
     assert len(behind_slo) == sum(by_cause.values()) - by_cause["user"]
+
+
+def test_commands_pages_the_report_and_metrics_give_the_same_headlines(built):
+    site = built(demo)
+    config = ("--config", site.write("week.toml", '[slo]\nwindow = "7d"\n'))
+    settings = load_settings(config[1])
+    hosts, jobs, slo, report = (
+        site.json(*config, name) for name in ("availability", "jobs", "slo", "report")
+    )
+    metrics = {
+        (sample.name, sample.labels.get("objective")): sample.value
+        for family in own_metrics(site.snapshot.ledger, settings, T0)
+        for sample in family.samples
+    }
+    figures = (hosts["availability"], jobs["platform_success"], jobs["best_case_success"])
+    for first, second, *_ in (slo["objectives"], report["objectives"]):
+        assert (first["value"], second["value"], second["best_case_value"]) == pytest.approx(figures)
+    names = (("ratio", "availability"), ("ratio", "job_success"), ("best_case_ratio", "job_success"))
+    assert [metrics[f"gpuledger_slo_{name}", objective] for name, objective in names] == pytest.approx(
+        figures
+    )
+    shown, page = site.show("./", settings), site.show("./jobs", settings)
+    assert shown.card("Availability")[0] == format_share(figures[0])
+    assert shown.card("Job success")[0] == page.card("Job success")[0] == format_range(*figures[1:])
+    assert page.card("GPU-hours lost")[0] == amount(jobs["lost_gpu_hours"])
+    assert shown.tables["gpu_hours"].rows == [pytest.approx(row) for row in report["parts"]]
+    assert sum(row["previous_share"] for row in report["parts"]) == pytest.approx(1)
+    document = overview_report(shown.view)
+    assert all(text in document for text in (format_share(figures[0]), amount(report["capacity_gpu_hours"])))
+    assert site.json(*config, "jobs", "--period", "all")["attempts"] > jobs["attempts"]
+
+
+def job_records_and_a_silent_cluster(site):
+    facts = history.every(history.job("COMPLETED", 0, 60, id=str(number)) for number in range(200))
+    facts += history.covered(0, 60, "jobs")
+    for cluster, days in (("heard", 40), ("silent", 25)):
+        facts += [(table, row | {"cluster": cluster}) for table, row in history.fleet(days=days)]
+    return site.land(*facts)
+
+
+def test_the_overview_shows_neither_job_records_alone_nor_a_silent_cluster_as_good(built):
+    show = built(job_records_and_a_silent_cluster).show
+    alone, both = show("./?cluster=lab"), show("./")
+    assert "by job records alone" in alone.text and "The fleet's capacity is unknown" in alone.text
+    # Of three hosts' 30 days, one's are seen whole, and one's half.
+    assert "Host states are known for 50.0% of host time" in both.text
+    assert {row["cluster"]: row["coverage"] for row in both.tables["groups"].rows}["silent"] == 0.5
+    assert "badge good" not in alone.html + both.html
 
 
 def test_the_ranking_downloads_as_the_command_prints_it(built):
