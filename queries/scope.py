@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from difflib import get_close_matches
 from typing import Any, Literal
 
 from gpuledger.models.errors import Refusal
+from gpuledger.models.settings.advice import AdviceSettings
 from gpuledger.queries.ledger import Ledger
 
 Split = Literal["cluster", "pool", "model", "driver", "rack"]
@@ -63,10 +64,18 @@ class Scope:
         """Whose jobs it is about, as in "account vision". Empty for everyone's."""
         return ", ".join(f"{kind} {name}" for kind in TEAMS if (name := getattr(self, kind)) is not None)
 
+    # What lost work is reckoned with.
+    checkpoint_seconds: float = AdviceSettings().checkpoint_every.total_seconds()
+    restart_seconds: float = AdviceSettings().restart.total_seconds()
+
     def rows(self, ledger: Ledger, sql: str, **parameters: Any) -> list[Row]:
         if self.team and COUNTED_HOSTS in sql:
             raise Refusal(f"Hosts are shared, so this figure cannot be given for {self.team} alone.")
         return ledger.rows(sql, **asdict(self), **parameters)
+
+    def with_checkpoints(self, site: AdviceSettings) -> "Scope":
+        every, restart = site.checkpoint_every.total_seconds(), site.restart.total_seconds()
+        return replace(self, checkpoint_seconds=every, restart_seconds=restart)
 
 
 def in_period(column: str) -> str:

@@ -15,6 +15,7 @@ from gpuledger.app.cli.options import (
     Format,
     GpuOnly,
     Partition,
+    Period,
     Pool,
     Since,
     Until,
@@ -38,6 +39,7 @@ def availability(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: Period = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -56,8 +58,9 @@ def availability(
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
         scope = narrowed(ledger, scope, gpu_hosts)
         to_load = how_to_load(ledger, scope.cluster)
+        figures = workspace_of(context).headlines(ledger, scope, period, tz)
+        scope, total = figures.host_scope, figures.hosts
         domains = domain_availability(ledger, scope)
-        total = query.availability(ledger, scope)
         groups = query.availability_by(ledger, scope, by) if by else []
         partial = query.clusters_without_inventory(ledger, scope)
     names = (
@@ -71,7 +74,7 @@ def availability(
     )
     rows = groups or [total]
     all_seconds = sum(total.host_seconds.values())
-    period = (
+    span = (
         f" from {format_time(total.since)} to {format_time(total.until)}"
         if total.since and total.until
         else ""
@@ -79,7 +82,7 @@ def availability(
     emit(
         output,
         {**asdict(total), "by": by, "groups": groups, "domains": domains},
-        headline=f"Availability was {format_share(total.availability)}{period}.",
+        headline=f"Availability was {format_share(total.availability)}{span}.",
         tables={
             "": pick(rows, *names, "is_too_few"),
             "NVLink domains": [asdict(each) for each in domains],
@@ -104,6 +107,7 @@ def availability(
                 else sample_notes(total.is_too_few, total.coverage, "of host time")
             ),
             *inventory_notes(partial),
+            *filter(None, [figures.period_note]),
         ],
     )
 
@@ -140,7 +144,8 @@ def slo(
     """
     from gpuledger.models.fleet.hostlist import compress
     from gpuledger.models.rules.catalog import DOWN_CAUSES
-    from gpuledger.models.text.windows import calendar, rolling, window_named
+    from gpuledger.models.text.windows import calendar, window_named
+    from gpuledger.queries.headlines import period_window
     from gpuledger.queries.reliability.costs import costliest_incidents
     from gpuledger.queries.reliability.slo import slo_status
     from gpuledger.queries.schedulers import how_to_load
@@ -155,7 +160,7 @@ def slo(
         if end is None:
             raise Refusal(f"The ledger has no dated records. {NO_STATES} {to_load.states}")
         chosen = [window_named(name, end, zone) for name in windows or []]
-        chosen = chosen or [rolling(objectives.window, end), calendar("month", end, zone)]
+        chosen = chosen or [period_window(None, objectives, end), calendar("month", end, zone)]
         statuses = [
             status for window in chosen for status in slo_status(ledger, scope, objectives, window, by)
         ]
@@ -182,6 +187,7 @@ def slo(
                     [each],
                     "started_at",
                     "lost_gpu_hours",
+                    "is_loss_assumed",
                     "down_seconds",
                     "failed_attempts",
                     "cause",

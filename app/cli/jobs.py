@@ -13,6 +13,7 @@ from gpuledger.app.cli.options import (
     GpuOnly,
     Limit,
     Partition,
+    Period,
     Pool,
     Since,
     Until,
@@ -37,6 +38,7 @@ def jobs(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: Period = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -58,12 +60,14 @@ def jobs(
     Example: gpuledger jobs --from 2026-09-01 --account vision --by user
     """
     from gpuledger.queries import job_success as query
+    from gpuledger.queries.lost_work import assumption_note
     from gpuledger.queries.schedulers import how_to_load
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
         scope = narrowed(ledger, scope, gpu_hosts, user, account, partition)
         to_load = how_to_load(ledger, scope.cluster)
-        total = query.job_success(ledger, scope)
+        figures = workspace_of(context).headlines(ledger, scope, period, tz)
+        scope, total = figures.job_scope, figures.jobs
         groups = (
             query.job_success_by_size(ledger, scope)
             if by == "size"
@@ -82,6 +86,10 @@ def jobs(
         notes.append(query.unknown_cause_advice(total))
     if unseen:
         notes.append(query.LAUNCHES_UNSEEN)
+    notes += filter(
+        None,
+        [assumption_note(scope, total.assumed_lost_gpu_hours, total.lost_gpu_hours), figures.period_note],
+    )
     if total.attempts_without_gpu_count:
         notes.append(
             f"GPU-hours omit {counted(total.attempts_without_gpu_count, 'attempt')} with no GPU count."
@@ -92,7 +100,14 @@ def jobs(
         )
     emit(
         output,
-        {**asdict(total), "by": by, "groups": groups, "costliest_attempts": costliest},
+        {
+            **asdict(total),
+            "since": figures.window.since,
+            "until": figures.window.until,
+            "by": by,
+            "groups": groups,
+            "costliest_attempts": costliest,
+        },
         headline=whose + _headline(total) + cost,
         tables={
             f"By {'GPUs' if by == 'size' else by}": rows if total.attempts else [],
@@ -104,7 +119,7 @@ def jobs(
             | {
                 f"{own.cause}_{name}": getattr(own, name)
                 for own in each.causes
-                for name in ("attempts", "lost_gpu_hours")
+                for name in ("attempts", "lost_gpu_hours", "failed_gpu_hours")
             }
             for each in (total, *groups)
         ],

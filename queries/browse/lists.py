@@ -6,6 +6,7 @@ from gpuledger.models.errors import Refusal
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.job_success import ATTEMPTS, SIZE
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.lost_work import LOSS_COLUMNS
 from gpuledger.queries.reliability.failure_rates import FAILURES
 from gpuledger.queries.scope import COUNTED_HOSTS, SINCE, UNTIL, Row, Scope, as_it_was, group_of, in_period
 
@@ -31,11 +32,11 @@ def failed_attempt_rows(
     return scope.rows(
         ledger,
         f"""
-        select cluster, job_id, attempt, name, "user", gpus, ended_at, gpu_hours as lost_gpu_hours, cause,
+        select cluster, job_id, attempt, name, "user", gpus, ended_at, {LOSS_COLUMNS}, cause,
             culprit_host, confidence, summary
         from {ATTEMPTS} where outcome = 'failed' and {_OF_CAUSE} and {_fits(SIZE, "size")}
             and (is_start_failure or not $is_at_start)
-        order by gpu_hours desc, attempt_id limit {MOST_ROWS}
+        order by lost_gpu_hours desc, attempt_id limit {MOST_ROWS}
         """,
         cause=cause,
         size=size,

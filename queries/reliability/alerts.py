@@ -10,7 +10,6 @@ from gpuledger.models.settings import Settings
 from gpuledger.models.stats.statistics import TOO_FEW, share_interval
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import counted, format_range, format_share, format_time
-from gpuledger.models.text.windows import rolling
 from gpuledger.queries.advice import open_flags
 from gpuledger.queries.advice.hook_runs import hook_runs
 from gpuledger.queries.advice.probation import probes_needed
@@ -19,10 +18,11 @@ from gpuledger.queries.advice.repair_history import LADDER
 from gpuledger.queries.doctor.sources import sources
 from gpuledger.queries.exclusions import assess
 from gpuledger.queries.exclusions.freshness import freshness, lags
+from gpuledger.queries.headlines import headlines
 from gpuledger.queries.job_success import JobSuccess, job_success, unknown_cause_advice
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.reliability.slo import RECENT, SloStatus, slo_status
-from gpuledger.queries.scope import Scope, data_span, hosts_left_out
+from gpuledger.queries.reliability.slo import RECENT, SloStatus
+from gpuledger.queries.scope import Scope, hosts_left_out
 
 Severity = Literal["critical", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
@@ -87,9 +87,8 @@ def objectives(ledger: Ledger, settings: Settings, age: Freshness) -> list[SloSt
     if age.newest_at is None:
         return []
     now = age.newest_at + timedelta(seconds=age.age_seconds or 0)
-    until = min(now, data_span(ledger, Scope(age.cluster))[1] or now)
     scope = Scope(age.cluster, is_gpu_only=not settings.slo.all_hosts)
-    return slo_status(ledger, scope, settings.slo, rolling(settings.slo.window, until))
+    return headlines(ledger, scope, settings.slo, now=now).objectives
 
 
 def _owned(alert: Alert, settings: Settings) -> Alert:
