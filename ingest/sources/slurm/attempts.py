@@ -216,6 +216,7 @@ class JobReader:
             "gres_gpus": fields.gpu_counts(jobs["allocgres"]),
             "canceller": fields.by_value(jobs["verdict"], _canceller, pl.String),
             "time_limit_seconds": _either(minutes, fields.duration_seconds(jobs["timelimit"])),
+            "is_unlimited": _either(jobs["timelimitraw"], jobs["timelimit"]) == "UNLIMITED",
         }
         jobs = jobs.hstack([column.alias(name) for name, column in added.items()])
         impossible = self._clock.impossible(jobs, submitted_at="Submit", reached_at="Start plus Elapsed")

@@ -68,6 +68,8 @@ def _records_of(job: Any) -> Iterator[Record]:
     state = _state(list_at(job, "state", "current"))
     if state == "CANCELLED" and (who := text_at(job, "kill_request_user")):
         state = f"CANCELLED by {who}"
+    if value_at(job, "time", "limit", "infinite"):
+        record["timelimitraw"] = "UNLIMITED"
     job_id = _printed_id(job)
     yield record | {
         "jobid": job_id,

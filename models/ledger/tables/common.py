@@ -102,6 +102,7 @@ ATTEMPTS = Table(
         "hosts": TEXTS,
         "failed_host": TEXT,  # where the scheduler names one
         "time_limit_seconds": INTEGER,
+        "is_unlimited": FLAG,  # true where the scheduler says that it has no time limit
     },
     key=("job_id", "submitted_at"),
     newest_first=(

@@ -75,6 +75,7 @@ select
     attempt.reason,
     attempt.comment,
     attempt.time_limit_seconds,
+    attempt.is_unlimited,
     attempt.gpus * seconds_between(attempt.started_at, attempt.ended_at) / 3600 as gpu_hours,
     -- It failed before its own code could run.
     outcome = 'failed' and (
