@@ -70,6 +70,7 @@ def ingest(
     from gpuledger.app.pipeline.update import land_files, loading
     from gpuledger.ingest.batch import AUTO
     from gpuledger.ingest.options import ReadOptions
+    from gpuledger.models.ledger.failed_loads import noting_failure
     from gpuledger.queries.build.refresh import refresh
 
     workspace = workspace_of(context)
@@ -94,6 +95,7 @@ def ingest(
             progress=show,
         )
         with (
+            noting_failure(LedgerFolder(workspace.folder), kind, sources, cluster),
             _engine(workspace, engine, master) as (spark, derive),
             loading(workspace.folder, workspace.settings, notify, derive_with=derive or refresh) as batch,
         ):

@@ -60,6 +60,10 @@ class LedgerFolder:
         return self.root / ".gpuledger-visit"
 
     @property
+    def failed_loads(self) -> Path:
+        return self.root / ".gpuledger-failed-loads"
+
+    @property
     def audit_trail(self) -> Path:
         return self.root / "exclusions.jsonl"
 
