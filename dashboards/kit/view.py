@@ -207,7 +207,8 @@ class View:
         return self.link_into("hosts", row["cluster"], host=row[column])
 
     def job_link(self, row: Mapping[str, Any], column: str = "job_id") -> str:
-        return self.link_into("jobs", row["cluster"], job=row[column], attempt=row.get("attempt"))
+        which = {"attempt": row.get("attempt"), "submitted": row.get("job_submitted_at")}
+        return self.link_into("jobs", row["cluster"], job=row[column], **which)
 
     def failure_link(self, row: Mapping[str, Any]) -> str:
         return self.link("incidents", failure=row.get("failure_id", row.get("shared_event_id")))
