@@ -22,11 +22,18 @@ from gpuledger.queries.scope import (
 
 FEWEST_DRAINS = 10
 PHASES = ("detect", "drain", "repair", "return")
+WITH_BLOCKERS = """(
+    select drain_phases.*, attempt as blocking_attempt, job_submitted_at as blocking_job_submitted_at,
+        is_unlimited
+    from drain_phases
+    left join (select attempt_id, attempt, job_submitted_at, is_unlimited from jobs)
+        on attempt_id = blocking_attempt_id
+)"""
 # A drain belongs to the period of its request. One that is still open also shows in every later period.
 _DRAINS = f"""(
     select drain_phases.*, gpus, pool, model, rack,
         {in_period("coalesce(requested_at, drained_at)")} as is_in_period
-    from drain_phases join host_spans using (cluster, host)
+    from {WITH_BLOCKERS} as drain_phases join host_spans using (cluster, host)
     where {IN_FLEET} and (is_in_period or (is_open and requested_at < {UNTIL}))
         and {as_it_was("coalesce(requested_at, drained_at)")}
 )"""
@@ -80,6 +87,10 @@ class Drain:
     repair_seconds: float | None
     return_seconds: float | None
     blocking_pod: str | None
+    blocking_attempt: int | None
+    blocking_job_submitted_at: datetime | None
+    # The blocking job is known to have no time limit.
+    is_unlimited: bool | None
 
 
 @dataclass(frozen=True)
@@ -120,16 +131,9 @@ def slowest_drains(ledger: Ledger, scope: Scope, limit: int = 20) -> list[Drain]
     return [Drain(**row) for row in rows]
 
 
-def deadline_effect(
-    ledger: Ledger, scope: Scope, deadline_seconds: float, by: Split | None = None, group: str = EVERYTHING
-) -> DeadlineEffect | None:
-    """What a deadline on drains would have saved and cost.
-
-    Had whatever still ran been killed that long after each request. None when no drain is measurable.
-    """
-    (row,) = scope.rows(
-        ledger,
-        f"""
+def _deadline_steps(by: Split | None) -> str:
+    """SQL for the drains that outlast `$deadline`, what still ran then, and the jobs that it would kill."""
+    return f"""
         with busy as (
             select * from {_DRAINS}
             where is_in_period and is_measurable and not is_idle and {group_of(by)} = $group
@@ -139,7 +143,8 @@ def deadline_effect(
             from busy where waited_seconds > $deadline
         ),
         running as (
-            select drain_id, deadline_at, placement.cluster, placement.job_id, jobs.attempt_id,
+            select drain_id, deadline_at, placement.cluster, placement.host, placement.job_id,
+                placement."user", jobs.attempt_id, jobs.attempt, jobs.job_submitted_at, jobs.name,
                 coalesce(jobs.gpus, placement.gpus) as job_gpus,
                 coalesce(jobs.started_at, placement.started_at) as job_started_at,
                 placement.gpus * overlap_seconds(deadline_at, waited_until, placement.started_at,
@@ -154,9 +159,38 @@ def deadline_effect(
         ),
         -- A job that holds several drains dies once, at the first deadline.
         killed as (
-            select min(job_gpus * seconds_between(job_started_at, deadline_at)) / 3600 as gpu_hours
-            from running group by cluster, job_id, attempt_id
-        )
+            select cluster, job_id, attempt, job_submitted_at, name, "user", host, job_gpus as gpus,
+                deadline_at as killed_at, seconds_between(job_started_at, deadline_at) as run_seconds,
+                job_gpus * run_seconds / 3600 as gpu_hours
+            from running
+            qualify row_number() over (
+                partition by cluster, job_id, attempt_id order by deadline_at, gpu_hours, host
+            ) = 1
+        )"""
+
+
+def jobs_killed(ledger: Ledger, scope: Scope, deadline_seconds: float, limit: int) -> list[Row]:
+    """The jobs that `deadline_effect` counts, costliest first."""
+    return scope.rows(
+        ledger,
+        f"{_deadline_steps(None)} from killed order by gpu_hours desc, job_id, killed_at limit $limit",
+        deadline=float(deadline_seconds),
+        group=EVERYTHING,
+        limit=limit,
+    )
+
+
+def deadline_effect(
+    ledger: Ledger, scope: Scope, deadline_seconds: float, by: Split | None = None, group: str = EVERYTHING
+) -> DeadlineEffect | None:
+    """What a deadline on drains would have saved and cost.
+
+    Had whatever still ran been killed that long after each request. None when no drain is measurable.
+    """
+    (row,) = scope.rows(
+        ledger,
+        f"""
+        {_deadline_steps(by)}
         select
             (select count(*) from busy) as measurable,
             count(*) as drains,

@@ -1,5 +1,6 @@
 """Why one job failed: every attempt, with its verdict and the evidence."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -19,6 +20,8 @@ _ATTEMPTS = """
 _BY_ID = """
     $name = job_id or (scheduler = 'k8s' and $name = split_part(job_id, '/', 2))
     or $name in (raw_id, split_part(split_part(job_id, '_', 1), '+', 1))"""
+# As sacct prints a step: 4711.0, 4711_2.batch.
+_STEP = re.compile(r"(\d[\d_+]*)\.[\w+]+")
 # A job's name may have been used again since. A pod that never got a host has no placement.
 _BY_POD = """
     (cluster, job_id, job_submitted_at) in (
@@ -46,6 +49,12 @@ class TimelineEntry:
     message: str | None
     source: str | None
     line: int | None
+
+    @property
+    def title(self) -> str:
+        """What happened, with the reason where that tells one host's entry from another's."""
+        has_reason = self.message and self.what.startswith(("Host", "Drain"))
+        return f"{self.what}: {self.message}" if has_reason else self.what
 
 
 @dataclass(frozen=True)
@@ -90,9 +99,15 @@ class Postmortem:
     attempts: list[AttemptReport]
 
 
-def find_attempts(ledger: Ledger, job_id: str, cluster: str | None = None) -> list[Row]:
-    """The attempts of the newest job with this id, as printed or raw, or with this pod; oldest first."""
+def find_attempts(
+    ledger: Ledger, job_id: str, cluster: str | None = None, submitted_at: datetime | None = None
+) -> list[Row]:
+    """The attempts of the job with this id, as printed or raw, or with this step or pod; oldest first.
+
+    Of jobs that share an id, it is the one submitted at that time, or else the newest.
+    """
     name = job_id.strip()
+    name = step[1] if (step := _STEP.fullmatch(name)) else name
     rows = ledger.rows(_ATTEMPTS.format(_BY_ID), name=name, cluster=cluster)
     rows = [row for row in rows if row["job_id"] == name] or rows
     # kubectl prints `pod/NAME`.
@@ -103,14 +118,21 @@ def find_attempts(ledger: Ledger, job_id: str, cluster: str | None = None) -> li
     if len(jobs) > 1:
         choices = ", ".join(f"{job} in {name}" for name, job in jobs[:10])
         raise Refusal(f"{job_id!r} fits {len(jobs)} jobs ({choices}). Give the whole id and --cluster.")
+    if submitted_at:
+        # Older records may since have shown an earlier attempt of the same job.
+        rows = [row for row in rows if row["job_submitted_at"] <= submitted_at]
+    if not rows:
+        raise Refusal(f"The ledger has no job {job_id!r} of that time, only a later one with its id.")
     return rows[-rows[-1]["attempt"] :]
 
 
-def postmortem(ledger: Ledger, job_id: str, cluster: str | None = None) -> Postmortem:
-    rows = find_attempts(ledger, job_id, cluster)
+def postmortem(
+    ledger: Ledger, job_id: str, cluster: str | None = None, submitted_at: datetime | None = None
+) -> Postmortem:
+    rows = find_attempts(ledger, job_id, cluster, submitted_at)
     reports = [_report(ledger, row) for row in rows]
     last = next((report for report in reversed(reports) if report.ended_at), reports[-1])
-    is_retry_safe, advice = _advise(reports[-1])
+    is_retry_safe, advice = retry_advice(reports[-1])
     culprits = sorted({report.culprit_host for report in reports if report.culprit_host})
     return Postmortem(
         rows[0]["cluster"],
@@ -138,7 +160,8 @@ def _report(ledger: Ledger, attempt: Row) -> AttemptReport:
     )
 
 
-def _advise(last: AttemptReport) -> tuple[bool, str]:
+def retry_advice(last: AttemptReport) -> tuple[bool, str]:
+    """Whether a retry after this attempt is safe, and why."""
     if last.outcome in ("running", "pending"):
         return False, f"No retry is needed: it is {last.outcome}."
     if last.state == "ENDED":
@@ -223,10 +246,10 @@ def _timeline(ledger: Ledger, attempt: Row) -> list[TimelineEntry]:
             where ended_at is not null
         )
         select occurred_at, host, what, message, source, line, role,
-            (sum(repeats) over (partition by host, what, role))::bigint as repeats
-        from entries
+            (sum(repeats) over (partition by host, what, role, reason))::bigint as repeats
+        from (select *, if(regexp_matches(what, '^(Host|Drain) '), message, null) as reason from entries)
         qualify row_number() over (
-            partition by host, what, role
+            partition by host, what, role, reason
             order by (source = $source and line = $line and message = $evidence) is not true,
                 occurred_at, line
         ) = 1

@@ -55,7 +55,7 @@ def _table(view: View, table: Table) -> None:
             return
         with st.container(horizontal=True, horizontal_alignment="right", vertical_alignment="center"):
             show_markup(table.footer(view))
-            as_csv = table.download or Download("CSV", f"{table.key}.csv", table.csv)
+            as_csv = table.download or Download("CSV", table.file_name(view), table.csv)
             show_download(view, as_csv, is_minor=True)
 
 

@@ -8,12 +8,27 @@ if (!window.gpuledgerLinks) {
     history.replaceState({}, "", wanted);
     window.dispatchEvent(new PopStateEvent("popstate"));
   }
+  // A link's #fragment names a table, which may be yet to be drawn.
+  let looking;
+  const scrollToTable = (key) => {
+    looking = setInterval(() => {
+      const table = document.querySelector(`[data-test-script-state="notRunning"] [data-table="${key}"]`);
+      if (!table) return;
+      clearInterval(looking);
+      table.scrollIntoView({ behavior: "smooth" });
+    }, 150);
+  };
   document.addEventListener("click", (event) => {
     const link = event.target.closest("a[data-go]");
     if (!link || event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
     event.preventDefault();
-    history.pushState({}, "", link.href);
-    window.dispatchEvent(new PopStateEvent("popstate"));
-    if (link.dataset.go === "top") document.querySelector('[data-testid="stMain"]')?.scrollTo(0, 0);
+    const address = link.href.split("#")[0];
+    if (address !== location.href) {
+      history.pushState({}, "", address);
+      window.dispatchEvent(new PopStateEvent("popstate"));
+    }
+    clearInterval(looking);
+    if (link.hash) scrollToTable(link.hash.slice(1));
+    else if (link.dataset.go === "top") document.querySelector('[data-testid="stMain"]')?.scrollTo(0, 0);
   });
 }

@@ -98,7 +98,7 @@ def host_timeline(view: View, span: HostSpan, history: HostHistory, blocker: str
         name = role if role in ("boot", "warning", "repair") else f"{role} incident"
         placed = [{**row, "lane": 1} for row in rows]
         traces.append(_markers(view, name, placed, symbol=_SYMBOLS.get(role, "circle-open"), color=colours))
-    names: dict[float, str] = {0: "State", 1: "Events" if history.events else "No events"} | (
+    names: dict[float, str] = {0: "State", 1: "Events" if history.events else "None known"} | (
         {2: "Jobs"} if stays else {}
     )
     depth = 2 + (min(len(free_at), MOST_JOB_LANES) - 1) / 2 if stays else 1

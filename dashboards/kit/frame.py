@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from datetime import timedelta
 
 from markupsafe import Markup
 
@@ -12,6 +13,7 @@ from gpuledger.dashboards.kit.words import minute
 from gpuledger.dashboards.pages import PAGES, Page
 from gpuledger.dashboards.report import simulation_notice
 from gpuledger.queries.browse.fleet import pool_names
+from gpuledger.queries.scope import cluster_spans
 
 _PERIODS = {
     "24h": "Last 24 hours",
@@ -28,6 +30,7 @@ _SEARCHES = {
     "jobs": Control("text", "job", "Post-mortem of a job", "", hint="Paste a job id"),
     "hosts": Control("text", "host", "Open a host", "", hint="Type its name"),
 }
+_OF_ONE_ROW = ("in", "view", "attempt", "submitted", "gpu")
 _FIRST_STEPS = {
     "A simulated fleet": "`gpuledger demo`",
     "Slurm, Kubernetes, Prometheus or Loki": "`gpuledger init`, edit gpuledger.toml, then `gpuledger sync`",
@@ -63,12 +66,21 @@ def filters(view: View) -> Iterator[Control]:
             options = {"": f"All {kind}s"} | {name: name for name in (*names, chosen) if name}
             yield Control("select", kind, kind.capitalize(), chosen, options, clears=clears)
     if search := _SEARCHES.get(view.page):
-        yield replace(search, value=view.get(search.parameter) or "", clears=("in", "view", "attempt", "gpu"))
+        yield replace(search, value=view.get(search.parameter) or "", clears=_OF_ONE_ROW)
 
 
 def period_line(view: View) -> Markup:
     period = note(f"{minute(view.window.since, view.zone)} to {minute(view.window.until, view.zone)}")
-    return joined([simulation_notice(view), period])
+    return joined([simulation_notice(view), *_silent_clusters(view), period])
+
+
+def _silent_clusters(view: View) -> Iterator[Markup]:
+    """A warning for each cluster whose data ends over a day before the period does."""
+    for name, (_, last) in view.snapshot.ask(cluster_spans, view.fleet).items():
+        if view.window.until - last > timedelta(days=1):
+            yield Markup('<p class="silent">No data from {} since {}</p>').format(
+                name, minute(last, view.zone)
+            )
 
 
 def welcome(page: Page) -> Markup:

@@ -1,18 +1,21 @@
 """Tables and sentences that several pages share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 from markupsafe import Markup
 
 from gpuledger.dashboards.charts.timelines import MOST_DRAWN, host_timeline
 from gpuledger.dashboards.kit.blocks import Blocks, Chart
+from gpuledger.dashboards.kit.coverage import FAILURES, JOBS, STATES
 from gpuledger.dashboards.kit.markup import heading, joined, link, note, raw, tabs
 from gpuledger.dashboards.kit.table import LONGEST_CELL, Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import family_name
+from gpuledger.models.errors import Refusal
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import Row
 from gpuledger.queries.browse.host import HostSpan, host_history
@@ -20,6 +23,8 @@ from gpuledger.queries.browse.lists import FAILURE_FILTERS, failure_rows
 from gpuledger.queries.exclusions.freshness import freshness
 from gpuledger.queries.reliability.costs import costliest_incidents
 from gpuledger.queries.schedulers import HowToLoad, how_to_load
+
+Found = TypeVar("Found")
 
 NO_SIGNALS = (
     "Xids and other signals come from `gpuledger ingest kernel LOG_FOLDER` "
@@ -49,8 +54,24 @@ def view_tabs(view: View, names: Mapping[str, str], current: str) -> Markup:
     return tabs(targets, names[current])
 
 
+def wherever_it_is(view: View, find: Callable[[View], Found]) -> tuple[View, Found]:
+    """A job or host, and the view that has it: without the filter if it is in another cluster."""
+    try:
+        return view, find(view)
+    except Refusal:
+        if view.get("in") or not view.get("cluster"):
+            raise
+    wider = {name: value for name, value in view.parameters.items() if name not in ("cluster", "pool")}
+    view = replace(view, parameters=wider)
+    return view, find(view)
+
+
 def filter_note(view: View, filters: Mapping[str, str | None]) -> Blocks:
-    if chosen := [f"{name} {value}" for name, value in filters.items() if value]:
+    if chosen := [
+        f"{name} {family_name(value) if name in ('family', 'signal') else value}"
+        for name, value in filters.items()
+        if value
+    ]:
         everything = link("Show all", view.here(**dict.fromkeys(filters)), keeps_scroll=True)
         yield note(joined([f"Only {', '.join(chosen)}. ", everything]))
 
@@ -94,8 +115,9 @@ def costliest(view: View, title: str, limit: int) -> Blocks:
         columns.append(Column("failed_attempts", "Jobs ended", blank="unknown"))
     if any(each.lost_gpu_hours for each in incidents):
         columns.append(Column("lost_gpu_hours", target=view.failure_link))
+    empty = "" if rows else FAILURES.none(view, "failure of a host")
     yield heading(title, "Hosts down, and the jobs that they ended, within this period.")
-    yield Table("costliest", rows, columns, "No failure of a host is on record for this period.", 15)
+    yield Table("costliest", rows, columns, empty, 15)
 
 
 def failures_table(view: View, rows: Sequence[Row]) -> Table:
@@ -107,7 +129,7 @@ def failures_table(view: View, rows: Sequence[Row]) -> Table:
         "reason",
         Column("shared_hosts", "Hosts hit together"),
     ]
-    return Table("failures", rows, columns, "No failure is on record for this period.")
+    return Table("failures", rows, columns, "" if rows else FAILURES.none(view, "such failure"))
 
 
 def attempts_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:
@@ -121,10 +143,10 @@ def attempts_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:
         Column("culprit_host", "Culprit", lambda row: view.host_link(row, "culprit_host")),
         "lost_gpu_hours",
     ]
-    return Table("attempts", rows, columns, "No failed attempt is on record.", shown)
+    return Table("attempts", rows, columns, "" if rows else JOBS.none(view, "such attempt"), shown)
 
 
-def outages_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:
+def outages_table(view: View, rows: Sequence[Row], shown: int = 10, host: Row | None = None) -> Table:
     columns: list[Column | str] = [
         Column("host", target=view.host_link),
         "started_at",
@@ -133,7 +155,17 @@ def outages_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:
         "cause",
         "reason",
     ]
-    return Table("outages", rows, columns, "No unplanned outage is on record.", shown)
+    return Table("outages", rows, columns, "" if rows else STATES.none(view, "such outage", host), shown)
+
+
+def stays_table(view: View, span: HostSpan) -> Table:
+    columns: list[Column | str] = [
+        Column("job_id", "Job", lambda row: view.job_link(row) if row["attempt"] else None),
+        "name", "user", "gpus", "started_at", "ended_at", "state", "cause",
+        Column("culprit_host", "Culprit", lambda row: view.host_link(row, "culprit_host")),
+    ]  # fmt: skip
+    rows = view.snapshot.ask(host_history, span).stays
+    return Table("jobs", rows, columns, "" if rows else JOBS.none(view, "job", vars(span)), 15)
 
 
 def around(view: View, host: Row, since: datetime, until: datetime) -> HostSpan:

@@ -1,5 +1,6 @@
 """Tables whose cells wrap and link, and whose order and length live in the URL."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,14 +9,16 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from gpuledger.dashboards.kit.downloads import Download
-from gpuledger.dashboards.kit.markup import cause_label, joined, link, raw
+from gpuledger.dashboards.kit.markup import cause_label, joined, link, prose, raw
 from gpuledger.dashboards.kit.view import View
-from gpuledger.dashboards.kit.words import amount, family_name, some_hosts
+from gpuledger.dashboards.kit.words import ROLES, amount, family_name, signal_name, some_hosts
 from gpuledger.models.text.tabular import Row, format_value, heading, to_csv
 from gpuledger.queries.browse import MOST_ROWS
 
 MOST_SHOWN = 500
 LONGEST_CELL = 600
+# What a download's name says, beside its page and table.
+_SELECTIONS = ("cluster", "pool", "job", "host", "failure", "by", "cause", "family", "signal", "status")
 _MEASURES = ("gpu_hours", "availability", "success", "coverage", "gpus")
 
 
@@ -40,7 +43,13 @@ class Column:
     @property
     def title(self) -> str:
         words = heading(self.name).removesuffix(" at").replace("GPU hours", "GPU-hours")
+        words = words.replace("host days", "host-days")
         return words[0].upper() + words[1:] if self.label is None else self.label
+
+
+def interval_column(low: str, high: str, show: Callable[[Any], str], label: str = "95% interval") -> Column:
+    """A column of intervals, which sorts by their low ends."""
+    return Column(low, label, describe=lambda row: f"{show(row[low])} to {show(row[high])}")
 
 
 @dataclass(frozen=True)
@@ -59,9 +68,21 @@ class Table:
         rows = self.rows if self.plain_rows is None else self.plain_rows
         return to_csv(rows() if callable(rows) else rows)
 
+    def file_name(self, view: View) -> str:
+        """The name of its CSV: the page, the selection, the table and the period."""
+        page = view.page or "overview"
+        words = ["gpuledger", page, *((view.get(name) or "")[:30] for name in _SELECTIONS)]
+        days = [
+            f"{moment.astimezone(view.zone):%Y-%m-%d}" for moment in (view.window.since, view.window.until)
+        ]
+        # These do not follow the period.
+        is_timeless = page == "data" or view.get("job") or view.get("failure") or view.get("at")
+        words += ["" if self.key == page else self.key, "" if is_timeless else " to ".join(days)]
+        return "-".join(re.findall("[A-Za-z0-9]+", " ".join(words))) + ".csv"
+
     def html(self, view: View) -> Markup:
         if not self.rows:
-            return Markup('<p class="empty">{}</p>').format(self.empty)
+            return Markup('<p class="empty" data-table="{}">{}</p>').format(self.key, prose(self.empty))
         columns = [Column(each) if isinstance(each, str) else each for each in self.columns]
         if len(view.clusters) > 1 and not view.get("cluster") and "cluster" in self.rows[0]:
             is_mixed = len({row["cluster"] for row in self.rows}) > 1
@@ -75,7 +96,9 @@ class Table:
         body = joined(
             Markup("<tr>{}</tr>").format(
                 joined(
-                    Markup('<td class="{}">{}</td>').format(kind, _cell(view, column, row))
+                    Markup('<td class="{}" data-label="{}"><div>{}</div></td>').format(
+                        kind, escape(column.title).striptags(), _cell(view, column, row)
+                    )
                     for column, kind in zip(columns, kinds, strict=True)
                 )
             )
@@ -156,6 +179,10 @@ def _show(view: View, name: str, value: Any) -> str:
         return raw(value)
     if name == "family":
         return family_name(value)
+    if name == "signal":
+        return signal_name(value)
+    if name == "role":
+        return str(ROLES.get(value, value))
     if name == "hosts" and isinstance(value, list):
         return some_hosts(value)
     if name.endswith("gpu_hours"):

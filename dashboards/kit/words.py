@@ -1,5 +1,6 @@
 """Numbers and times as they stand in a sentence."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime, tzinfo
 
@@ -14,10 +15,41 @@ _FAMILIES = {
     "pcie": "PCIe",
     "other": "unclassified",
 }
+# The kernel's own abbreviations.
+_SIGNALS = {
+    "aer": "PCIe error (AER)",
+    "apei": "firmware error (APEI)",
+    "edac": "host memory (EDAC)",
+    "mce": "machine check",
+    "ecc corrected": "corrected ECC errors",
+    "ecc uncorrected": "uncorrected ECC errors",
+    "oom kill": "out-of-memory kill",
+}
+_CAPITALS = {"amdgpu": "AMD GPU", "gpus": "GPUs", "nic": "NIC", "ras": "RAS", "xid": "Xid"} | {
+    word: _FAMILIES[word] for word in ("gpu", "nvlink", "pcie")
+}
+ROLES = {
+    "fatal": "ends work",
+    "warning": "a warning",
+    "application": "the job's own fault",
+    "ambiguous": "ambiguous",
+    "consequence": "a consequence",
+    "info": "for information",
+}
 
 
 def family_name(family: str) -> str:
-    return _FAMILIES.get(family, family.replace("_", " "))
+    return _FAMILIES.get(family) or signal_name(family)
+
+
+def signal_name(name: str) -> str:
+    """The words for the ledger's name of a signal, a metric or a rule."""
+    return _SIGNALS.get(name) or " ".join(_CAPITALS.get(word, word) for word in re.split("[ _]", name))
+
+
+def with_family_names(sentence: str) -> str:
+    """Advice that speaks of "gpu_memory warnings", in a page's words."""
+    return re.sub(r"\b(?!other\b)[a-z_]+(?= warnings?\b)", lambda found: family_name(found[0]), sentence)
 
 
 def amount(number: float | None) -> str:

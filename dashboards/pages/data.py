@@ -4,14 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gpuledger.dashboards.kit.blocks import Blocks, Code
+from gpuledger.dashboards.kit.corrections import changes_table
 from gpuledger.dashboards.kit.markup import Card, Tone, answer, badge, cards, heading, prose
-from gpuledger.dashboards.kit.parts import as_rows, view_tabs
+from gpuledger.dashboards.kit.parts import as_rows, evidence_table, filter_note, view_tabs
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.models.text.tabular import Row, counted
+from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.doctor import Checkup, checkup
+from gpuledger.queries.doctor.sources import rejected_records
 
-TABS = {"answers": "What can be answered", "sources": "Sources", "problems": "Problems"}
+TABS = {
+    "answers": "What can be answered",
+    "sources": "Sources",
+    "problems": "Problems",
+    "corrections": "Corrections",
+}
 _TONES: dict[str, Tone] = {"yes": "good", "ok": "good", "no": "bad", "failed": "bad"}
 _SUBJECTS = {
     "state": "Host states",
@@ -20,6 +28,12 @@ _SUBJECTS = {
     "kernel": "Kernel logs",
     "journal": "System logs",
     "metrics": "GPU metrics",
+}
+_LABELS = {
+    "undatable": "Without a time",
+    "hostless": "Without a host",
+    "subject": "Kind of thing",
+    "read_at": "Tried",
 }
 
 
@@ -42,12 +56,35 @@ def page(view: View) -> Blocks:
     rejected = sum(each.records for each in found.reject_reasons)
     yield cards(
         Card("Sources", f"{len(found.sources):,}", "Files and servers that were read.", sources),
-        Card("Failed", f"{statuses['failed']:,}", "Sources whose last reading failed.", problems),
-        Card("Stale", f"{statuses['stale']:,}", "Live sources that were not read lately.", sources),
-        Card("Rejected records", f"{rejected:,}", "Each is kept with its reason.", problems),
+        Card(
+            "Failed",
+            f"{statuses['failed']:,}",
+            "Sources whose last reading failed.",
+            problems + "#failed_sources" * bool(statuses["failed"]),
+        ),
+        Card(
+            "Stale",
+            f"{statuses['stale']:,}",
+            "Live sources that were not read lately.",
+            view.link("data", view="sources", status="stale"),
+        ),
+        Card(
+            "Rejected records",
+            f"{rejected:,}",
+            "They could not be read.",
+            problems + "#reject_reasons" * bool(rejected),
+        ),
     )
     yield view_tabs(view, TABS, tab)
-    yield from {"answers": _answers, "sources": _sources, "problems": _problems}[tab](found)
+    if tab == "answers":
+        yield from _answers(found)
+    elif tab == "corrections":
+        yield heading(
+            "Who changed what", "Corrections, settings, exclusion lists and what `apply` did. Newest first."
+        )
+        yield changes_table(view, view.get("cluster"), lambda _: True)
+    else:
+        yield from {"sources": _sources, "problems": _problems}[tab](view, found)
 
 
 def _answers(found: Checkup) -> Blocks:
@@ -70,10 +107,20 @@ def _answers(found: Checkup) -> Blocks:
     yield Table("coverage", as_rows(found.coverage), columns, "Nothing yet.")
 
 
-def _sources(found: Checkup) -> Blocks:
+def _sources(view: View, found: Checkup) -> Blocks:
+    status = view.choice("status", dict.fromkeys(("", "failed", "stale", "rejects", "ok"), ""))
     yield heading(
-        "Sources, as last read", "For a live source or a growing log, the counts are of the new part."
+        "Sources, as last read", "For a live source or a growing log, Read and Kept are of the new part."
     )
+    yield from filter_note(view, {"status": status})
+    rejected: Counter[tuple[str, str, str]] = Counter()
+    for each in found.reject_reasons:
+        rejected[each.cluster, each.kind, each.source] += each.records
+    rows = [
+        {**row, "records_rejected": rejected.pop((row["cluster"], row["kind"], row["source"]), 0)}
+        for row in as_rows(found.sources)
+        if status in ("", row["status"])
+    ]
     columns: list[Column | str] = [
         "source", "kind",
         Column("status", show=_status),
@@ -83,16 +130,23 @@ def _sources(found: Checkup) -> Blocks:
         Column("last_at", "Newest record"),
         Column("read_at", "Last read"),
     ]  # fmt: skip
-    yield Table("sources", as_rows(found.sources), columns, "Nothing has been read yet.", 25)
+    yield Table(
+        "sources", rows, columns, "No source has that status." if status else "Nothing has been read yet.", 25
+    )
 
 
-def _problems(found: Checkup) -> Blocks:
+def _problems(view: View, found: Checkup) -> Blocks:
     notices = Counter((each.kind, text) for each in found.sources for text in each.notices)
     findings: list[tuple[str, str, Sequence[Row], Sequence[str]]] = [
-        ("Failed sources", "", as_rows(each for each in found.sources if each.error), ("source", "error")),
         (
-            "Rejected records",
-            "The `rejects` view has each one.",
+            "Failed sources",
+            "Nothing of that reading was loaded.",
+            as_rows(each for each in found.sources if each.error),
+            ("source", "read_at", "error"),
+        ),
+        (
+            "Reject reasons",
+            "",
             as_rows(found.reject_reasons),
             ("source", "records", "first_line", "reason"),
         ),
@@ -130,7 +184,12 @@ def _problems(found: Checkup) -> Blocks:
     for title, caption, rows, columns in findings:
         if rows:
             yield heading(title, caption)
-            yield Table(title.split()[0].lower(), rows, columns)
+            key = "_".join(title.lower().split()[:5])
+            yield Table(key, rows, [Column(name, _LABELS.get(name)) for name in columns])
+    if found.reject_reasons:
+        yield heading("Rejected records")
+        records = view.snapshot.ask(rejected_records, view.get("cluster"), MOST_ROWS)
+        yield evidence_table("rejects", records, ["reason"], "The `rejects` view has them.")
     if found.unknown_reasons:
         yield heading(
             "Reasons that no rule knew",
@@ -139,4 +198,4 @@ def _problems(found: Checkup) -> Blocks:
         yield Table("reasons", as_rows(found.unknown_reasons), ("example", "records", "hosts", "wordings"))
         yield Code("\n\n".join(each.rule for each in found.unknown_reasons))
     elif not any(rows for _, _, rows, _ in findings):
-        yield heading("No problem was found")
+        yield heading("No problem was found in what was read", "The first tab says what has not been loaded.")

@@ -4,8 +4,17 @@ from collections.abc import Sequence
 
 from gpuledger.dashboards.charts.figures import survival
 from gpuledger.dashboards.kit.blocks import Blocks, Chart, Columns, Control, Toolbar
+from gpuledger.dashboards.kit.coverage import STATES
 from gpuledger.dashboards.kit.markup import Card, answer, cards, facts, heading, link, note, notice
-from gpuledger.dashboards.kit.parts import around, as_rows, filter_note, timeline, to_load, view_tabs
+from gpuledger.dashboards.kit.parts import (
+    around,
+    as_rows,
+    filter_note,
+    stays_table,
+    timeline,
+    to_load,
+    view_tabs,
+)
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount
@@ -13,8 +22,9 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.text.durations import format_duration, parse_duration
 from gpuledger.models.text.tabular import Row, counted, format_time
 from gpuledger.queries.browse import MOST_ROWS
+from gpuledger.queries.browse.host import HostSpan
 from gpuledger.queries.browse.lists import drain_holders, find_drain
-from gpuledger.queries.drains import DrainTimes, deadline_effect, drain_times, slowest_drains
+from gpuledger.queries.drains import DrainTimes, deadline_effect, drain_times, jobs_killed, slowest_drains
 
 TABS = {"summary": "Where the time goes", "list": "Every drain", "deadline": "Try a deadline"}
 _DEADLINES = ("10s", "1m", "5m", "15m", "30m", "1h", "2h", "4h", "6h", "8h", "12h", "1d", "2d", "4d", "7d")
@@ -31,7 +41,10 @@ def page(view: View) -> Blocks:
         yield from _one_drain(view)
         return
     times, tab = view.ask(drain_times), view.choice("view", TABS)
-    drains = as_rows(view.ask(slowest_drains, MOST_ROWS))
+    drains = [
+        {**row, "status": "open" if row["is_open"] else "drained" if row["drained_at"] else "called off"}
+        for row in as_rows(view.ask(slowest_drains, MOST_ROWS))
+    ]
     aside = (
         f"{counted(times.idle, 'drain')} of idle hosts took no time and are left out." if times.idle else ""
     )
@@ -51,7 +64,12 @@ def page(view: View) -> Blocks:
     yield answer(_verdict(times), f"{counted(times.count, 'drain')} of busy hosts. {aside}")
     yield cards(
         *(_percentile_card(view, times, drains, name) for name in ("p50", "p90", "p99")),
-        Card("Open now", f"{times.open:,}", "Still waiting for a job.", view.link("drains", view="list")),
+        Card(
+            "Open now",
+            f"{times.open:,}",
+            "Still waiting for a job.",
+            view.link("drains", view="list", status="open"),
+        ),
         Card(
             "GPU-hours stranded",
             amount(times.stranded_gpu_hours),
@@ -63,17 +81,32 @@ def page(view: View) -> Blocks:
         yield notice(
             f"{counted(times.not_measurable, 'more drain')} could not be timed. {to_load(view).drains}"
         )
+    yield from STATES.warning(view, "Drains in the rest may be missing.")
     if times.is_too_few:
         yield note("There are too few drains for these percentiles to say much.")
     yield view_tabs(view, TABS, tab)
     if tab == "summary":
         yield from _summary(view, times, drains)
     elif tab == "list":
-        user = view.get("user")
-        yield from filter_note(view, {"user": user})
-        yield _table(view, "drains", [row for row in drains if user in (None, row["blocking_user"])], 25)
+        yield from _list(view, drains)
     else:
-        yield from _deadline(view, times)
+        yield from _deadline(view, times, drains)
+
+
+def _requested_in_period(view: View, drains: Sequence[Row]) -> list[Row]:
+    """Without the open drains of earlier periods, which are listed but not counted."""
+    return [row for row in drains if not view.scope.since or row["requested_at"] >= view.scope.since]
+
+
+def _list(view: View, drains: Sequence[Row]) -> Blocks:
+    user, status = view.get("user"), view.get("status")
+    yield from filter_note(view, {"user": user, "status": status})
+    if view.get("least"):
+        least = view.number("least", 0, 0, 1e10)
+        drains = [row for row in _requested_in_period(view, drains) if row["waited_seconds"] >= least]
+        yield note(f"Only drains that took {format_duration(least)} or more.")
+    rows = [row for row in drains if user in (None, row["blocking_user"]) and status in (None, row["status"])]
+    yield _table(view, "drains", rows, 25)
 
 
 def _verdict(times: DrainTimes) -> str:
@@ -96,6 +129,16 @@ def _link(view: View, drain: Row) -> str:
     return view.link_into("drains", drain["cluster"], host=drain["host"], at=drain["requested_at"])
 
 
+def _blocker_link(view: View, drain: Row) -> str | None:
+    """A link to the very attempt that held the drain. None if only its pod is on record."""
+    which = {name: drain[f"blocking_{name}"] for name in ("job_id", "attempt", "job_submitted_at")}
+    return view.job_link({**drain, **which}) if which["attempt"] else None
+
+
+def _time_limit(row: Row) -> str:
+    return "none" if row["is_unlimited"] else format_duration(row["time_limit_seconds"])
+
+
 def _percentile_card(view: View, times: DrainTimes, drains: Sequence[Row], name: str) -> Card:
     """A card that opens the drain on that percentile, or the longest when it is not reached."""
     seconds = getattr(times, f"{name}_seconds")
@@ -110,26 +153,17 @@ def _percentile_card(view: View, times: DrainTimes, drains: Sequence[Row], name:
 
 
 def _table(view: View, key: str, drains: Sequence[Row], shown: int = 10) -> Table:
-    rows = [
-        {**row, "status": "open" if row["is_open"] else "drained" if row["drained_at"] else "called off"}
-        for row in drains
-    ]
     columns: list[Column | str] = [
         Column("host", "Drain of", lambda row: _link(view, row)),
         "requested_at",
         Column("waited_seconds", target=lambda row: _link(view, row)),
         "status",
-        Column(
-            "blocking_job_id",
-            "Held by job",
-            lambda row: view.job_link(row, "blocking_job_id"),
-            blank="unknown",
-        ),
+        Column("blocking_job_id", "Held by job", lambda row: _blocker_link(view, row), blank="unknown"),
         Column("blocking_user", "User"),
         "stranded_gpu_hours",
         "reason",
     ]
-    return Table(key, rows, columns, shown=shown)
+    return Table(key, drains, columns, shown=shown)
 
 
 def _summary(view: View, times: DrainTimes, drains: Sequence[Row]) -> Blocks:
@@ -150,15 +184,17 @@ def _summary(view: View, times: DrainTimes, drains: Sequence[Row]) -> Blocks:
         Column("total_seconds", blank="unknown"),
     ]
     tail = times.p90_seconds or times.p50_seconds or 0
+
+    def held_by(row: Row) -> str | None:
+        user = row["blocking_user"]
+        return view.link("drains", view="list", user=user, least=tail) if user else None
+
     holders: list[Column | str] = [
-        Column(
-            "blocking_user", "User", lambda row: view.link("drains", view="list", user=row["blocking_user"]),
-            blank="unknown",
-        ),
-        "drains",
+        Column("blocking_user", "User", held_by, blank="unknown"),
+        Column("drains", target=held_by),
         Column("waited_seconds", "Held for"),
-        Column("time_limit_seconds", "Longest time limit"),
-    ]  # fmt: skip
+        Column("time_limit", "Longest time limit", compute=_time_limit),
+    ]
     yield Columns(
         [
             heading("Phases", "From the fault until the host is back."),
@@ -171,7 +207,7 @@ def _summary(view: View, times: DrainTimes, drains: Sequence[Row]) -> Blocks:
     )
 
 
-def _deadline(view: View, times: DrainTimes) -> Blocks:
+def _deadline(view: View, times: DrainTimes, drains: Sequence[Row]) -> Blocks:
     seconds = {name: parse_duration(name).total_seconds() for name in _DEADLINES}
     options = {name: format_duration(length) for name, length in seconds.items()}
     usual = min(seconds, key=lambda name: abs(seconds[name] - (times.p50_seconds or 0)))
@@ -182,7 +218,7 @@ def _deadline(view: View, times: DrainTimes) -> Blocks:
     )
     yield Toolbar([Control("slider", "deadline", "Deadline", chosen, options)])
     if effect := view.ask(deadline_effect, seconds[chosen]):
-        every = view.link("drains", view="list")
+        every = view.here() + "#cut_short"
         killed = "unknown" if effect.killed_jobs is None else f"{effect.killed_jobs:,}"
         yield cards(
             Card("Drains cut short", f"{effect.drains_cut_short:,}", f"Of {times.count:,}.", every),
@@ -191,9 +227,28 @@ def _deadline(view: View, times: DrainTimes) -> Blocks:
             ),
             Card("GPU-hours freed", amount(effect.saved_stranded_gpu_hours), "No longer stranded.", every),
             Card(
-                "Jobs killed", killed, f"They had run for {amount(effect.killed_gpu_hours)} GPU-hours.", every
+                "Jobs killed",
+                killed,
+                f"They had run for {amount(effect.killed_gpu_hours)} GPU-hours.",
+                view.here() + "#killed",
             ),
         )
+        yield heading("Jobs that it would have killed", "A job that held several drains dies at the first.")
+        columns: list[Column | str] = [
+            Column("job_id", "Job", lambda row: view.job_link(row) if row["attempt"] else None),
+            "name", "user", "gpus",
+            Column("host", "Drain of", view.host_link),
+            "killed_at",
+            Column("run_seconds", "Had run for"),
+            "gpu_hours",
+        ]  # fmt: skip
+        empty = (
+            "No job." if effect.killed_jobs == 0 else "Unknown: no record says which jobs held these drains."
+        )
+        yield Table("killed", view.ask(jobs_killed, seconds[chosen], MOST_ROWS), columns, empty)
+        yield heading("Drains that it would have cut short")
+        late = [row for row in _requested_in_period(view, drains) if row["waited_seconds"] > seconds[chosen]]
+        yield _table(view, "cut_short", late)
 
 
 def _one_drain(view: View) -> Blocks:
@@ -210,18 +265,16 @@ def _one_drain(view: View) -> Blocks:
         "" if job else "No record says which job held it.",
         ("All drains", view.link("drains")),
     )
-    limit = drain["time_limit_seconds"]
-    blocker = None if job is None else view.job_link(drain, "blocking_job_id")
+    stays = view.here() + "#jobs"
     yield cards(
         Card(
             "Blocking job",
             job or "unknown",
-            f"User {drain['blocking_user'] or 'unknown'}, time limit "
-            f"{format_duration(limit) if limit else 'unknown'}.",
-            blocker if drain["blocking_attempt_id"] is not None else None,
+            f"User: {drain['blocking_user'] or 'unknown'}. Time limit: {_time_limit(drain)}.",
+            _blocker_link(view, drain),
         ),
-        Card("Waited", waited, "Still open." if drain["is_open"] else ""),
-        Card("GPU-hours stranded", amount(drain["stranded_gpu_hours"]), "Idle while the host waited."),
+        Card("Waited", waited, "Still open." if drain["is_open"] else "", stays),
+        Card("GPU-hours stranded", amount(drain["stranded_gpu_hours"]), "Idle while the host waited.", stays),
     )
     times = {name: drain[f"{name.lower()}_at"] for name in ("Requested", "Drained", "Returned")}
     yield facts(
@@ -234,3 +287,5 @@ def _one_drain(view: View) -> Blocks:
     )
     yield heading("The host's timeline")
     yield from timeline(view, around(view, host, at, drain["waited_until"]), job)
+    yield heading("Jobs on the host while it waited")
+    yield stays_table(view, HostSpan(host["cluster"], host["host"], at, drain["waited_until"]))

@@ -1,12 +1,14 @@
 """Which hosts should stay out, what does that cost, and how is it applied?"""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from markupsafe import escape
 
 from gpuledger.dashboards.kit.blocks import Blocks, Code, Control, Toolbar
+from gpuledger.dashboards.kit.coverage import FAILURES, SIGNALS
 from gpuledger.dashboards.kit.downloads import OfferedList
 from gpuledger.dashboards.kit.markup import Card, answer, cards, heading, joined, link, note, notice
 from gpuledger.dashboards.kit.parts import as_rows, judged_at
@@ -15,11 +17,13 @@ from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, minute, percent
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.listing import ExclusionList
+from gpuledger.models.exclusion.selection import Entry
 from gpuledger.models.exports import FORMATS, export, unwritable
 from gpuledger.models.settings import Settings
 from gpuledger.models.settings.exclusion import ExclusionSettings
 from gpuledger.models.text.durations import DAY
 from gpuledger.models.text.tabular import counted, to_csv
+from gpuledger.queries.browse.lists import NOT_USER
 from gpuledger.queries.exclusions import exclusion_list, narrowed_to
 from gpuledger.queries.exclusions.audit import diff, last_export
 from gpuledger.queries.exclusions.backtest import policy_backtest
@@ -52,25 +56,40 @@ def page(view: View) -> Blocks:
     yield answer(
         f"Keep {cost.hosts:,} of {counted(cost.fleet_hosts, 'host')} out of scheduling."
         if cost.hosts
-        else "The exclusion list is empty.",
+        else "The exclusion list is empty."
+        if FAILURES.share(view)
+        else "Which hosts should stay out is unknown.",
         f"As of {minute(as_of, view.zone)}, under {'a trial' if tried else 'your'} policy.",
     )
     yield from _warnings(view, listing, is_current)
+    yield from SIGNALS.warning(view, "A host with a bad GPU may be missing from the list.")
     changes = diff(
         last_export(view.snapshot.ledger.folder.root, listing) if is_current else None, listing.hosts
     )
     yield cards(
-        Card("Hosts excluded", f"{cost.hosts:,}", f"{percent(cost.host_share)} of the fleet."),
+        Card(
+            "Hosts excluded",
+            f"{cost.hosts:,}",
+            f"{percent(cost.host_share)} of the fleet.",
+            view.here() + "#list",
+        ),
         Card(
             "GPUs set aside",
             "unknown" if cost.gpus is None else f"{cost.gpus:,}",
             f"Share of all GPUs: {percent(cost.gpu_share)}.",
+            view.here() + "#list",
         ),
-        Card("Left out", f"{len(listing.left_out):,}", "They meet a rule, but are capped, kept or gone."),
+        Card(
+            "Left out",
+            f"{len(listing.left_out):,}",
+            "They meet a rule, but are capped, kept or gone.",
+            view.here() + "#left_out" if listing.left_out else None,
+        ),
         Card(
             "Since the last export",
             f"+{len(changes.added):,} −{len(changes.removed):,}",
             f"Of {minute(changes.since, view.zone)}.",
+            view.here() + "#changed" if changes.added or changes.removed else None,
         )
         if changes.since
         else Card(
@@ -79,8 +98,6 @@ def page(view: View) -> Blocks:
             "The command line records each one." if is_current else "Only a current list is compared.",
         ),
     )
-    added = {(entry.cluster, entry.host) for entry in changes.added} if changes.since else set()
-    rows = [{**row, "is_new": (row["cluster"], row["host"]) in added} for row in as_rows(listing.hosts)]
     host = Column("host", target=view.host_link)
     columns: list[Column | str] = [
         host,
@@ -88,17 +105,20 @@ def page(view: View) -> Blocks:
         Column("evidence", show=_lines),
         Column("expires_at", blank="further notice"),
     ]
-    if added:
-        columns.append(Column("is_new", "New", show=lambda is_new: "new" if is_new else ""))
     offered = OfferedList(view, replace(view.fleet, until=as_of), settings, workload_class, is_current)
-    as_csv = offered.download("list.csv", lambda listing: to_csv(as_rows(listing.hosts)))
-    yield Table("list", rows, columns, "No host is listed.", download=as_csv)
+    as_csv = offered.download("exclusion-list.csv", lambda listing: to_csv(as_rows(listing.hosts)))
+    yield Table("list", as_rows(listing.hosts), columns, "No host is listed.", download=as_csv)
     yield from _how_to_apply(view, settings, workload_class, as_of, is_current, bool(tried))
     yield from _policy_controls(view, tried, classes)
+    if tried:
+        scope = replace(view.fleet, until=as_of)
+        yield from _trial(
+            view, view.snapshot.ask(exclusion_list, scope, view.settings, workload_class), listing
+        )
     yield from _replay(view, settings.exclusion, workload_class)
-    if changes.removed:
-        yield heading("No longer listed", "They were in the last export.")
-        yield Table("removed", as_rows(changes.removed), [host, Column("reason", "Was listed for")])
+    if changes.since and (changes.added or changes.removed):
+        yield heading("Changes since the last export")
+        yield _moves_table(view, "changed", changes.added, changes.removed)
     if listing.left_out:
         yield heading("Left out")
         yield Table(
@@ -107,6 +127,54 @@ def page(view: View) -> Blocks:
             [host, "reason", Column("why_not", "Why it is not listed")],
             shown=5,
         )
+
+
+def _moves_table(view: View, key: str, joining: Sequence[Entry], leaving: Sequence[Entry]) -> Table:
+    rows = [
+        {
+            "cluster": each.cluster,
+            "host": each.host,
+            "change": change,
+            "gpus": each.gpus,
+            "reason": each.reason,
+        }
+        for change, entries in (("joins", joining), ("leaves", leaving))
+        for each in entries
+    ]
+    columns: list[Column | str] = [
+        Column("host", target=view.host_link),
+        "change",
+        "gpus",
+        Column("reason", "Listed for"),
+    ]
+    return Table(key, rows, columns, "The same hosts are listed.")
+
+
+def _trial(view: View, yours: ExclusionList, trial: ExclusionList) -> Blocks:
+    def only_in(listing: ExclusionList, other: ExclusionList) -> list[Entry]:
+        names = {(each.cluster, each.host) for each in other.hosts}
+        return [each for each in listing.hosts if (each.cluster, each.host) not in names]
+
+    joining, leaving = only_in(trial, yours), only_in(yours, trial)
+    yield heading(
+        f"Under the trial policy, {len(joining):,} would join the list and {len(leaving):,} would leave it"
+    )
+    price, rows = view.settings.slo.gpu_hour_price, []
+    for name, cost in (("Yours", yours.capacity), ("The trial", trial.capacity)):
+        daily = None if price is None or cost.gpus is None else cost.gpus * 24 * price
+        rows.append({"policy": name, **vars(cost), "daily_cost": daily})
+    columns: list[Column | str] = [
+        "policy",
+        Column("hosts", "Hosts excluded"),
+        Column("host_share", "Of the fleet", show=percent),
+        Column("gpus", "GPUs set aside"),
+    ]
+    if price is not None:
+        columns.append(
+            Column("daily_cost", f"{view.settings.slo.currency} a day", show=amount, blank="unknown")
+        )
+    yield Table("trial_cost", rows, columns)
+    yield _moves_table(view, "trial_hosts", joining, leaving)
 
 
 def _lines(evidence: list[str]) -> str:
@@ -169,7 +237,7 @@ def _replay(view: View, settings: ExclusionSettings, workload_class: str | None)
         return
     result = view.ask(policy_backtest, settings, workload_class)
     if not result.failures:
-        yield notice("No failure is on record for this period, so there is nothing to replay.")
+        yield notice(f"There is nothing to replay. {FAILURES.none(view, 'failure')}")
         return
     yield heading("What this policy would have avoided", "Replayed over the period, counting host by host.")
     large, spared = result.large_job_interruptions, result.large_job_interruptions_avoided
@@ -179,12 +247,13 @@ def _replay(view: View, settings: ExclusionSettings, workload_class: str | None)
             f"{result.failures_avoided:,} of {result.failures:,}",
             f"{amount(result.times_random)} times what chance would catch."
             + " Too few to tell." * result.is_too_few,
-            view.link("incidents", view="rates"),
+            view.link("incidents", view="rates") + "#failures",
         ),
         Card(
             "Large jobs spared",
             "unknown" if large is None or spared is None else f"{spared:,} of {large:,}",
             f"Interrupted jobs of {result.large_job_gpus:,} GPUs or more.",
+            view.link("jobs", view="attempts", cause=NOT_USER, attempts_sort="-gpus"),
         ),
         Card(
             "Capacity given up",
@@ -192,6 +261,12 @@ def _replay(view: View, settings: ExclusionSettings, workload_class: str | None)
             f"{amount(result.excluded_host_days)} host-days.",
         ),
     )
+    if settings != view.settings.exclusion:
+        yours = view.ask(policy_backtest, view.settings.exclusion, workload_class)
+        yield note(
+            f"Under your own policy: {yours.failures_avoided:,} of {yours.failures:,} failures on listed "
+            f"hosts, for {percent(yours.capacity_share)} of capacity."
+        )
 
 
 def _toml_line(name: str, value: float | timedelta | None) -> str:

@@ -8,13 +8,24 @@ from markupsafe import escape
 
 from gpuledger.dashboards.charts.figures import lines_by_gpu
 from gpuledger.dashboards.kit.blocks import Blocks, Chart, Toolbar
+from gpuledger.dashboards.kit.corrections import changes_table
+from gpuledger.dashboards.kit.coverage import SIGNALS, STATES
 from gpuledger.dashboards.kit.downloads import Download
 from gpuledger.dashboards.kit.markup import Card, answer, cards, facts, heading, note, notice, tabs
-from gpuledger.dashboards.kit.parts import NO_SIGNALS, evidence_table, judged_at, outages_table, timeline
+from gpuledger.dashboards.kit.parts import (
+    NO_SIGNALS,
+    evidence_table,
+    judged_at,
+    outages_table,
+    stays_table,
+    timeline,
+    wherever_it_is,
+)
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
-from gpuledger.dashboards.kit.words import family_name, minute, percent
+from gpuledger.dashboards.kit.words import family_name, minute, percent, signal_name
 from gpuledger.models.errors import Refusal
+from gpuledger.models.fleet.hostlist import expand, size
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import counted, format_share, to_json
 from gpuledger.queries.advice.host_report import host_report
@@ -22,6 +33,7 @@ from gpuledger.queries.advice.remediation import next_steps
 from gpuledger.queries.advice.rma import gpu_to_repair, gpus_of_host, rma_pack
 from gpuledger.queries.browse.host import HostSpan, host_history, host_telemetry
 from gpuledger.queries.browse.lists import incident_rows, outage_rows
+from gpuledger.queries.exclusions.audit import Change
 from gpuledger.queries.risk import rank_hosts
 from gpuledger.queries.scope import Row, Scope, by_group
 
@@ -30,6 +42,7 @@ TABS = {
     "jobs": "Jobs",
     "telemetry": "Telemetry",
     "rma": "GPUs and RMA pack",
+    "changes": "Corrections",
 }
 _HEALTHS = {"fit": "fit", "unfit": "unfit", "suspect": "suspect", "unknown": "of unknown health"}
 _GAUGES = {"gpu_temp": "GPU temperature", "memory_temp": "Memory temperature"}
@@ -37,7 +50,7 @@ _GAUGES = {"gpu_temp": "GPU temperature", "memory_temp": "Memory temperature"}
 
 def page(view: View) -> Blocks:
     try:
-        host = view.selected_host()
+        view, host = wherever_it_is(view, View.selected_host)
     except Refusal as refusal:
         yield answer("That host cannot be shown.", str(refusal), ("All hosts", view.link("hosts")))
         return
@@ -51,7 +64,9 @@ def page(view: View) -> Blocks:
     if tab == "history":
         yield from _history(view, span, scope)
     else:
-        yield from {"jobs": _jobs, "telemetry": _telemetry, "rma": _gpus}[tab](view, span)
+        yield from {"jobs": _jobs, "telemetry": _telemetry, "rma": _gpus, "changes": _changes}[tab](
+            view, span
+        )
 
 
 def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[str, str]) -> Blocks:
@@ -88,20 +103,26 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
         yield notice(escape(f"{health.reason}.{listed}"), "bad" if health.health == "unfit" else "warn")
     if health.next_step:
         yield note(f"Next step: {health.next_step}")
+    if health.health == "fit":
+        yield from SIGNALS.warning(
+            view, "Fit means that no fault is known: one could have gone unseen.", host
+        )
     if not (is_now or view.scope.until):
         yield notice("The data is stale, so its health today is unknown, unless it is unfit.", "warn")
+    outages, incidents = (targets["history"] + table for table in ("#outages", "#incidents"))
     yield cards(
-        Card("State", phrase, f"At {minute(span.until, view.zone)}.", targets["history"]),
-        Card("Chance of failing in 7 days", percent(risk["score"]), why, targets["history"])
+        Card("State", phrase, f"At {minute(span.until, view.zone)}.", outages),
+        Card("Chance of failing in 7 days", percent(risk["score"]), why, incidents)
         if risk
         else Card("Chance of failing in 7 days", "unknown", "It is not ranked."),
         Card(
             "Availability",
             format_share(1 - seconds["down"] / measured if measured else None),
-            f"Down for {format_duration(seconds['down'])} of {format_duration(measured)} observed."
+            f"Down for {format_duration(seconds['down'])} of {format_duration(measured)} observed. "
+            + STATES.gap(view, host)
             if measured
             else "No host states.",
-            targets["history"],
+            outages,
         ),
         Card(
             "Next repair" if step.is_unresolved else "Next repair, if the fault returns",
@@ -109,36 +130,49 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
             f"For the {family_name(step.family)} fault{on_gpu}: {step.why}.",
             view.link_into("hosts", host["cluster"], host=name, view="rma", gpu=gpu["gpu_key"])
             if gpu
-            else targets["history"],
+            else incidents,
         )
         if step
         else Card(
-            "Next repair", "none known", "No fault of the last 28 days is on record as needing repair."
-        ),
+            "Next repair",
+            "none known",
+            "No fault of the last 28 days is on record as needing repair.",
+            incidents,
+        )
+        if SIGNALS.share(view, host)
+        else Card("Next repair", "unknown", SIGNALS.gap(view, host), view.link("data")),
     )
 
 
 def _history(view: View, span: HostSpan, scope: Scope) -> Blocks:
     yield heading("Incidents", "Fatal ones first.")
-    if incidents := view.snapshot.ask(incident_rows, scope, None, span.host):
-        columns: list[Column | str] = [Column("started_at", "Began"), "signal", "meaning", "role", "events"]
-        yield evidence_table("incidents", incidents, columns, "")
-    else:
-        yield notice(f"None is on record for this period. {NO_SIGNALS}")
+    incidents = view.snapshot.ask(incident_rows, scope, {"host": span.host})
+    columns: list[Column | str] = [
+        Column("started_at", "Began"),
+        "signal",
+        "meaning",
+        Column("role", "Effect"),
+        "events",
+    ]
+    yield evidence_table("incidents", incidents, columns, SIGNALS.none(view, "incident", vars(span)))
     yield heading("Outages")
-    yield outages_table(view, view.snapshot.ask(outage_rows, scope, None, span.host))
+    yield outages_table(view, view.snapshot.ask(outage_rows, scope, None, span.host), host=vars(span))
 
 
 def _jobs(view: View, span: HostSpan) -> Blocks:
     yield heading("Jobs that ran here", "Those that this host ended first, then other failures.")
-    columns: list[Column | str] = [
-        Column("job_id", "Job", lambda row: view.job_link(row) if row["attempt"] else None),
-        "name", "user", "started_at", "ended_at", "state", "cause",
-        Column("culprit_host", "Culprit", lambda row: view.host_link(row, "culprit_host")),
-    ]  # fmt: skip
-    yield Table(
-        "jobs", view.snapshot.ask(host_history, span).stays, columns, "None is on record for this period.", 15
+    yield stays_table(view, span)
+
+
+def _changes(view: View, span: HostSpan) -> Blocks:
+    def names_it(change: Change) -> bool:
+        hosts = expand(change.host) if size(change.host) else ()
+        return change.change != "downloaded" and span.host in (change.host, *hosts)
+
+    yield heading(
+        "Corrections and actions", "What people recorded, and what the list and `apply` did, at any time."
     )
+    yield changes_table(view, span.cluster, names_it)
 
 
 def _telemetry(view: View, span: HostSpan) -> Blocks:
@@ -148,7 +182,7 @@ def _telemetry(view: View, span: HostSpan) -> Blocks:
             "No GPU metrics cover this host in this period. Load them with `gpuledger ingest prometheus URL`."
         )
     for metric, rows in gauges.items():
-        name = _GAUGES.get(metric, metric.replace("_", " "))
+        name = _GAUGES.get(metric, signal_name(metric))
         yield heading(name, "Each GPU's highest reading in each step.")
         yield Chart(metric, lines_by_gpu(view, rows, f"{name} (°C)" if metric in _GAUGES else name))
 
@@ -162,7 +196,8 @@ def _gpus(view: View, span: HostSpan) -> Blocks:
         chosen = view.choice("gpu", {row["gpu_key"]: "" for row in gpus})
         yield from _pack(view, span, next(row for row in gpus if row["gpu_key"] == chosen))
     yield heading(
-        "The host's GPUs", "Those that a log or an exporter has named. Choose one for its RMA pack."
+        "The host's GPUs",
+        "Those that a log or an exporter has named, over the whole record. Choose one for its RMA pack.",
     )
     columns: list[Column | str] = [
         Column("gpu_key", "GPU", lambda row: view.here(gpu=row["gpu_key"])),

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from markupsafe import Markup
+
 from gpuledger.dashboards.charts.fleet_map import fleet_map
 from gpuledger.dashboards.charts.palette import ACCENT, FAINT
 from gpuledger.dashboards.kit.blocks import Blocks
+from gpuledger.dashboards.kit.coverage import SIGNALS, STATES
 from gpuledger.dashboards.kit.markup import (
     Card,
     answer,
@@ -18,18 +21,24 @@ from gpuledger.dashboards.kit.markup import (
     note,
     notice,
 )
-from gpuledger.dashboards.kit.parts import as_rows, view_tabs
-from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.parts import as_rows, filter_note, view_tabs
+from gpuledger.dashboards.kit.table import Column, Table, interval_column
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, minute, percent
-from gpuledger.dashboards.pages import host
+from gpuledger.dashboards.pages import health, host
 from gpuledger.models.text.tabular import Row, counted
 from gpuledger.queries.advice.remediation import next_steps
-from gpuledger.queries.browse.fleet import observed_subjects, racks_of_hosts
+from gpuledger.queries.browse.fleet import racks_of_hosts
 from gpuledger.queries.reliability.backtest import MODEL, backtest
 from gpuledger.queries.risk import Ranking, rank_hosts
 
-TABS = {"ranking": "Ranking", "map": "Fleet map", "repairs": "Repairs", "backtest": "Backtest"}
+TABS = {
+    "ranking": "Ranking",
+    "health": "Health",
+    "map": "Fleet map",
+    "repairs": "Repairs",
+    "backtest": "Backtest",
+}
 
 
 def page(view: View) -> Blocks:
@@ -41,7 +50,9 @@ def page(view: View) -> Blocks:
     yield from _summary(view, ranking.rows)
     yield view_tabs(view, TABS, tab)
     if tab == "ranking":
-        yield _ranking(view, ranking)
+        yield from _ranking(view, ranking)
+    elif tab == "health":
+        yield from health.section(view)
     elif tab == "map":
         yield heading(
             "Chance of failing within 7 days", "Point at a square for its host, and click to open it."
@@ -59,6 +70,7 @@ def _summary(view: View, risks: Sequence[Row]) -> Blocks:
             "A ranking needs node states, outages, kernel logs or metrics. The Data page says what "
             "is missing."
         )
+        yield cards(*health.summary_cards(view))
         return
     worst, highest, typical = scored[0]["host"], scored[0]["score"], scored[len(scored) // 2]["score"]
     yield answer(
@@ -74,41 +86,51 @@ def _summary(view: View, risks: Sequence[Row]) -> Blocks:
         ),
     )
     unresolved = sum(step.is_unresolved for step in view.ask(next_steps))
-    seen = view.ask(observed_subjects)
     down = sum(risk["is_down"] for risk in risks)
     yield cards(
+        *health.summary_cards(view),
         Card(
             "Hosts expected to fail",
             amount(round(sum(risk["score"] for risk in scored), 1)),
             f"In 7 days, of {len(scored):,} in service.",
-            view.link("hosts"),
+            view.link("hosts") + "#ranking",
         ),
         Card(
             "Down",
-            f"{down:,}" if down or "state" in seen else "unknown",
+            STATES.count(view, down),
             "Out of service at that time.",
-            view.link("hosts", ranking_sort="-is_down"),
+            view.link("hosts", status="down"),
         ),
         Card(
             "Unresolved faults",
-            f"{unresolved:,}" if unresolved or seen & {"kernel", "metrics"} else "unknown",
+            SIGNALS.count(view, unresolved),
             "Hosts whose logs or metrics call for a repair.",
-            view.link("hosts", view="repairs"),
+            view.link("hosts", view="repairs", status="unresolved"),
         ),
     )
     if unknown := sum(risk["score"] is None for risk in risks):
         yield note(f"The risk of {counted(unknown, 'host')} is unknown, since no source covers them.")
 
 
-def _ranking(view: View, ranking: Ranking) -> Table:
+def _ranking(view: View, ranking: Ranking) -> Blocks:
+    only_down = view.choice("status", {"": "", "down": ""})
+    healths = health.by_host(view)
     columns: list[Column | str] = [
         Column("host", target=view.host_link),
         Column("score", "Chance in 7 days", view.host_link, percent, "unknown"),
-        Column("is_down", "", show=lambda is_down: badge("down", "bad") if is_down else ""),
+        Column(
+            "health", show=health.as_badge, compute=lambda row: healths.get((row["cluster"], row["host"]))
+        ),
+        Column("is_down", "", show=lambda is_down: badge("down", "bad") if is_down else Markup()),
         Column("reasons", "Why", show=lambda reasons: joined(reasons, "<br>"), compute=ranking.reasons),
     ]
-    empty = "No host is known at that time."
-    return Table("ranking", ranking.rows, columns, empty, 15, plain_rows=lambda: as_rows(ranking.risks()))
+
+    def chosen(rows: Sequence[Row]) -> list[Row]:
+        return [row for row in rows if row["is_down"] or not only_down]
+
+    empty = STATES.none(view, "host that is down") if only_down else "No host is known at that time."
+    yield from filter_note(view, {"status": only_down})
+    yield Table("ranking", chosen(ranking.rows), columns, empty, 15, lambda: chosen(as_rows(ranking.risks())))
 
 
 def _repairs(view: View) -> Blocks:
@@ -122,13 +144,10 @@ def _repairs(view: View) -> Blocks:
         Column("is_unresolved", "When", show=lambda now: badge("now", "bad") if now else "if it returns"),
         "family", "faults", "last_fault_at", "why",
     ]  # fmt: skip
-    empty = "No fault that needs a repair is on record for the last 28 days."
-    yield Table("repairs", as_rows(view.ask(next_steps)), columns, empty, 15)
-
-
-def _between(row: Row, name: str) -> str | None:
-    low, high = row[f"{name}_low"], row[f"{name}_high"]
-    return None if low is None else f"{percent(low)} to {percent(high)}"
+    status = view.choice("status", {"": "", "unresolved": ""})
+    rows = [row for row in as_rows(view.ask(next_steps)) if row["is_unresolved"] or not status]
+    yield from filter_note(view, {"status": status})
+    yield Table("repairs", rows, columns, SIGNALS.none(view, "fault that needs a repair"), 15)
 
 
 def _backtest(view: View) -> Blocks:
@@ -152,7 +171,6 @@ def _backtest(view: View) -> Blocks:
         {
             **row,
             "bar": bar((row["capture"] or 0) / most, ACCENT if row["ranking"] == MODEL else FAINT),
-            "interval": _between(row, "capture"),
         }
         for row in rows
     ]
@@ -160,26 +178,18 @@ def _backtest(view: View) -> Blocks:
         Column("ranking", "Ranked by", show=lambda name: "gpuledger's model" if name == MODEL else name),
         Column("capture", "Failures in its top 5%", show="{:.1%}".format),
         Column("bar", ""),
-        Column("interval", "95% interval"),
+        interval_column("capture_low", "capture_high", percent),
     ]
     yield Table("capture", shown, columns, plain_rows=rows)
     yield heading(
         "Are the chances right?",
         "Hosts grouped by the chance that they were given, beside how many then failed.",
     )
-    bands = [
-        {
-            **row,
-            "band": f"{percent(row['from_chance'])} to {percent(row['to_chance'])}",
-            "interval": _between(row, "observed_share"),
-        }
-        for row in as_rows(result.calibration)
-    ]
     columns = [
-        Column("band", "Chance given"),
+        interval_column("from_chance", "to_chance", percent, "Chance given"),
         Column("host_weeks", "Host-weeks"),
         Column("predicted_chance", "Predicted", show=percent),
         Column("observed_share", "Failed", show=percent),
-        Column("interval", "95% interval"),
+        interval_column("observed_share_low", "observed_share_high", percent),
     ]
-    yield Table("calibration", bands, columns)
+    yield Table("calibration", as_rows(result.calibration), columns)

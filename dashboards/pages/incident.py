@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from gpuledger.dashboards.kit.blocks import Blocks
+from gpuledger.dashboards.kit.coverage import SIGNALS
 from gpuledger.dashboards.kit.markup import Card, answer, cards, cause_label, facts, heading, link, note
 from gpuledger.dashboards.kit.parts import (
     NO_SIGNALS,
@@ -21,7 +22,8 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import counted
 from gpuledger.queries.browse.failure import failure_id_at, failure_report
-from gpuledger.queries.browse.fleet import observed_subjects
+from gpuledger.queries.browse.fleet import observed_subjects, seen_share
+from gpuledger.queries.reliability.warning_time import HORIZON
 from gpuledger.queries.scope import Row, Scope
 
 
@@ -56,6 +58,8 @@ def page(view: View) -> Blocks:
         first["cluster"], since=first["started_at"], until=first["started_at"] + timedelta(seconds=1)
     )
     has_jobs = bool(failure.attempts) or "jobs" in view.snapshot.ask(observed_subjects, then)
+    to_outages = view.here() + "#outages" if failure.outages else None
+    to_attempts = view.here() + "#attempts" if failure.attempts else None
     is_open = any(row["ended_at"] is None for row in failure.outages)
     yield cards(
         Card(
@@ -66,13 +70,20 @@ def page(view: View) -> Blocks:
                 else down + ended
             ),
             "Over the whole incident, also outside the chosen period.",
+            to_outages or to_attempts,
         ),
         Card(
             "Host time down",
             format_duration(_total(failure.outages, "down_seconds")) if failure.outages else "none on record",
             f"{counted(len(failure.outages), 'outage')}{', not yet over' if is_open else ''}.",
+            to_outages,
         ),
-        Card("Jobs ended", f"{len(failure.attempts):,}", f"They had run for {amount(ended)} GPU-hours.")
+        Card(
+            "Jobs ended",
+            f"{len(failure.attempts):,}",
+            f"They had run for {amount(ended)} GPU-hours.",
+            to_attempts,
+        )
         if has_jobs
         else Card("Jobs ended", "unknown", "No jobs of that time are loaded."),
     )
@@ -106,3 +117,22 @@ def page(view: View) -> Blocks:
         yield evidence_table("events", failure.events, columns, "")
     else:
         yield note(f"No log line or metric began this failure. {NO_SIGNALS}")
+    yield from _before(view, first, failure.earlier_events)
+
+
+def _before(view: View, first: Row, events: Sequence[Row]) -> Blocks:
+    yield heading(
+        "What was logged before it", "The 48 hours before, newest first. Only known kinds of line are kept."
+    )
+    days_before = Scope(first["cluster"], since=first["started_at"] - HORIZON, until=first["started_at"])
+    empty = "Nothing."
+    if not (events or view.snapshot.ask(seen_share, days_before, SIGNALS.subjects, first["host"])):
+        empty = "Unknown: no kernel log or GPU metric covers that time."
+    columns: list[Column | str] = [
+        Column("before_seconds", "How long before"),
+        Column("host", target=view.host_link),
+        "signal",
+        Column("role", "Effect"),
+        "repeats",
+    ]
+    yield evidence_table("earlier_events", events, columns, empty)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from gpuledger.dashboards.kit.blocks import Blocks, Control, Toolbar
+from gpuledger.dashboards.kit.coverage import FAILURES, SIGNALS, STATES
 from gpuledger.dashboards.kit.markup import Card, answer, badge, cards, heading, notice
 from gpuledger.dashboards.kit.parts import (
-    NO_SIGNALS,
     as_rows,
     costliest,
     evidence_table,
@@ -15,13 +15,13 @@ from gpuledger.dashboards.kit.parts import (
     outages_table,
     view_tabs,
 )
-from gpuledger.dashboards.kit.table import Column, Table
+from gpuledger.dashboards.kit.table import Column, Table, interval_column
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, family_name, percent
 from gpuledger.dashboards.pages import calculator, incident, warning_time
 from gpuledger.models.rules.catalog import DOWN_CAUSES
 from gpuledger.models.text.durations import format_duration
-from gpuledger.models.text.tabular import Row, counted
+from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted
 from gpuledger.queries.advice.remediation import reboot_loops, recurrence
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.browse.lists import (
@@ -44,13 +44,6 @@ TABS = {
     "calculator": "Checkpoint calculator",
 }
 _SPLITS = {"family": "Family", "model": "GPU model", "driver": "Driver version", "rack": "Rack"}
-_ROLES = {
-    "fatal": "ends work",
-    "warning": "a warning",
-    "application": "the job's own fault",
-    "ambiguous": "ambiguous",
-    "consequence": "a consequence",
-}
 
 
 def page(view: View) -> Blocks:
@@ -83,12 +76,18 @@ def _summary(view: View) -> Blocks:
         count, name = top.failures + top.uncovered_failures, family_name(top.group)
         family = f"the commonest family is {name}, with {count:,}" if count < total else f"family: {name}"
         yield answer(f"{counted(total, 'failure')}; {family}.", meaning)
+    elif FAILURES.share(view):
+        where = " in the time that was seen" if FAILURES.gap(view) else ""
+        yield answer(f"No failure is on record{where or ' for this period'}.", meaning)
     else:
-        yield answer("No failure is on record for this period.", meaning)
+        yield answer("Whether hosts failed is unknown.", f"{FAILURES.gap(view)} {meaning}")
     if not rate.host_days:
         yield notice(f"Failure rates are unknown. {no_states(view)}")
         return
-    rates = view.link("incidents", view="rates")
+    yield from STATES.warning(
+        view, "The rates are of that time alone, and failures in the rest may be missing."
+    )
+    rates = view.link("incidents", view="rates") + "#failures"
     interval = f"{amount(rate.per_1000_host_days_low)} to {amount(rate.per_1000_host_days_high)}"
     yield cards(
         Card(
@@ -107,7 +106,7 @@ def _summary(view: View) -> Blocks:
             "Time to repair",
             format_duration(rate.mttr_seconds),
             f"The mean of {counted(rate.repairs, 'repair')}; {rate.open_repairs:,} still open.",
-            view.link("incidents", view="outages"),
+            view.link("incidents", view="outages") + "#outages",
         ),
     )
 
@@ -124,12 +123,7 @@ def _rates(view: View) -> Blocks:
         yield from _failures(view, filters)
         return
     rows = [
-        {
-            **row,
-            "interval": row["per_1000_host_days_high"]
-            and f"{amount(row['per_1000_host_days_low'])} to {amount(row['per_1000_host_days_high'])}",
-            "seen": row["failures"] + row["uncovered_failures"],
-        }
+        {**row, "seen": row["failures"] + row["uncovered_failures"]}
         for row in as_rows(view.ask(failure_rates_by, by))  # type: ignore[arg-type]
     ]
     columns: list[Column | str] = [
@@ -141,60 +135,82 @@ def _rates(view: View) -> Blocks:
         ),
         Column("seen", "Failures", behind("group")),
         Column("per_1000_host_days", "Per 1,000 host-days", show=amount, blank="unknown"),
-        Column("interval", "95% interval"),
+        interval_column("per_1000_host_days_low", "per_1000_host_days_high", amount),
         Column("mttr_seconds", "Mean time to repair"),
         Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough"),
     ]
-    yield Table("rates", rows, columns, shown=15)
+    yield Table("rates", rows, columns, FAILURES.none(view, "failure"), 15)
     if by == "driver":
         yield heading(
-            "Is a version worse?", "Each against the others, on the same GPU model in the same cluster."
+            "Is a version worse?",
+            "Each against the others, on the same GPU model in the same cluster, by the count that stands "
+            "out more. Shared events that no driver caused are left out.",
         )
         columns = [
             Column("driver_version", target=behind("driver_version")),
             Column("verdict", show=lambda verdict: badge(verdict, "bad" if verdict == "worse" else "plain")),
-            "hosts", "host_days", "failures", "driver_failures",
+            "hosts", "host_days",
+            Column("failures", "Failures compared"),
+            Column("times_failures", "Their rate, times the others'"),
+            Column("driver_failures", describe=_driver_failures),
+            Column("times_driver_failures", "Their rate, times the others'"),
             Column("unknown_failures", "Cause unknown"),
-            Column("times_others", "Times the others' rate"),
         ]  # fmt: skip
+        rows = [
+            {**row, "times_failures": None, "times_driver_failures": None}
+            | {f"times_{row['measure']}": row["times_others"]}
+            for row in as_rows(view.ask(compare_drivers))
+        ]
         empty = "Driver versions are unknown. They come from kernel logs or DCGM metrics."
-        yield Table("drivers", as_rows(view.ask(compare_drivers)), columns, empty)
+        yield Table("drivers", rows, columns, empty)
     yield from _failures(view, filters)
 
 
+def _driver_failures(row: Row) -> str | None:
+    return NONE_KNOWN if row["unknown_failures"] and not row["driver_failures"] else None
+
+
 def _failures(view: View, filters: dict[str, str | None]) -> Blocks:
-    yield heading("Failures, host by host", "Newest first.")
+    rows = view.ask(failure_rows, filters)
+    caption, count = "Newest first.", len({row["shared_event_id"] or row["failure_id"] for row in rows})
+    if count < len(rows) < MOST_ROWS:
+        caption += f" These {len(rows):,} rows are {counted(count, 'failure')}, since hosts failed together."
+    yield heading("Failures, host by host", caption)
     yield from filter_note(view, filters)
-    yield failures_table(view, view.ask(failure_rows, filters))
+    yield failures_table(view, rows)
 
 
 def _signals(view: View) -> Blocks:
-    signal = view.get("signal")
-    counts = [row for row in view.ask(signal_counts) if signal in (None, row["signal"])]
+    filters = {name: view.get(name) for name in ("signal", "role", "cause")}
+    counts = [
+        row
+        for row in view.ask(signal_counts)
+        if all(each in (None, row[name]) for name, each in filters.items())
+    ]
     yield heading(
         "Incidents by the signal that began them", "However many lines a fault logs, it is one incident."
     )
-    yield from filter_note(view, {"signal": signal})
+    yield from filter_note(view, filters)
     if not counts:
-        yield notice(f"None is on record for this period. {NO_SIGNALS}")
+        yield notice(SIGNALS.none(view, "such incident"))
         return
 
     def behind(row: Row) -> str:
-        return view.link("incidents", view="signals", signal=row["signal"])
+        return view.link("incidents", view="signals", **{name: row[name] for name in filters})
 
     columns: list[Column | str] = [
         Column("signal", target=behind),
         Column("meaning", "What it means"),
-        Column("role", "Effect", show=lambda role: _ROLES.get(role, role)),
+        Column("role", "Effect"),
         "cause",
         Column("incidents", target=behind),
         "hosts", "events",
     ]  # fmt: skip
     yield Table("signals", counts, columns, shown=25)
-    if signal:
+    if any(filters.values()):
         yield heading("Each incident, by its first line")
         columns = [Column("started_at", "Began"), Column("host", target=view.host_link), "events"]
-        yield evidence_table("incidents", view.ask(incident_rows, signal), columns, "None.")
+        yield evidence_table("incidents", view.ask(incident_rows, filters), columns, "None.")
 
 
 def _outages(view: View) -> Blocks:
@@ -216,10 +232,10 @@ def _shared(view: View) -> Blocks:
         Column("racks", show=lambda racks: ", ".join(racks) if len(racks) < 5 else f"{len(racks):,} racks"),
         "cause", "reason",
     ]  # fmt: skip
-    yield Table("shared", rows, columns, "None is on record for this period.")
+    yield Table("shared_events", rows, columns, FAILURES.none(view, "shared event"))
     yield heading("Reboot loops", "More than two reboots of a host within 90 minutes.")
     columns = [Column("host", target=view.host_link), "started_at", "ended_at", "reboots"]
-    yield Table("loops", as_rows(view.ask(reboot_loops)), columns, "None is on record for this period.")
+    yield Table("reboot_loops", as_rows(view.ask(reboot_loops)), columns, FAILURES.none(view, "loop"))
     yield heading(
         "Does a reboot fix it?", "Faults that were followed by a reboot and then by 7 days of data."
     )
@@ -231,6 +247,4 @@ def _shared(view: View) -> Blocks:
         Column("came_back_share", "Share", show=percent, blank="unknown"),
         Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough"),
     ]  # fmt: skip
-    yield Table(
-        "recurrence", as_rows(view.ask(recurrence)), columns, "No such fault is on record for this period."
-    )
+    yield Table("recurrence", as_rows(view.ask(recurrence)), columns, SIGNALS.none(view, "such fault"))

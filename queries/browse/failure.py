@@ -6,6 +6,7 @@ from datetime import datetime
 from gpuledger.models.errors import Refusal
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.warning_time import HORIZON
 from gpuledger.queries.scope import Row, as_it_was
 
 
@@ -16,6 +17,8 @@ class FailureReport:
     outages: list[Row]
     attempts: list[Row]
     events: list[Row]
+    # What else its hosts logged in the warning horizon before each failed, newest first.
+    earlier_events: list[Row]
 
 
 def failure_id_at(ledger: Ledger, cluster: str, host: str, started_at: datetime) -> int:
@@ -68,7 +71,7 @@ def failure_report(ledger: Ledger, failure_id: str) -> FailureReport:
         attempts=rows(
             f"""
             select cluster, job_id, attempt, name, "user", gpus, ended_at, gpu_hours as lost_gpu_hours,
-                cause, culprit_host, confidence, summary
+                cause, culprit_host, confidence, summary, job_submitted_at
             from failure_attempts join jobs using (attempt_id, cluster)
             where {own} order by gpu_hours desc, attempt_id
             """
@@ -79,6 +82,20 @@ def failure_report(ledger: Ledger, failure_id: str) -> FailureReport:
                 source, line
             from events where incident_id in (select incident_id from failures where {own})
             order by occurred_at, source, line, host, message limit {MOST_ROWS}
+            """
+        ),
+        earlier_events=rows(
+            f"""
+            select cluster, host, occurred_at, seconds_between(occurred_at, failed_at) as before_seconds,
+                event_name(kind, code) as signal, meaning, role, repeats, message, source, line
+            from events
+            join (
+                select cluster, host, min(started_at) as failed_at, list(incident_id) as own_incidents
+                from failures where {own} group by all
+            ) using (cluster, host)
+            where occurred_at between plus_seconds(failed_at, -{HORIZON.total_seconds()}) and failed_at
+                and list_contains(own_incidents, incident_id) is not true
+            order by before_seconds, host, source, line desc, message limit {MOST_ROWS}
             """
         ),
     )

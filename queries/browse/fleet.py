@@ -15,11 +15,24 @@ def pool_names(ledger: Ledger, cluster: str | None) -> list[str]:
 
 
 def find_host(ledger: Ledger, name: str, cluster: str | None) -> Row:
-    """The host of that name. Letter case matters only between hosts that differ in nothing else."""
+    """The host of that name: exactly, else in any letter case, by an alias, or with or without a domain."""
     rows = ledger.rows(
         """
-        from hosts where lower(host) = lower($name) and ($cluster::varchar is null or cluster = $cluster)
-        qualify host = $name or not bool_or(host = $name) over () order by cluster
+        with spellings as (
+            select cluster, host, host as spelling, 0 as distance from hosts
+            union all select cluster, host, raw_host, 2 from host_names
+        ),
+        closest as (
+            select cluster, host, distance + case
+                when spelling = $name then 0
+                when lower(spelling) = lower($name) then 1
+                when lower(split_part(spelling, '.', 1)) = lower($name) then 4
+                when lower(spelling) = lower(split_part($name, '.', 1)) then 7
+            end as total
+            from spellings where $cluster::varchar is null or cluster = $cluster
+            qualify total = min(total) over ()
+        )
+        from hosts semi join closest using (cluster, host) order by cluster, host
         """,
         name=name.strip(),
         cluster=cluster,
@@ -28,7 +41,8 @@ def find_host(ledger: Ledger, name: str, cluster: str | None) -> Row:
         place = f" in cluster {cluster}" if cluster else ""
         raise Refusal(f"The ledger has no host {name!r}{place}. Check the name, or choose another cluster.")
     if len(rows) > 1:
-        raise Refusal(f"{name!r} is a host of {', '.join(row['cluster'] for row in rows)}. Choose a cluster.")
+        places = ", ".join(f"{row['host']} in {row['cluster']}" for row in rows[:10])
+        raise Refusal(f"{name!r} could be {places}. Choose a cluster, or give the full name.")
     return rows[0]
 
 
@@ -56,3 +70,47 @@ def observed_subjects(ledger: Ledger, scope: Scope) -> set[str]:
         """,
     )
     return {row["subject"] for row in rows}
+
+
+def seen_share(ledger: Ledger, scope: Scope, subjects: tuple[str, ...], host: str | None = None) -> float:
+    """The share of the period's host time that the best source of these subjects covers, host by host.
+
+    The period must have both ends. Only hosts that may have a GPU count, unless one is named.
+    """
+    (row,) = scope.rows(
+        ledger,
+        f"""
+        with fleet as (
+            select cluster, host, is_listed, greatest(in_service_from, $since) as opens_at,
+                least(in_service_to, $until) as closes_at
+            from hosts
+            where {IN_FLEET} and opens_at < closes_at
+                and coalesce(host = $host, is_in_fleet and gpus is distinct from 0)
+        ),
+        spans as (
+            from coverage
+            where list_contains($subjects, subject) and started_at < $until and ended_at > $since
+        ),
+        -- Hosts share their spans of service, so a cluster's own spans are summed once for each.
+        of_clusters as (
+            select cluster, opens_at, closes_at,
+                sum(overlap_seconds(started_at, ended_at, opens_at, closes_at)) as seconds
+            from (select distinct cluster, opens_at, closes_at from fleet)
+            join (from spans where host is null) using (cluster)
+            group by cluster, opens_at, closes_at, subject
+        ),
+        seen as (
+            select cluster, host, sum(overlap_seconds(started_at, ended_at, opens_at, closes_at)) as seconds
+            from fleet join spans using (cluster, host) group by cluster, host, subject
+            union all
+            select cluster, host, seconds
+            from fleet join of_clusters using (cluster, opens_at, closes_at) where is_listed
+        )
+        select sum(seconds) / sum(seconds_between(opens_at, closes_at)) as share
+        from fleet
+        left join (select cluster, host, max(seconds) as seconds from seen group by all) using (cluster, host)
+        """,
+        subjects=list(subjects),
+        host=host,
+    )
+    return float(row["share"] or 0)

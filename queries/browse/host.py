@@ -42,7 +42,7 @@ def host_history(ledger: Ledger, span: HostSpan) -> HostHistory:
     """
     stays = f"""
         select stay.cluster, stay.job_id, attempt, jobs.name, stay."user", stay.gpus, stay.started_at,
-            stay.ended_at, state, cause, culprit_host
+            stay.ended_at, state, cause, culprit_host, job_submitted_at
         from (from placements where {_OWN}) as stay left join jobs using (attempt_id)
         where stay.started_at <= $until and coalesce(stay.ended_at, distant_future()) >= $since
         order by culprit_host is distinct from $host, cause is null, stay.started_at desc, stay.job_id

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from gpuledger.models.errors import Refusal
 from gpuledger.queries.browse import MOST_ROWS
+from gpuledger.queries.drains import WITH_BLOCKERS
 from gpuledger.queries.job_success import ATTEMPTS, SIZE
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FAILURES
@@ -30,7 +31,7 @@ def failed_attempt_rows(ledger: Ledger, scope: Scope, cause: str | None, size: s
         ledger,
         f"""
         select cluster, job_id, attempt, name, "user", gpus, ended_at, gpu_hours as lost_gpu_hours, cause,
-            culprit_host, confidence, summary
+            culprit_host, confidence, summary, job_submitted_at
         from {ATTEMPTS} where outcome = 'failed' and {_OF_CAUSE} and {_fits(SIZE, "size")}
         order by gpu_hours desc, attempt_id limit {MOST_ROWS}
         """,
@@ -65,7 +66,7 @@ def failure_rows(ledger: Ledger, scope: Scope, filters: dict[str, str | None]) -
         ledger,
         f"""
         select cluster, host, started_at, cause, family, reason, model, driver_version, shared_hosts,
-            failure_id
+            failure_id, shared_event_id
         from {FAILURES} where {" and ".join(_fits(sql, name) for name, sql in FAILURE_FILTERS.items())}
         order by started_at desc, cluster, host limit {MOST_ROWS}
         """,
@@ -93,17 +94,16 @@ def signal_counts(ledger: Ledger, scope: Scope) -> list[Row]:
     )
 
 
-def incident_rows(ledger: Ledger, scope: Scope, signal: str | None, host: str | None = None) -> list[Row]:
-    """The incidents: fatal ones first, then the newest."""
+def incident_rows(ledger: Ledger, scope: Scope, filters: dict[str, str | None]) -> list[Row]:
+    """The incidents: fatal ones first, then the newest. `filters` is by host, signal, role or cause."""
     return scope.rows(
         ledger,
         f"""
         select cluster, host, started_at, signal, meaning, role, cause, pci, events, message, source, line
-        from {_INCIDENTS} where {_fits("signal", "signal")} and {_fits("host", "host")}
+        from {_INCIDENTS} where {" and ".join(_fits(name, name) for name in filters)}
         order by is_fatal desc, started_at desc, cluster, host, line, signal limit {MOST_ROWS}
         """,
-        signal=signal,
-        host=host,
+        **filters,
     )
 
 
@@ -114,8 +114,8 @@ def drain_holders(ledger: Ledger, scope: Scope, from_seconds: float) -> list[Row
         f"""
         select blocking_user, count(*) as drains, count(distinct blocking_job_id) as jobs,
             sum(waited_seconds) as waited_seconds, sum(stranded_gpu_hours) as stranded_gpu_hours,
-            max(time_limit_seconds) as time_limit_seconds
-        from drain_phases join host_spans using (cluster, host)
+            max(time_limit_seconds) as time_limit_seconds, bool_or(is_unlimited) as is_unlimited
+        from {WITH_BLOCKERS} as drain_phases join host_spans using (cluster, host)
         where {IN_FLEET} and {in_period("requested_at")} and is_measurable and not is_idle
             and {as_it_was("requested_at")}
             and drain_phases.waited_seconds >= $from_seconds
@@ -127,7 +127,7 @@ def drain_holders(ledger: Ledger, scope: Scope, from_seconds: float) -> list[Row
 
 def find_drain(ledger: Ledger, cluster: str, host: str, requested_at: datetime) -> Row:
     rows = ledger.rows(
-        "from drain_phases where cluster = $cluster and host = $host and requested_at = $at",
+        f"from {WITH_BLOCKERS} where cluster = $cluster and host = $host and requested_at = $at",
         cluster=cluster,
         host=host,
         at=requested_at,

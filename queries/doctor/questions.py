@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuledger.models.text.durations import DAY
+from gpuledger.models.text.durations import DAY, format_duration
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.schedulers import how_to_load, only_scheduler
 
@@ -72,7 +72,8 @@ select
     (select count(*) from drains where cluster = clusters.cluster and is_measurable) as timed_drains,
     exists (from coverage where cluster = clusters.cluster and subject = 'drains') as sees_drains,
     (select count(*) from failures where cluster = clusters.cluster) as failures,
-    coalesce(seconds_between(first_at, last_at), 0) as history_seconds
+    coalesce(seconds_between(first_at, last_at), 0) as history_seconds,
+    coalesce(seconds_between(covered_to, max(last_at) over ()), 0) as silent_seconds
 from clusters
 left join host_counts using (cluster)
 left join watched_jobs using (cluster)
@@ -111,6 +112,8 @@ class _DataCounts:
     sees_drains: bool
     failures: int
     history_seconds: float
+    # From the end of its host states to the newest data of the chosen clusters.
+    silent_seconds: float
 
 
 def questions(ledger: Ledger, cluster: str | None) -> list[Question]:
@@ -125,7 +128,7 @@ def questions(ledger: Ledger, cluster: str | None) -> list[Question]:
 def _judge(ledger: Ledger, counts: _DataCounts) -> Iterator[tuple[str, Answer, str, str]]:
     pods = how_to_load(ledger, counts.cluster) if only_scheduler(ledger, counts.cluster) == "k8s" else None
     availability = (
-        *_share(counts.with_state, counts.hosts, "No record of being in or out of service"),
+        *_states(counts),
         pods.states if pods else f"Run {_STATE_FILES}, {_OR_SYNC}.",
     )
     yield "Were the hosts available?", *availability
@@ -165,6 +168,13 @@ def _judge(ledger: Ledger, counts: _DataCounts) -> Iterator[tuple[str, Answer, s
         f"days loaded: {counts.history_seconds // DAY:,.0f}, failures: {counts.failures:,}.",
         pods.states if pods else f"Load older history with {_STATE_FILES}.",
     )
+
+
+def _states(counts: _DataCounts) -> tuple[Answer, str]:
+    answer, lacking = _share(counts.with_state, counts.hosts, "No record of being in or out of service")
+    if answer == "yes" and counts.silent_seconds > DAY:
+        return "partly", f"Host states end {format_duration(counts.silent_seconds)} before the newest data."
+    return answer, lacking
 
 
 def _attribution(counts: _DataCounts) -> tuple[Answer, str, str]:

@@ -56,26 +56,7 @@ def warning_times(
 ) -> list[WarningTime]:
     """Warning times for the whole fleet, then for each group by its number of failures."""
     group = "family" if by == "family" else group_of(by)
-    failures = scope.rows(
-        ledger,
-        f"""
-        select {group} as "group", is_watched, seconds_between(
-            (select min(occurred_at) from warnings
-             where warnings.cluster = failure.cluster and warnings.host = failure.host
-                and occurred_at < failure.started_at
-                    and occurred_at >= plus_seconds(failure.started_at, -$horizon)
-                    -- An earlier failure has used up the warnings before it.
-                    and occurred_at >= coalesce(previous_at, distant_past())),
-            started_at) as lead_seconds
-        from {FAILURES} as failure
-        join (
-            select failure_id, lag(started_at) over (partition by cluster, host order by started_at)
-                as previous_at
-            from failures
-        ) using (failure_id)
-        """,
-        horizon=HORIZON.total_seconds(),
-    )
+    failures = _failures(ledger, scope, group)
     alerts = _alerts(ledger, scope, group)
     failures_of, alerts_of = by_group(failures), by_group(alerts)
     names = sorted(failures_of.keys() | alerts_of.keys(), key=lambda name: (-len(failures_of[name]), name))
@@ -92,6 +73,38 @@ def track_records(ledger: Ledger, scope: Scope) -> dict[tuple[str, str], Warning
     return {key: _summarise(key[1], [], rows) for key, rows in alerts.items()}
 
 
+def rows_behind(ledger: Ledger, scope: Scope) -> tuple[list[Row], list[Row]]:
+    """The failures and the alerts that `warning_times` counts, each with its family as `group`."""
+    return _watched(_failures(ledger, scope, "family")), _alerts(ledger, scope, "family")
+
+
+def _watched(failures: list[Row]) -> list[Row]:
+    return [row for row in failures if row["is_watched"] or row["lead_seconds"] is not None]
+
+
+def _failures(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
+    return scope.rows(
+        ledger,
+        f"""
+        select {group} as "group", cluster, host, failure_id, started_at, reason, is_watched, seconds_between(
+            (select min(occurred_at) from warnings
+             where warnings.cluster = failure.cluster and warnings.host = failure.host
+                and occurred_at < failure.started_at
+                    and occurred_at >= plus_seconds(failure.started_at, -$horizon)
+                    -- An earlier failure has used up the warnings before it.
+                    and occurred_at >= coalesce(previous_at, distant_past())),
+            started_at) as lead_seconds
+        from {FAILURES} as failure
+        join (
+            select failure_id, lag(started_at) over (partition by cluster, host order by started_at)
+                as previous_at
+            from failures
+        ) using (failure_id)
+        """,
+        horizon=HORIZON.total_seconds(),
+    )
+
+
 def _alerts(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
     """A host's first warning, then none for 48 hours. Alerts whose 48 hours are not over are left out."""
     warnings = replace(scope, since=scope.since and scope.since - HORIZON).rows(
@@ -104,7 +117,7 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
                 and {as_it_was("occurred_at")}
                 and plus_seconds(occurred_at, $horizon) <= least(last_at, {UNTIL})
         )
-        select own.cluster, own.host, "group", epoch(occurred_at) as "at",
+        select own.cluster, own.host, "group", meaning, epoch(occurred_at) as "at",
             seconds_between(occurred_at, next.started_at) as lead_seconds
         from own asof left join failures as next
             on next.cluster = own.cluster and next.host = own.host and own.occurred_at < next.started_at
@@ -123,7 +136,7 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
 
 
 def _summarise(group: str, failures: list[Row], alerts: list[Row]) -> WarningTime:
-    watched = [row for row in failures if row["is_watched"] or row["lead_seconds"] is not None]
+    watched = _watched(failures)
     leads = [row["lead_seconds"] for row in watched if row["lead_seconds"] is not None]
     hits = [
         lead

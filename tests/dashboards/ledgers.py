@@ -41,6 +41,10 @@ def slurm(site):
     return _load(site, {kind: [FIXTURES / "slurm" / name] for kind, name in names.items()})
 
 
+def sacct(site):
+    return _load(site, {"sacct": [FIXTURES / "slurm" / "sacct_parsable2_D.txt"]})
+
+
 def kubernetes(site):
     return _load(site, {"k8s": sorted((FIXTURES / "k8s").iterdir())})
 
@@ -111,6 +115,28 @@ def hostile(site):
         ]
     elsewhere = (HOST_FACTS, {"cluster": TRAP, "host": "gpu02", "origin": "inventory"})
     return site.land(*facts, elsewhere)
+
+
+def lookalikes(site):
+    """Rows that are easily taken for one another, and a cluster `old` that fell silent after day 2."""
+    job, day = history.job, history.DAYS
+    facts = [
+        *history.fleet("h[1-4]", days=40),
+        # Job 7 loses a host, runs again and holds a drain.
+        *job("NODE_FAIL", 10, 100, "h1", "7"),
+        *job("COMPLETED", 200, 600, "h2", "7", is_unlimited=True),
+        *history.drain(300, 600, 700, "h2"),
+        # Job 8 is on two hosts, which are drained for different reasons.
+        *job("COMPLETED", day, day + 500, "h[3-4]", "8", time_limit_seconds=86400),
+        *history.drain(day + 100, day + 500, day + 600, "h3", "fan"),
+        *history.drain(day + 200, day + 500, day + 600, "h4", "firmware"),
+        # Weeks later, another job has the id 7.
+        *job("RUNNING", 39 * day, None, "h3", "7", name="namesake"),
+        *history.xid(63, 30 * day - 60, "h1"),
+        *history.xid(79, 30 * day, "h1"),
+    ]
+    old = [*history.fleet("o[1-4]", days=2), *job("COMPLETED", 10, 20, "o1", "99")]
+    return site.land(*facts, *((table, {**row, "cluster": "old"}) for table, row in old))
 
 
 EVERY = (demo, slurm, kubernetes, infinitehbd, lanl, gwdg, inventory, kernel_log, unknown_causes, hostile)

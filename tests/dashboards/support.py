@@ -58,6 +58,20 @@ class Shown(HTMLParser):
         target, value = re.search(pattern, self.html).groups()
         return unescape(value), target and unescape(target)
 
+    def cells(self, key):
+        """A table's rows on show, each as its cells' text and link by their heading."""
+        html = str(self.tables[key].html(self.view))
+        return [
+            {
+                unescape(label): (
+                    " ".join(unescape(re.sub("<[^>]*>", "", cell)).split()),
+                    next((unescape(each) for each in re.findall('href="([^"]*)"', cell)), None),
+                )
+                for label, cell in re.findall(r'<td [^>]*data-label="([^"]*)">(.*?)</td>', row, re.DOTALL)
+            }
+            for row in html.partition("<tbody>")[2].split("</tr>")[:-1]
+        ]
+
 
 def crawl(snapshot, settings=None):
     """Every page, and one link of each kind that any of them offers."""

@@ -4,32 +4,18 @@ import csv
 import io
 import json
 import re
-from functools import cache
 from urllib.parse import urlencode
 
 import pytest
 
 from gpuledger.dashboards.charts.palette import CAUSE_COLOURS
-from gpuledger.dashboards.kit.view import Snapshot
 from gpuledger.dashboards.pages import PAGES
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
 from tests.dashboards import ledgers
 from tests.dashboards.ledgers import FORMULA, TRAP, TRAP_HOST, demo, hostile, slurm
-from tests.dashboards.support import Shown, crawl
-from tests.support import T0, Site
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    @cache
-    def build(fill):
-        site = fill(Site(tmp_path_factory.mktemp(fill.__name__)))
-        site.snapshot = Snapshot(site.open())
-        site.show = lambda url, settings=None: Shown(site.snapshot, url, settings)
-        return site
-
-    return build
+from tests.dashboards.support import crawl
+from tests.support import T0
 
 
 def outage_list(site):
@@ -50,6 +36,9 @@ def test_every_kind_of_link_opens_a_page_that_begins_with_its_answer(built, fill
         assert not re.search(r" (None|nan|inf)\b(?! (is|in|yet))|cannot be shown", each.text), (
             each.view.here()
         )
+        # A link to a table further down must find it.
+        own = [link.partition("#") for link in each.links if link.startswith(f"{each.view.here()}#")]
+        assert {key for _, _, key in own} <= each.tables.keys(), each.view.here()
 
 
 @pytest.mark.parametrize(

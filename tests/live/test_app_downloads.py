@@ -55,7 +55,7 @@ def test_a_list_is_of_the_second_and_the_snapshot_of_its_click_and_each_is_audit
     assert audited(site) == [
         (at(1, seconds=1).isoformat(), "download exclude.txt", "h[1-2]"),
         (at(1, seconds=30).isoformat(), "download exclude.txt", "h1"),
-        (at(1, seconds=40).isoformat(), "download list.csv", "h[1,3]"),
+        (at(1, seconds=40).isoformat(), "download exclusion-list.csv", "h[1,3]"),
     ]
 
 

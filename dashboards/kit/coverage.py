@@ -1,0 +1,55 @@
+"""Whether "none" means that nothing happened, or that nothing was looking."""
+
+from dataclasses import dataclass, replace
+
+from gpuledger.dashboards.kit.blocks import Blocks
+from gpuledger.dashboards.kit.markup import notice
+from gpuledger.dashboards.kit.view import View
+from gpuledger.dashboards.kit.words import percent
+from gpuledger.queries.browse.fleet import seen_share
+from gpuledger.queries.reliability.slo import LEAST_COVERAGE
+from gpuledger.queries.scope import Row
+
+
+@dataclass(frozen=True)
+class Witness:
+    """The kinds of data that would show a thing."""
+
+    name: str
+    subjects: tuple[str, ...]
+
+    def share(self, view: View, host: Row | None = None) -> float:
+        """How much of the period it covers, on the chosen hosts or on one."""
+        scope = replace(view.fleet, since=view.window.since, until=view.window.until)
+        if host:
+            scope = replace(scope, cluster=host["cluster"], pool=None)
+        return view.snapshot.ask(seen_share, scope, self.subjects, host["host"] if host else None)
+
+    def gap(self, view: View, host: Row | None = None) -> str:
+        """A sentence on what it missed. Empty if it saw enough."""
+        if not (share := self.share(view, host)):
+            return f"No {self.name} cover this period."
+        is_enough = share >= LEAST_COVERAGE
+        return "" if is_enough else f"Only {percent(share)} of the period's host time has {self.name}."
+
+    def none(self, view: View, thing: str, host: Row | None = None) -> str:
+        """What stands in place of an empty list of such things."""
+        if not self.share(view, host):
+            return f"Unknown. {self.gap(view, host)} The Data page says what to load."
+        return f"No {thing} is on record for this period. {self.gap(view, host)}".strip()
+
+    def count(self, view: View, number: int, host: Row | None = None) -> str:
+        """The number, unless it is a zero that too little was seen to vouch for."""
+        if number or not self.gap(view, host):
+            return f"{number:,}"
+        return "none known" if self.share(view, host) else "unknown"
+
+    def warning(self, view: View, meaning: str, host: Row | None = None) -> Blocks:
+        if gap := self.gap(view, host):
+            yield notice(f"{gap} {meaning}", "warn")
+
+
+STATES = Witness("host states", ("state",))
+JOBS = Witness("job records", ("jobs",))
+SIGNALS = Witness("kernel logs or GPU metrics", ("kernel", "metrics"))
+FAILURES = Witness("host states, kernel logs or GPU metrics", ("state", "kernel", "metrics"))
