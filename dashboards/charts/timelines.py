@@ -58,8 +58,10 @@ def _markers(view: View, name: str, rows: Sequence[Row], **marker: Any) -> Scatt
 
 def _lanes(traces: Sequence[Any], x: dict[str, Any], names: dict[float, str], depth: float) -> Figure:
     y = {"tickvals": list(names), "ticktext": list(names.values()), "range": [depth + 0.6, -0.6]}
-    chart = figure(traces, {**x, "showgrid": True}, {**y, "showgrid": False}, int(150 + 36 * (depth + 1)))
-    return chart.update_layout(barmode="overlay", showlegend=True)
+    # On a phone the legend takes a line for every two entries.
+    height = int(130 + 10 * len(traces) + 36 * (depth + 1))
+    chart = figure(traces, {**x, "showgrid": True}, {**y, "showgrid": False}, height)
+    return chart.update_layout(barmode="overlay", showlegend=True, legend={"font_size": 11, "maxheight": 200})
 
 
 def host_timeline(view: View, span: HostSpan, history: HostHistory, blocker: str | None = None) -> Figure:
@@ -98,7 +100,7 @@ def host_timeline(view: View, span: HostSpan, history: HostHistory, blocker: str
         name = role if role in ("boot", "warning", "repair") else f"{role} incident"
         placed = [{**row, "lane": 1} for row in rows]
         traces.append(_markers(view, name, placed, symbol=_SYMBOLS.get(role, "circle-open"), color=colours))
-    names: dict[float, str] = {0: "State", 1: "Events" if history.events else "None known"} | (
+    names: dict[float, str] = {0: "State", 1: "Events" if history.events else "No known<br>events"} | (
         {2: "Jobs"} if stays else {}
     )
     depth = 2 + (min(len(free_at), MOST_JOB_LANES) - 1) / 2 if stays else 1

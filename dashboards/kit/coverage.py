@@ -6,7 +6,9 @@ from gpuledger.dashboards.kit.blocks import Blocks
 from gpuledger.dashboards.kit.markup import notice
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import percent
+from gpuledger.models.text.tabular import NONE_KNOWN
 from gpuledger.queries.browse.fleet import seen_share
+from gpuledger.queries.reliability.failure_rates import gpus_per_host
 from gpuledger.queries.reliability.slo import LEAST_COVERAGE
 from gpuledger.queries.scope import Row
 
@@ -17,13 +19,18 @@ class Witness:
 
     name: str
     subjects: tuple[str, ...]
+    # Hosts without a GPU need not have it.
+    is_of_gpus: bool = False
 
     def share(self, view: View, host: Row | None = None) -> float:
         """How much of the period it covers, on the chosen hosts or on one."""
         scope = replace(view.fleet, since=view.window.since, until=view.window.until)
         if host:
-            scope = replace(scope, cluster=host["cluster"], pool=None)
-        return view.snapshot.ask(seen_share, scope, self.subjects, host["host"] if host else None)
+            scope = replace(scope, cluster=host["cluster"], pool=None, is_gpu_only=False)
+            return view.snapshot.ask(seen_share, scope, self.subjects, host["host"])
+        if self.is_of_gpus and view.snapshot.ask(gpus_per_host, view.fleet):
+            scope = replace(scope, is_gpu_only=True)
+        return view.snapshot.ask(seen_share, scope, self.subjects)
 
     def gap(self, view: View, host: Row | None = None) -> str:
         """A sentence on what it missed. Empty if it saw enough."""
@@ -42,7 +49,7 @@ class Witness:
         """The number, unless it is a zero that too little was seen to vouch for."""
         if number or not self.gap(view, host):
             return f"{number:,}"
-        return "none known" if self.share(view, host) else "unknown"
+        return NONE_KNOWN if self.share(view, host) else "unknown"
 
     def warning(self, view: View, meaning: str, host: Row | None = None) -> Blocks:
         if gap := self.gap(view, host):
@@ -51,5 +58,5 @@ class Witness:
 
 STATES = Witness("host states", ("state",))
 JOBS = Witness("job records", ("jobs",))
-SIGNALS = Witness("kernel logs or GPU metrics", ("kernel", "metrics"))
+SIGNALS = Witness("kernel logs or GPU metrics", ("kernel", "metrics"), is_of_gpus=True)
 FAILURES = Witness("host states, kernel logs or GPU metrics", ("state", "kernel", "metrics"))

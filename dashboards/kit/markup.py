@@ -7,6 +7,7 @@ from typing import Literal
 from markupsafe import Markup, escape
 
 from gpuledger.dashboards.charts.palette import CAUSE_COLOURS, MUTED
+from gpuledger.models.text.tabular import NONE_KNOWN
 
 Tone = Literal["good", "bad", "warn", "plain"]
 
@@ -80,7 +81,7 @@ def cards(*items: Card) -> Markup:
         ).format(
             card.label,
             card.status or "",
-            "long" if len(escape(card.value).striptags()) > 14 else "",
+            "long" if len(escape(card.value).striptags()) > 14 or card.value == NONE_KNOWN else "",
             card.value,
             card.detail,
         )

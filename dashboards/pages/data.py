@@ -29,6 +29,8 @@ _SUBJECTS = {
     "journal": "System logs",
     "metrics": "GPU metrics",
 }
+# A plain "yes" would read as the answer to the question itself.
+_CAN_TELL = {"yes": "can tell", "partly": "can partly tell", "no": "cannot tell"}
 _LABELS = {
     "undatable": "Without a time",
     "hostless": "Without a host",
@@ -91,7 +93,7 @@ def _answers(found: Checkup) -> Blocks:
     rows = sorted(as_rows(found.questions), key=lambda row: ("no", "partly", "yes").index(row["answerable"]))
     columns: list[Column | str] = [
         "question",
-        Column("answerable", show=_status),
+        Column("answerable", "The data", show=lambda word: badge(_CAN_TELL[word], _TONES.get(word, "warn"))),
         Column("lacking", "What is missing"),
         Column("fix", "How to get it", show=prose),
     ]

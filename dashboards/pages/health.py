@@ -12,6 +12,7 @@ from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import minute
 from gpuledger.models.exclusion.health import HostHealth
+from gpuledger.queries.browse.fleet import racks_of_hosts
 from gpuledger.queries.exclusions import assess
 
 # Worst first. Fit says only that no fault is known, so it is not green.
@@ -20,7 +21,8 @@ _TONES: dict[str, Tone] = {"unfit": "bad", "suspect": "warn", "unknown": "warn",
 
 def _hosts(view: View) -> list[HostHealth]:
     assessment = view.snapshot.ask(assess, replace(view.fleet, until=judged_at(view)[0]), view.settings)
-    return [each for each in assessment.in_fleet() if view.fleet.pool in (None, each.pool)]
+    chosen = {(row["cluster"], row["host"]) for row in view.ask(racks_of_hosts)}
+    return [each for each in assessment.in_fleet() if (each.cluster, each.host) in chosen]
 
 
 def by_host(view: View) -> dict[tuple[str, str], str]:

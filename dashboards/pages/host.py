@@ -9,7 +9,7 @@ from markupsafe import escape
 from gpuledger.dashboards.charts.figures import lines_by_gpu
 from gpuledger.dashboards.kit.blocks import Blocks, Chart, Toolbar
 from gpuledger.dashboards.kit.corrections import changes_table
-from gpuledger.dashboards.kit.coverage import SIGNALS, STATES
+from gpuledger.dashboards.kit.coverage import FAILURES, SIGNALS, STATES
 from gpuledger.dashboards.kit.downloads import Download
 from gpuledger.dashboards.kit.markup import Card, answer, cards, facts, heading, note, notice, tabs
 from gpuledger.dashboards.kit.parts import (
@@ -79,7 +79,7 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
     # Each cluster has a model of its own, so the others need no scoring.
     ranking = view.snapshot.ask(rank_hosts, replace(scope, since=None))
     risk = next((row for row in ranking.rows if row["host"] == name), None)
-    why = "; ".join(ranking.reasons(risk)) if risk else ""
+    why, *more = (ranking.reasons(risk) if risk else []) or [""]
     step = next((each for each in view.snapshot.ask(next_steps, scope) if each.host == name), None)
     gpu = view.snapshot.ask(gpu_to_repair, step) if step else None
     on_gpu = f" of GPU {gpu['pci'] or gpu['gpu_key']}" if gpu else ""
@@ -91,10 +91,11 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
     about.append(states and states[-1]["driver_version"] and f"driver {states[-1]['driver_version']}")
     as_of, is_now = judged_at(view)
     health = view.snapshot.ask(host_report, scope, view.settings, name, as_of)
+    words = _HEALTHS[health.health]
+    if health.health == "fit" and not FAILURES.share(view, host):
+        words = "not watched, with no fault known"
     yield answer(
-        f"{name} is {_HEALTHS[health.health]}."
-        if is_now
-        else f"{name} was {_HEALTHS[health.health]} at {minute(as_of, view.zone)}.",
+        f"{name} is {words}." if is_now else f"{name} was {words} at {minute(as_of, view.zone)}.",
         " · ".join(filter(None, about)),
         ("All hosts", view.link("hosts")),
     )
@@ -142,6 +143,8 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
         if SIGNALS.share(view, host)
         else Card("Next repair", "unknown", SIGNALS.gap(view, host), view.link("data")),
     )
+    if more:
+        yield note(escape(f"Its chance also rests on: {'; '.join(more)}."))
 
 
 def _history(view: View, span: HostSpan, scope: Scope) -> Blocks:

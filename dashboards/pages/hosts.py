@@ -85,7 +85,6 @@ def _summary(view: View, risks: Sequence[Row]) -> Blocks:
             ]
         ),
     )
-    unresolved = sum(step.is_unresolved for step in view.ask(next_steps))
     down = sum(risk["is_down"] for risk in risks)
     yield cards(
         *health.summary_cards(view),
@@ -101,12 +100,6 @@ def _summary(view: View, risks: Sequence[Row]) -> Blocks:
             "Out of service at that time.",
             view.link("hosts", status="down"),
         ),
-        Card(
-            "Unresolved faults",
-            SIGNALS.count(view, unresolved),
-            "Hosts whose logs or metrics call for a repair.",
-            view.link("hosts", view="repairs", status="unresolved"),
-        ),
     )
     if unknown := sum(risk["score"] is None for risk in risks):
         yield note(f"The risk of {counted(unknown, 'host')} is unknown, since no source covers them.")
@@ -115,11 +108,19 @@ def _summary(view: View, risks: Sequence[Row]) -> Blocks:
 def _ranking(view: View, ranking: Ranking) -> Blocks:
     only_down = view.choice("status", {"": "", "down": ""})
     healths = health.by_host(view)
+
+    def unwatched(row: Row) -> str | None:
+        is_fit = healths[row["cluster"], row["host"]] == "fit"
+        return "no fault known" if is_fit and row["score"] is None else None
+
     columns: list[Column | str] = [
         Column("host", target=view.host_link),
         Column("score", "Chance in 7 days", view.host_link, percent, "unknown"),
         Column(
-            "health", show=health.as_badge, compute=lambda row: healths.get((row["cluster"], row["host"]))
+            "health",
+            show=health.as_badge,
+            compute=lambda row: healths.get((row["cluster"], row["host"])),
+            describe=unwatched,
         ),
         Column("is_down", "", show=lambda is_down: badge("down", "bad") if is_down else Markup()),
         Column("reasons", "Why", show=lambda reasons: joined(reasons, "<br>"), compute=ranking.reasons),
@@ -144,9 +145,7 @@ def _repairs(view: View) -> Blocks:
         Column("is_unresolved", "When", show=lambda now: badge("now", "bad") if now else "if it returns"),
         "family", "faults", "last_fault_at", "why",
     ]  # fmt: skip
-    status = view.choice("status", {"": "", "unresolved": ""})
-    rows = [row for row in as_rows(view.ask(next_steps)) if row["is_unresolved"] or not status]
-    yield from filter_note(view, {"status": status})
+    rows = as_rows(view.ask(next_steps))
     yield Table("repairs", rows, columns, SIGNALS.none(view, "fault that needs a repair"), 15)
 
 

@@ -151,9 +151,9 @@ def _rates(view: View) -> Blocks:
             Column("verdict", show=lambda verdict: badge(verdict, "bad" if verdict == "worse" else "plain")),
             "hosts", "host_days",
             Column("failures", "Failures compared"),
-            Column("times_failures", "Their rate, times the others'"),
+            Column("times_failures", "Times the others' failure rate"),
             Column("driver_failures", describe=_driver_failures),
-            Column("times_driver_failures", "Their rate, times the others'"),
+            Column("times_driver_failures", "Times the others' driver failure rate"),
             Column("unknown_failures", "Cause unknown"),
         ]  # fmt: skip
         rows = [

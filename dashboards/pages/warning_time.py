@@ -24,7 +24,10 @@ def section(view: View) -> Blocks:
 def _advice(view: View) -> Blocks:
     advice = view.ask(advise, view.settings.advice)
     host, why = Column("host", target=view.host_link), Column("why", show=with_family_names)
-    yield heading("Open warnings: ticket, or drain now?", f"As of {minute(advice.as_of, view.zone)}.")
+    yield heading(
+        "Open warnings: ticket, or drain now?",
+        f"As of {minute(advice.as_of, view.zone)}. Advice counts warnings of all time, not just this period's.",
+    )
     columns: list[Column | str] = [
         host,
         Column("action", "Advice", show=lambda what: badge(what, "bad" if what == "drain now" else "plain")),
@@ -34,7 +37,12 @@ def _advice(view: View) -> Blocks:
         why,
     ]
     if advice.are_warnings_known:
-        yield Table("flags", as_rows(advice.flags), columns, SIGNALS.none(view, "open warning"), 5)
+        # A drain that takes longer than the warning gives is due when the warning comes, and no sooner.
+        flags = [
+            {**vars(each), "drain_by": each.drain_by and max(each.drain_by, each.flagged_at)}
+            for each in advice.flags
+        ]
+        yield Table("flags", flags, columns, SIGNALS.none(view, "open warning"), 5)
     else:
         yield notice(f"Unknown: no log or metric covers the 48 hours before. {NO_SIGNALS}")
     if advice.moves:

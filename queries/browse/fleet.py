@@ -2,7 +2,7 @@
 
 from gpuledger.models.errors import Refusal
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope
+from gpuledger.queries.scope import COUNTED_HOSTS, IN_FLEET, SINCE, UNTIL, Row, Scope
 
 
 def cluster_names(ledger: Ledger) -> list[str]:
@@ -75,7 +75,7 @@ def observed_subjects(ledger: Ledger, scope: Scope) -> set[str]:
 def seen_share(ledger: Ledger, scope: Scope, subjects: tuple[str, ...], host: str | None = None) -> float:
     """The share of the period's host time that the best source of these subjects covers, host by host.
 
-    The period must have both ends. Only hosts that may have a GPU count, unless one is named.
+    The period must have both ends.
     """
     (row,) = scope.rows(
         ledger,
@@ -84,8 +84,7 @@ def seen_share(ledger: Ledger, scope: Scope, subjects: tuple[str, ...], host: st
             select cluster, host, is_listed, greatest(in_service_from, $since) as opens_at,
                 least(in_service_to, $until) as closes_at
             from hosts
-            where {IN_FLEET} and opens_at < closes_at
-                and coalesce(host = $host, is_in_fleet and gpus is distinct from 0)
+            where {COUNTED_HOSTS} and opens_at < closes_at and coalesce(host = $host, is_in_fleet)
         ),
         spans as (
             from coverage

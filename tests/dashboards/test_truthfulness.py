@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gpuledger.dashboards.kit.coverage import STATES
+from gpuledger.dashboards.kit.coverage import SIGNALS, STATES
 from gpuledger.dashboards.kit.frame import period_line
 from gpuledger.dashboards.kit.view import Snapshot
 from gpuledger.models.errors import Refusal
@@ -16,6 +16,7 @@ from gpuledger.models.settings import Settings
 from gpuledger.queries.reliability.slo import slo_status
 from tests.dashboards.ledgers import demo, lookalikes, sacct, slurm
 from tests.dashboards.support import Shown, crawl
+from tests.queries import history
 from tests.support import FIXTURES
 
 HEADER = "host,start,end\n"
@@ -37,7 +38,8 @@ def test_job_records_alone_vouch_for_no_host(built):
     assert {show("./hosts").card(label)[0] for label in ("Unfit", "Suspect")} == {"unknown"}
     host = show("./hosts?host=gpu07")
     assert host.card("Next repair")[0] == "unknown"
-    assert "one could have gone unseen" in host.text
+    assert "gpu07 was not watched, with no fault known" in host.text
+    assert {row["Health"][0] for row in show("./hosts").cells("ranking")} == {"no fault known"}
     views = [f"./incidents?view={tab}" for tab in ("costliest", "rates", "signals", "outages", "shared")]
     for url in (*views, "./hosts?view=repairs", "./hosts?host=gpu07", "./exclusions?replay=1"):
         assert "is on record" not in show(url).text, url
@@ -54,6 +56,12 @@ def test_a_cluster_that_fell_silent_counts_as_unseen_as_in_the_objectives(built)
     assert site.show("./hosts").card("Down")[0] == "none known"
     alone = site.show("./incidents?period=all&cluster=lab")
     assert "Only" not in alone.text and "No data" not in period_line(alone.view)
+
+
+def test_a_fleet_without_gpus_is_still_seen(site):
+    page = shown(site.land(*history.fleet("c1", days=2, gpus=0)), "./incidents?hosts=all")
+    assert STATES.share(page.view) == SIGNALS.share(page.view) == 1
+    assert "No failure is on record for this period." in page.text
 
 
 def test_a_load_that_failed_wholly_shows_until_it_succeeds(site):
@@ -166,7 +174,6 @@ def test_each_count_opens_as_many_rows(built):
         ("./hosts", "Down", "ranking"),
         ("./hosts", "Unfit", "health"),
         ("./hosts", "Suspect", "health"),
-        ("./hosts", "Unresolved faults", "repairs"),
         ("./exclusions", "Hosts excluded", "list"),
         ("./data", "Stale", "sources"),
     ]
@@ -244,15 +251,34 @@ def test_intervals_sort_by_their_low_end(built):
     assert lows == sorted(lows, reverse=True) != sorted(lows, key=str, reverse=True)
 
 
-def test_no_page_shows_an_internal_name_or_a_drain_due_before_its_warning(built):
+def test_no_page_shows_an_internal_name(built):
     views = list(crawl(built(demo).snapshot))
     for each in views:
         if each.view.page not in ("", "data") and (each.view.page != "jobs" or each.view.get("job")):
             prose = re.sub(r'<code>.*?</code>|<span class="place">.*?</span>|<[^>]*>', " ", each.html)
             names = re.findall(r"\b(?:gpu|node|is|shared)_[a-z]+\b", prose)
             assert not names, each.view.here()
-    flags = built(lookalikes).show("./incidents?view=warnings").cells("flags")
-    assert [row["Drain by"][0] for row in flags] == ["at once"]
+
+
+def test_a_drain_is_not_due_before_its_warning(site):
+    """Drains take a day, and failure has followed five such warnings within an hour."""
+    day = history.DAYS
+    facts = [
+        *history.fleet("h[1-7]", days=10),
+        *history.job("COMPLETED", 0, day + 10, "h7", "1"),
+        *history.drain(10, day + 10, day + 20, "h7"),
+        *history.job("RUNNING", 9 * day, None, "h6", "2"),
+        *history.xid(63, 10 * day - 30, "h6"),
+    ]
+    for number in range(1, 6):
+        facts += history.xid(63, number * day, f"h{number}") + history.xid(
+            48, number * day + 60, f"h{number}"
+        )
+    page = shown(site.land(*facts), "./incidents?view=warnings&flags_rows=9")
+    flag = next(row for row in page.tables["flags"].rows if row["host"] == "h6")
+    assert flag["drain_by"] == flag["flagged_at"]
+    assert {row["Drain by"][0] for row in page.cells("flags")} == {"at once"}
+    assert "5 of 5 GPU memory warnings" in page.text
 
 
 def test_no_time_limit_is_not_an_unknown_one(built, site):

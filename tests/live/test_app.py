@@ -33,6 +33,13 @@ def fleet(tmp_path_factory):
         yield site
 
 
+@pytest.fixture(scope="module")
+def lookalikes(tmp_path_factory):
+    site = ledgers.lookalikes(Site(tmp_path_factory.mktemp("lookalikes")))
+    with serving(site.folder) as site.url:
+        yield site
+
+
 @pytest.fixture
 def page(browser):
     with tab(browser) as opened:
@@ -126,12 +133,57 @@ def test_the_downloaded_report_draws_its_charts_with_no_server(fleet, page, tmp_
     expect(page.get_by_text("Simulated data")).to_be_visible()
 
 
+def test_missing_data_shows_as_missing(lookalikes, page):
+    lookalikes.run("ingest", "outages", lookalikes.write("bad.csv", "host,start,end\nh1,then,later\n"))
+    visit(page, f"{lookalikes.url}/incidents")
+    expect(page.get_by_text("No data from old since 2026-03-04")).to_be_visible()
+    expect(page.get_by_text("Only 50% of the period's host time has host states")).to_be_visible()
+    page.get_by_role("link", name="Data", exact=True).click()
+    card(page, "Failed").click()
+    expect(page.locator("[data-table=failed_sources]")).to_contain_text("bad.csv")
+
+
+def test_links_and_searches_open_the_right_row(lookalikes, page):
+    visit(page, f"{lookalikes.url}/drains?period=all&cluster=lab&view=list")
+    page.locator("[data-table=drains]").get_by_role("link", name="7", exact=True).click()
+    expect(page.locator("h1")).to_have_text("Attempt 2 of job 7 completed.")
+    settle(page)
+    page.get_by_placeholder("Paste a job id").fill("99.batch")
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text("Job 99 completed.")
+
+
+def test_a_card_brings_as_many_rows_into_view_as_it_counts(lookalikes, browser):
+    with tab(browser, 390, 700) as page:
+        visit(page, f"{lookalikes.url}/drains?period=all&view=deadline&deadline=1h")
+        killed = page.locator("[data-table=killed] tbody tr")
+        expect(card(page, "Jobs killed").locator("strong")).to_have_text("2")
+        expect(killed).to_have_count(2)
+        card(page, "Drains cut short").click()
+        expect(page.locator("[data-table=cut_short] tbody tr").first).to_be_in_viewport()
+        assert page.evaluate(TOO_WIDE) == []
+        # This one is on another tab, and yet to be drawn.
+        visit(page, f"{lookalikes.url}/incidents?period=all")
+        card(page, "Time to repair").click()
+        expect(page.locator("[data-table=outages] tbody tr").first).to_be_in_viewport()
+
+
+def test_a_typo_keeps_the_calculator_and_a_download_has_a_telling_name(lookalikes, page):
+    visit(page, f"{lookalikes.url}/incidents?view=calculator&gpus=512")
+    page.get_by_label("Failures per 1,000 host-days").fill("6,5x")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("The failure rate must be a number")).to_be_visible()
+    expect(page.get_by_label("GPUs", exact=True)).to_have_value("512")
+    visit(page, f"{lookalikes.url}/jobs?job=8")
+    assert downloaded(page, "CSV").suggested_filename == "gpuledger-jobs-8-timeline.csv"
+
+
 def empty(site):
     return site
 
 
 @pytest.mark.parametrize("fill", [*ledgers.EVERY, empty])
-def test_every_page_renders_and_fits_at_both_widths(page, site, fill):
+def test_every_page_renders_and_fits_from_a_phone_to_a_desktop(page, site, fill):
     with serving(fill(site).folder) as url:
         visit(page, url)
         for each in PAGES:
@@ -139,7 +191,7 @@ def test_every_page_renders_and_fits_at_both_widths(page, site, fill):
             expect(page).to_have_title(f"{each.title} · gpuledger")
             settle(page)
             assert not TROUBLE.search(page.inner_text("body")), each.title
-            for width in (1024, 1440):
+            for width in (390, 1024, 1440):
                 page.set_viewport_size({"width": width, "height": 900})
                 assert page.evaluate(TOO_WIDE) == [], (each.title, width)
 
