@@ -21,14 +21,14 @@ from gpuledger.queries.scope import IN_FLEET, SINCE, UNTIL, Row, Scope, as_it_wa
 DELAY = timedelta(minutes=15)
 
 _FAILURES = f"""
-select cluster, host, started_at as "at"
+select cluster, host, started_at as "at", reason, failure_id
 from failures join host_spans using (cluster, host)
 where {IN_FLEET} and is_in_fleet and {in_period("started_at")}
     and {as_it_was("started_at")}
 """
 # A list steers placement only, so it spares a job only if it had the host when the job started.
 _INTERRUPTIONS = f"""
-select jobs.cluster, host, jobs.started_at as "at"
+select jobs.cluster, host, jobs.started_at as "at", job_id, attempt, job_submitted_at, jobs.gpus
 from failure_attempts
 join (
     select failure_id, cluster, host from failures join host_spans using (cluster, host)
@@ -65,6 +65,13 @@ class PolicyBacktest:
 def policy_backtest(
     ledger: Ledger, scope: Scope, settings: ExclusionSettings, workload_class: str | None = None
 ) -> PolicyBacktest:
+    return policy_replay(ledger, scope, settings, workload_class)[0]
+
+
+def policy_replay(
+    ledger: Ledger, scope: Scope, settings: ExclusionSettings, workload_class: str | None = None
+) -> tuple[PolicyBacktest, list[Row], list[Row], dict[tuple[str, str], list[Span]]]:
+    """The backtest, the failures and interruptions that it avoided, and each host's stays on the list."""
     settings.policy_for(None, workload_class)
     stays: dict[tuple[str, str], list[Span]] = {}
     serving = excluded = 0.0
@@ -86,21 +93,22 @@ def policy_backtest(
                     excluded += seconds
                     gpu_seconds.append(None if host.gpus is None else seconds * host.gpus)
 
-    def avoided(rows: list[Row]) -> int:
-        return sum(
-            any(
+    def avoided(rows: list[Row]) -> list[Row]:
+        return [
+            row
+            for row in rows
+            if any(
                 start + DELAY <= row["at"] <= end
                 for start, end in stays.get((row["cluster"], row["host"]), ())
             )
-            for row in rows
-        )
+        ]
 
     failures = scope.rows(ledger, _FAILURES)
     interruptions = scope.rows(ledger, _INTERRUPTIONS, large=settings.large_job_gpus)
     has_jobs = scope.rows(ledger, "from jobs where gpus > 0 and coalesce(cluster = $cluster, true) limit 1")
-    spared, cost = avoided(failures), share(excluded, serving)
+    spared, cost = len(avoided(failures)), share(excluded, serving)
     low, high = share_interval(spared, len(failures))
-    return PolicyBacktest(
+    result = PolicyBacktest(
         failures=len(failures),
         failures_avoided=spared,
         failures_avoided_share=share(spared, len(failures)),
@@ -108,7 +116,7 @@ def policy_backtest(
         failures_avoided_share_high=high,
         large_job_gpus=settings.large_job_gpus,
         large_job_interruptions=len(interruptions) if has_jobs else None,
-        large_job_interruptions_avoided=avoided(interruptions) if has_jobs else None,
+        large_job_interruptions_avoided=len(avoided(interruptions)) if has_jobs else None,
         excluded_host_days=excluded / DAY,
         excluded_gpu_hours=None if None in gpu_seconds else sum(filter(None, gpu_seconds)) / HOUR,
         capacity_share=cost,
@@ -116,6 +124,7 @@ def policy_backtest(
         listings=sum(map(len, stays.values())),
         is_too_few=len(failures) < FEWEST_FAILURES,
     )
+    return result, avoided(failures), avoided(interruptions), stays
 
 
 def _seconds_serving(host: HostHistory, since: datetime, until: datetime) -> float:
