@@ -6,11 +6,10 @@ from gpuledger.dashboards.kit.blocks import Blocks
 from gpuledger.dashboards.kit.markup import notice
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import percent
-from gpuledger.models.text.tabular import NONE_KNOWN
+from gpuledger.models.text.tabular import NONE_KNOWN, Row
 from gpuledger.queries.browse.fleet import seen_share
 from gpuledger.queries.reliability.failure_rates import gpus_per_host
 from gpuledger.queries.reliability.slo import LEAST_COVERAGE
-from gpuledger.queries.scope import Row
 
 
 @dataclass(frozen=True)

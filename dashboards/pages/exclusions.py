@@ -15,18 +15,16 @@ from gpuledger.dashboards.kit.parts import as_rows, judged_at
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, minute, percent
+from gpuledger.dashboards.pages import replay
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.listing import ExclusionList
 from gpuledger.models.exclusion.selection import Entry
 from gpuledger.models.exports import FORMATS, export, unwritable
 from gpuledger.models.settings import Settings
-from gpuledger.models.settings.exclusion import ExclusionSettings
 from gpuledger.models.text.durations import DAY
 from gpuledger.models.text.tabular import counted, to_csv
-from gpuledger.queries.browse.lists import NOT_USER
 from gpuledger.queries.exclusions import exclusion_list, narrowed_to
 from gpuledger.queries.exclusions.audit import diff, last_export
-from gpuledger.queries.exclusions.backtest import policy_backtest
 from gpuledger.queries.schedulers import only_scheduler
 
 # Setting: label, the size of one unit of the control, and its least, most and step.
@@ -115,7 +113,7 @@ def page(view: View) -> Blocks:
         yield from _trial(
             view, view.snapshot.ask(exclusion_list, scope, view.settings, workload_class), listing
         )
-    yield from _replay(view, settings.exclusion, workload_class)
+    yield from replay.section(view, settings.exclusion, workload_class)
     if changes.since and (changes.added or changes.removed):
         yield heading("Changes since the last export")
         yield _moves_table(view, "changed", changes.added, changes.removed)
@@ -229,44 +227,6 @@ def _policy_controls(
         reset = link("Back to your policy", view.here(**dict.fromkeys(_POLICY_CONTROLS)), keeps_scroll=True)
         yield note(joined(["To keep this policy, put these lines in gpuledger.toml. ", reset]))
         yield Code("\n".join(["[exclusion]", *(_toml_line(*change) for change in tried.items())]))
-
-
-def _replay(view: View, settings: ExclusionSettings, workload_class: str | None) -> Blocks:
-    if not view.get("replay"):
-        yield note(link("See what this policy would have avoided →", view.here(replay=1), keeps_scroll=True))
-        return
-    result = view.ask(policy_backtest, settings, workload_class)
-    if not result.failures:
-        yield notice(f"There is nothing to replay. {FAILURES.none(view, 'failure')}")
-        return
-    yield heading("What this policy would have avoided", "Replayed over the period, counting host by host.")
-    large, spared = result.large_job_interruptions, result.large_job_interruptions_avoided
-    yield cards(
-        Card(
-            "Failures on listed hosts",
-            f"{result.failures_avoided:,} of {result.failures:,}",
-            f"{amount(result.times_random)} times what chance would catch."
-            + " Too few to tell." * result.is_too_few,
-            view.link("incidents", view="rates") + "#failures",
-        ),
-        Card(
-            "Large jobs spared",
-            "unknown" if large is None or spared is None else f"{spared:,} of {large:,}",
-            f"Interrupted jobs of {result.large_job_gpus:,} GPUs or more.",
-            view.link("jobs", view="attempts", cause=NOT_USER, attempts_sort="-gpus"),
-        ),
-        Card(
-            "Capacity given up",
-            percent(result.capacity_share),
-            f"{amount(result.excluded_host_days)} host-days.",
-        ),
-    )
-    if settings != view.settings.exclusion:
-        yours = view.ask(policy_backtest, view.settings.exclusion, workload_class)
-        yield note(
-            f"Under your own policy: {yours.failures_avoided:,} of {yours.failures:,} failures on listed "
-            f"hosts, for {percent(yours.capacity_share)} of capacity."
-        )
 
 
 def _toml_line(name: str, value: float | timedelta | None) -> str:

@@ -34,7 +34,7 @@ def as_badge(health: str) -> Markup:
 
 
 def summary_cards(view: View) -> list[Card]:
-    healths = [each.health for each in _hosts(view)]
+    healths: list[str] = [each.health for each in _hosts(view)]
 
     def card(label: str, health: str, detail: str) -> Card:
         count = healths.count(health)

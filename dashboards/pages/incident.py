@@ -126,7 +126,7 @@ def _before(view: View, first: Row, events: Sequence[Row]) -> Blocks:
     )
     days_before = Scope(first["cluster"], since=first["started_at"] - HORIZON, until=first["started_at"])
     empty = "Nothing."
-    if not (events or view.snapshot.ask(seen_share, days_before, SIGNALS.subjects, first["host"])):
+    if not view.snapshot.ask(seen_share, days_before, SIGNALS.subjects, first["host"]):
         empty = "Unknown: no kernel log or GPU metric covers that time."
     columns: list[Column | str] = [
         Column("before_seconds", "How long before"),

@@ -26,7 +26,7 @@ def _advice(view: View) -> Blocks:
     host, why = Column("host", target=view.host_link), Column("why", show=with_family_names)
     yield heading(
         "Open warnings: ticket, or drain now?",
-        f"As of {minute(advice.as_of, view.zone)}. Advice counts warnings of all time, not just this period's.",
+        f"As of {minute(advice.as_of, view.zone)}. Advice counts the warnings of all time.",
     )
     columns: list[Column | str] = [
         host,

@@ -175,11 +175,12 @@ def test_each_count_opens_as_many_rows(built):
         ("./hosts", "Unfit", "health"),
         ("./hosts", "Suspect", "health"),
         ("./exclusions", "Hosts excluded", "list"),
+        ("./exclusions?replay=1&repeat_failures=1&cap=50", "Failures on listed hosts", "failures_avoided"),
         ("./data", "Stale", "sources"),
     ]
     for url, label, behind in cards:
         count, target = show(url).card(label)
-        assert str(len(rows_behind(show, target, behind))) == count, label
+        assert str(len(rows_behind(show, target, behind))) == count.split()[0], label
 
 
 def test_a_deadline_lists_each_job_that_it_would_kill_once(built):
