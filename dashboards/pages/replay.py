@@ -56,7 +56,7 @@ def section(view: View, settings: ExclusionSettings, workload_class: str | None)
         yield heading("Large jobs spared")
         columns = [Column("job_id", "Job", view.job_link), Column("at", "Started"), "gpus", host]
         yield Table("jobs_spared", sorted(jobs, key=lambda row: -row["gpus"]), columns)
-    yield heading("Stays on the list", "Only the time in service inside the period is given up.")
+    yield heading("Stays on the list", "Up to the period's end. Only time in service counts as given up.")
     rows: list[Row] = [
         {"cluster": cluster, "host": name, "listed_at": start, "listed_until": end}
         for (cluster, name), spans in stays.items()
