@@ -57,10 +57,38 @@ def warning_times(
 ) -> list[WarningTime]:
     """Warning times for the whole fleet, then for each group by its number of failures."""
     group = "family" if by == "family" else group_of(by)
-    failures = scope.rows(
+    failures = _failures(ledger, scope, group)
+    alerts = _alerts(ledger, scope, group)
+    failures_of, alerts_of = by_group(failures), dict(_leads(alerts, "group"))
+    names = sorted(failures_of.keys() | alerts_of.keys(), key=lambda name: (-len(failures_of[name]), name))
+    groups = [_summarise(name, failures_of[name], alerts_of.get(name, [])) for name in names] if by else []
+    return [_summarise(EVERYTHING, failures, alerts["lead_seconds"].to_list()), *groups]
+
+
+def track_records(ledger: Ledger, scope: Scope) -> dict[tuple[str, str], WarningTime]:
+    """How often warnings came true, by cluster and family or `EVERYTHING`. Failures are not counted."""
+    alerts = _alerts(ledger, scope, "family")
+    both = pl.concat([alerts, alerts.with_columns(group=pl.lit(EVERYTHING))])
+    return {
+        (cluster, group): _summarise(group, [], leads)
+        for cluster, group, leads in _leads(both, "cluster", "group")
+    }
+
+
+def rows_behind(ledger: Ledger, scope: Scope) -> tuple[list[Row], list[Row]]:
+    """The failures and the alerts that `warning_times` counts, each with its family as `group`."""
+    return _watched(_failures(ledger, scope, "family")), _alerts(ledger, scope, "family").to_dicts()
+
+
+def _watched(failures: list[Row]) -> list[Row]:
+    return [row for row in failures if row["is_watched"] or row["lead_seconds"] is not None]
+
+
+def _failures(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
+    return scope.rows(
         ledger,
         f"""
-        select {group} as "group", is_watched, seconds_between(
+        select {group} as "group", cluster, host, failure_id, started_at, reason, is_watched, seconds_between(
             (select min(occurred_at) from warnings
              where warnings.cluster = failure.cluster and warnings.host = failure.host
                 and occurred_at < failure.started_at
@@ -77,21 +105,6 @@ def warning_times(
         """,
         horizon=HORIZON.total_seconds(),
     )
-    alerts = _alerts(ledger, scope, group)
-    failures_of, alerts_of = by_group(failures), dict(_leads(alerts, "group"))
-    names = sorted(failures_of.keys() | alerts_of.keys(), key=lambda name: (-len(failures_of[name]), name))
-    groups = [_summarise(name, failures_of[name], alerts_of.get(name, [])) for name in names] if by else []
-    return [_summarise(EVERYTHING, failures, alerts["lead_seconds"].to_list()), *groups]
-
-
-def track_records(ledger: Ledger, scope: Scope) -> dict[tuple[str, str], WarningTime]:
-    """How often warnings came true, by cluster and family or `EVERYTHING`. Failures are not counted."""
-    alerts = _alerts(ledger, scope, "family")
-    both = pl.concat([alerts, alerts.with_columns(group=pl.lit(EVERYTHING))])
-    return {
-        (cluster, group): _summarise(group, [], leads)
-        for cluster, group, leads in _leads(both, "cluster", "group")
-    }
 
 
 def _leads(alerts: pl.DataFrame, *keys: str) -> list[tuple[Any, ...]]:
@@ -110,7 +123,8 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> pl.DataFrame:
                 and {as_it_was("occurred_at")}
                 and plus_seconds(occurred_at, $horizon) <= least(last_at, {UNTIL})
         )
-        select own.cluster, hash(own.cluster, own.host) as host_id, "group", epoch(occurred_at) as "at",
+        select own.cluster, own.host, "group", meaning, epoch(occurred_at) as "at",
+            hash(own.cluster, own.host) as host_id,
             seconds_between(occurred_at, next.started_at) as lead_seconds
         from own asof left join failures as next
             on next.cluster = own.cluster and next.host = own.host and own.occurred_at < next.started_at
@@ -129,7 +143,7 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> pl.DataFrame:
 
 
 def _summarise(group: str, failures: list[Row], alerts: list[float | None]) -> WarningTime:
-    watched = [row for row in failures if row["is_watched"] or row["lead_seconds"] is not None]
+    watched = _watched(failures)
     leads = [row["lead_seconds"] for row in watched if row["lead_seconds"] is not None]
     horizon = HORIZON.total_seconds()
     hits = [lead for lead in alerts if lead is not None and lead <= horizon]
