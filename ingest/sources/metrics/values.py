@@ -21,7 +21,7 @@ _NARROW = {
     metric.metric
     for metric in known_metrics()
     if metric.exporter == "dcgm" and metric.shape not in ("lifetime", "volatile")
-}
+} - {"sm_clock"}
 _IS_BUSY = (_VALUE >= BUSY_PERCENT).cast(pl.Float64)
 # One sample cannot tell a ratio from DCGM 4.6's percentage of the same name, so both readings are kept:
 # 0 is idle, 1 busy if it is a ratio, 2 an idle percentage and 3 a busy one.
@@ -32,6 +32,8 @@ _RATIO_CLASS = (
 _REDUCED = {
     SIGHTING: pl.lit(1.0),
     "gpu_busy": pl.when("is_ratio").then(_RATIO_CLASS).otherwise(_IS_BUSY),
+    # One of its names is in hertz, and no clock comes near 100 GHz.
+    "sm_clock": pl.when(_VALUE > 1e5).then(_VALUE / 1e6).otherwise(_VALUE),
     "throttle_reasons": (_VALUE.cast(pl.Int64, strict=False) & FAULT_THROTTLE_BITS).cast(pl.Float64),
 }
 

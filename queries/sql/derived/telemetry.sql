@@ -23,7 +23,9 @@ select
     bucket_at,
     min("min") as "min",
     round(sum(total) filter (is_repeat is not true) / sum(samples) filter (is_repeat is not true), 3) as mean,
-    max("max") as "max"
+    max("max") as "max",
+    min(first_at) as first_at,
+    max(last_at) as last_at
 from pieces
 group by all
 order by cluster, host, metric, bucket_at, gpu, gpu_uuid
