@@ -1,6 +1,5 @@
 """Someone else's risk scores, to backtest beside ours. They are not stored."""
 
-import math
 from collections import defaultdict
 from datetime import datetime
 
@@ -8,7 +7,7 @@ from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.reloading import Reload
-from gpuledger.ingest.sources.spreadsheet.cells import Times, text_of
+from gpuledger.ingest.sources.spreadsheet.cells import Times, number_in, text_of
 from gpuledger.ingest.sources.spreadsheet.layout import HOST_NAMES, Layout
 from gpuledger.ingest.sources.spreadsheet.text import read_table
 from gpuledger.ingest.store.spool import Spool
@@ -34,7 +33,7 @@ def read_scores(file: InputFile, options: ReadOptions) -> tuple[dict[datetime, d
             if cutoff is None or host is None:
                 raise ValueError("the cut-off or the host is empty")
             if text := text_of(row, "score"):
-                score = _number(text)
+                score = number_in(text, "score")
                 if scores[cutoff].setdefault(host, score) != score:
                     raise ValueError(f"{host} already has another score at this cut-off")
         except ValueError as error:
@@ -44,16 +43,3 @@ def read_scores(file: InputFile, options: ReadOptions) -> tuple[dict[datetime, d
     if not scores:
         raise Refusal("It holds no score. Give it rows of cutoff, host and score.")
     return dict(scores), landing.notices
-
-
-def _number(text: str) -> float:
-    """A comma is a decimal mark, unless it could as well separate thousands."""
-    whole, _, fraction = text.partition(",")
-    is_decimal_comma = len(fraction) != 3 or whole.lstrip("-") == "0"
-    try:
-        number = float(text.replace(",", ".") if is_decimal_comma else text)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError(f"the score {text[:40]!r} is not a plain number like 0.25")
-    return number

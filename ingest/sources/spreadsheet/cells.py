@@ -1,5 +1,6 @@
 """What a cell's text means. A ValueError gives the reason to reject its row."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
@@ -39,6 +40,19 @@ def flag_of(row: Row, column: str) -> bool | None:
     if text is not None and fold(text) not in _FLAGS:
         raise ValueError(f"{column}: {text[:40]!r} is neither yes nor no")
     return None if text is None else _FLAGS[fold(text)]
+
+
+def number_in(text: str, what: str) -> float:
+    """A comma is a decimal mark, unless it could as well separate thousands."""
+    whole, _, fraction = text.partition(",")
+    is_decimal_comma = len(fraction) != 3 or whole.lstrip("-") == "0"
+    try:
+        number = float(text.replace(",", ".") if is_decimal_comma else text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"the {what} {text[:40]!r} is not a plain number like 0.25")
+    return number
 
 
 def hosts_of(row: Row, default: str | None) -> list[str]:
