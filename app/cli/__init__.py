@@ -19,7 +19,7 @@ COMMANDS_BY_TASK = {
     "Availability and failures": "availability slo downtime report failures drivers warnings",
     "Jobs": "jobs why interruptions",
     "Drains and repairs": "drains remediation advise rma",
-    "Keep bad hosts out": "host risk exclude apply gate backtest",
+    "Keep bad hosts out": "host stragglers risk exclude apply gate backtest",
     "Correct the ledger": "forget record override audit",
     "Monitor and query": "alerts metrics sql export",
     "Maintain the ledger": "settings rebuild compact backup restore",

@@ -1,16 +1,21 @@
-"""`host`."""
+"""`host` and `stragglers`."""
 
-from typing import Annotated
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpuledger.app.cli.context import workspace_of
-from gpuledger.app.cli.options import AsOf, Cluster, Format, MaxAge, Zone
+from gpuledger.app.cli.options import AsOf, Cluster, Format, MaxAge, Pool, Since, Until, Zone
 from gpuledger.app.cli.output import emit, pick
 from gpuledger.app.cli.policy import policy_settings, this_second
-from gpuledger.models.text.tabular import format_time
+from gpuledger.models.text.tabular import Row, counted, format_share, format_time
+
+if TYPE_CHECKING:
+    from gpuledger.queries.exclusions.stragglers import Straggler
 
 commands = typer.Typer()
+JOBS_SHOWN = 5
 
 
 @commands.command()
@@ -44,6 +49,60 @@ def host(
         output,
         report,
         headline="\n".join(filter(None, lines)),
-        tables={"Timeline": pick(report.timeline, "at", "what")},
+        tables={
+            "Slow GPUs": list(map(_straggler_row, report.stragglers)),
+            "Timeline": pick(report.timeline, "at", "what"),
+        },
         csv_rows=pick([report], "cluster", "host", "health", "gate", "reason", "next_step"),
     )
+
+
+@commands.command()
+def stragglers(
+    context: typer.Context,
+    cluster: Cluster = None,
+    pool: Pool = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    output: Format = "table",
+) -> None:
+    """GPUs that are slower than their peers, with the evidence and the jobs that they slowed.
+
+    Example: gpuledger stragglers --from 2026-09-01
+    """
+    from gpuledger.queries.exclusions import stragglers as query
+
+    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        found, compared = query.stragglers(ledger, scope), query.compared_gpus(ledger, scope)
+    slow = {(each.cluster, each.host, each.gpu) for each in found if each.is_open}
+    headline = (
+        f"Still slow: {counted(len(slow), 'GPU')}. "
+        f"Compared with peers: {compared['check']:,} in checks, {compared['job']:,} in jobs."
+        if any(compared.values())
+        else "Whether any GPU is slow is unknown: none could be compared with its peers."
+    )
+    missing = {
+        "check": "No check was compared. That takes a `value` and a model for 4 like GPUs.",
+        "job": "No job was compared. That takes SM clocks, utilisation, and job records or labels.",
+    }
+    emit(
+        output,
+        {"compared_gpus": compared, "stragglers": found},
+        headline=headline,
+        tables={"": [{"host": each.host, **_straggler_row(each)} for each in found]},
+        csv_rows=[asdict(each) for each in found],
+        csv_columns=query.Straggler,
+        notes=[note for basis, note in missing.items() if not compared[basis]],
+    )
+
+
+def _straggler_row(own: "Straggler") -> Row:
+    """JSON and CSV name every job."""
+    more = len(own.slowed_jobs) - JOBS_SHOWN
+    return {
+        "slowdown": format_share(own.slowdown),
+        **pick([own], "is_open", "slow_from")[0],
+        "slowed_jobs": ", ".join(own.slowed_jobs[-JOBS_SHOWN:]) + f" and {more:,} more" * (more > 0) or None,
+        "evidence": own.evidence,
+    }

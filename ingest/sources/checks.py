@@ -1,13 +1,14 @@
 """Results of active checks (burn-in, GEMM, NCCL, inference probes) as CSV or JSON Lines."""
 
 import json
+import re
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
-from gpuledger.ingest.sources.spreadsheet.cells import Times, facts_by_host, flag_of, text_of
+from gpuledger.ingest.sources.spreadsheet.cells import Times, facts_by_host, flag_of, number_in, text_of
 from gpuledger.ingest.sources.spreadsheet.layout import CLUSTER_NAMES, HOST_NAMES, Layout, fold
 from gpuledger.ingest.sources.spreadsheet.objects import first_keys, is_json, read_objects
 from gpuledger.ingest.sources.spreadsheet.rows import Row, find_header, loose_cells
@@ -27,6 +28,9 @@ _COLUMNS = {
     "gpu": "gpu uuid, uuid, gpu id, gpu index",
     "pci": "pci bus id, bus id, pci address",
     "message": "details, detail, error, reason, output, comment, notes",
+    "value": "speed, throughput, bandwidth",
+    "unit": "units",
+    "model": "gpu model, gpu name, product name",
     "cluster": CLUSTER_NAMES,
 }
 _REQUIRED = [["time", "date"], ["result", "passed", "exit_code"]]
@@ -34,7 +38,16 @@ _LOOKALIKES: dict[tuple[str, ...], str] = {("jobid", "state"): "sacct"}
 LAYOUT = Layout("a table of check results", _COLUMNS, [["host"], *_REQUIRED], _LOOKALIKES)
 _ONE_HOST_LAYOUT = Layout(LAYOUT.what, _COLUMNS, _REQUIRED, _LOOKALIKES)
 _PASSED = {"pass", "passed", "ok", "success", "successful", "succeeded", "healthy", "good", "true", "yes"}
-_FAILED = {"fail", "failed", "failure", "error", "timeout", "timedout", "unhealthy", "bad", "false", "no"}
+_TIMED_OUT = {"timeout", "timedout"}
+_FAILED = {"fail", "failed", "failure", "error", "unhealthy", "bad", "false", "no", *_TIMED_OUT}
+_WITH_UNIT = re.compile(r"[\d.,]+ [A-Za-zµ°].*")
+_UNIT_IN_HEADING = re.compile(r"[(\[](.+)[)\]]")
+# Where less is better, the best GPU would be named as slow.
+_NO_SPEED = re.compile(
+    r"(?:[mµun]?s(?:ecs?)?|(?:milli|micro|nano)?seconds?|min(?:ute)?s?)(?: ?(?:/|per ).+)?"
+    r"|°? ?[CF]|celsius|w|watts?|errors?|count",
+    re.IGNORECASE,
+)
 
 
 def recognises(file: InputFile) -> bool:
@@ -58,21 +71,46 @@ def read(file: InputFile, landing: Landing) -> None:
     else:
         rows = read_table(file, layout, landing)
     times = Times(rows, ("time", "date"), landing)
-    landing.add(EVENTS, list(facts_by_host(rows, landing, lambda row: _event(row, times))))
+    landing.add(EVENTS, list(facts_by_host(rows, landing, lambda row: _event(row, times, landing))))
 
 
-def _event(row: Row, times: Times) -> dict[str, Any]:
+def _event(row: Row, times: Times, landing: Landing) -> dict[str, Any]:
     occurred_at = times.read(row, "time", "date")
     if occurred_at is None:
         raise ValueError("the time is empty")
+    has_passed = _has_passed(row)
+    value, unit = _speed(row, landing) if has_passed else (None, None)
     return check_event(
         text_of(row, "check") or "check",
         occurred_at,
-        _has_passed(row),
+        has_passed,
         gpu=text_of(row, "gpu"),
         pci=text_of(row, "pci"),
         said=text_of(row, "message"),
+        is_timeout=fold(row.cells.get("result", "")) in _TIMED_OUT,
+        value=value,
+        unit=unit,
+        model=text_of(row, "model"),
     )
+
+
+def _speed(row: Row, landing: Landing) -> tuple[float | None, str | None]:
+    """The value and its unit. One that is no speed is left out, and the verdict still counts."""
+    if not (text := text_of(row, "value")):
+        return None, None
+    number, _, unit = text.partition(" ") if _WITH_UNIT.fullmatch(text) else (text, "", "")
+    in_heading = _UNIT_IN_HEADING.search(row.headings.get("value", ""))
+    unit = unit or text_of(row, "unit") or (in_heading[1] if in_heading else "")
+    if _NO_SPEED.fullmatch(unit):
+        landing.notice(
+            f"Values in {unit[:20]!r} are no speeds, so they are not compared. Give work per second."
+        )
+        return None, None
+    try:
+        return number_in(number, "value"), unit or None
+    except ValueError:
+        landing.notice("Some values are no plain number like 612.5, so they are not compared.")
+        return None, None
 
 
 def check_event(
@@ -88,7 +126,7 @@ def check_event(
     unit: str | None = None,
     model: str | None = None,
 ) -> dict[str, Any]:
-    """A row of `events`, less its host. `gpu` is a UUID or an index; `value` is a speed, so more is better."""
+    """A row of `events`, less its host. `gpu` is a UUID or an index; `value` is a speed: more is better."""
     verdict = "passed" if has_passed else "failed"
     more = {"is_timeout": is_timeout or None, "value": value, "unit": unit, "model": model}
     uuid = gpu if gpu and gpu.startswith("GPU-") else None

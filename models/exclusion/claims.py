@@ -13,15 +13,28 @@ from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import format_share
 
 # The most urgent first.
-Rule = Literal[UnfitRule, "pin", "repeat_offender", "reboot_loop", "overdue_warning", "high_risk"]
+Rule = Literal[
+    UnfitRule,
+    "pin",
+    "repeat_offender",
+    "reboot_loop",
+    "straggler",
+    "overdue_warning",
+    "high_risk",
+    "silent_exporter",
+]
 _UNFIT_REASONS = {
     "pending_rma": "Awaits a new part: {}",
     "failed_check": "No pass seen since the check {}",
     "unresolved_fault": "No repair seen since {}",
+    "slow_gpu": "{}",
 }
 EVIDENCE_KEPT = 10
 # A risk that hovers about the threshold must not move a host on and off the list every day.
 RISK_HOLD = timedelta(days=2)
+# A host on the list runs no job that could clear it.
+STRAGGLER_HOLD = timedelta(days=7)
+SILENCE_HOLD = timedelta(days=2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +79,8 @@ def lookback_of(policies: Sequence[Policy]) -> Lookback:
 
 
 def claims_on(host: HostHistory, policy: Policy) -> list[Claim]:
-    if not (host.failures or host.reboots or host.faults or host.scores or host.warnings):
+    signs = host.failures or host.reboots or host.faults or host.warnings or host.stragglers or host.silences
+    if not (signs or host.scores):
         return []
     claims = [
         *_repeat_offences(host, policy),
@@ -74,6 +88,8 @@ def claims_on(host: HostHistory, policy: Policy) -> list[Claim]:
         *_faults(host),
         *(_claim(host, "overdue_warning", each.until, 0, each.text, [each]) for each in host.warnings),
         *_superseding(list(_high_risks(host, policy))),
+        *_held(host, "straggler", host.stragglers, STRAGGLER_HOLD),
+        *_held(host, "silent_exporter", host.silences, SILENCE_HOLD),
     ]
     return [_frozen(claim) for claim in claims if claim.starts_at < claim.ends_at]
 
@@ -131,6 +147,19 @@ def _faults(host: HostHistory) -> Iterator[Claim]:
     for fault in host.faults:
         claim = _claim(host, fault.rule, NEVER, 0, _UNFIT_REASONS[fault.rule].format(fault.text), [fault])
         yield replace(claim, ends_at=fault.until)
+
+
+def _held(host: HostHistory, rule: Rule, signs: Sequence[Sign], hold: timedelta) -> Iterator[Claim]:
+    """A claim for each sign, until it is withdrawn, seen again or as old as `hold`."""
+    for text in dict.fromkeys(sign.text for sign in signs):
+        claims = [
+            replace(
+                _claim(host, rule, sign.at + hold, 0, text, [sign]), ends_at=min(sign.until, sign.at + hold)
+            )
+            for sign in signs
+            if sign.text == text
+        ]
+        yield from _superseding(claims)
 
 
 def _high_risks(host: HostHistory, policy: Policy) -> Iterator[Claim]:

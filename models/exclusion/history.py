@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 NEVER = datetime(2200, 1, 1, tzinfo=UTC)
 # Evidence, as opposed to a judgement.
-UnfitRule = Literal["pending_rma", "failed_check", "unresolved_fault"]
+UnfitRule = Literal["pending_rma", "failed_check", "unresolved_fault", "slow_gpu"]
 UNFIT_RULES: tuple[UnfitRule, ...] = get_args(UnfitRule)
 
 
@@ -49,6 +49,10 @@ class HostHistory:
     scores: Sequence[Score] = ()
     # Those whose deadline for a drain has come, until they lapse.
     warnings: Sequence[Sign] = ()
+    # Readings that confirmed a GPU as slow within its job.
+    stragglers: Sequence[Sign] = ()
+    # Its GPU exporter fell silent, or lost series.
+    silences: Sequence[Sign] = ()
     # When its data went stale, if it has.
     stale_from: datetime = NEVER
 

@@ -9,6 +9,7 @@ from gpuledger.models.exclusion.health import HostHealth
 from gpuledger.models.settings import Settings
 from gpuledger.queries.advice.remediation import next_steps
 from gpuledger.queries.exclusions.gate import healths_of
+from gpuledger.queries.exclusions.stragglers import Straggler, stragglers
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import Row, Scope
 
@@ -22,8 +23,9 @@ with entries as (
     union all
     select cluster, host, occurred_at, 'Check ' || message, source, line from events where kind = 'check'
     qualify severity != lag(severity, 1, '') over (
-        partition by cluster, host, details, gpu_uuid order by occurred_at
+        partition by cluster, host, details ->> 'check', gpu_uuid order by occurred_at
     )
+    union all select cluster, host, started_at, evidence, source, line from slow_gpus
     union all
     select distinct
         cluster, host, seen_at, event_name(kind, code) || ', of unknown age: ' || meaning, source, line
@@ -48,6 +50,7 @@ limit {MOST_ENTRIES}
 class HostReport(HostHealth):
     as_of: datetime
     next_step: str | None
+    stragglers: list[Straggler]
     # Newest first, back to when it turned unfit or for 28 days.
     timeline: list[Row]
 
@@ -61,6 +64,7 @@ def host_report(ledger: Ledger, scope: Scope, settings: Settings, name: str, now
         **asdict(own),
         as_of=now,
         next_step=_next_step(ledger, scope, own),
+        stragglers=stragglers(ledger, scope, host=own.host),
         timeline=scope.rows(ledger, _TIMELINE, host=own.host),
     )
 
@@ -71,6 +75,12 @@ def _next_step(ledger: Ledger, scope: Scope, own: HostHealth) -> str | None:
         return f"Have the part replaced, then run `{record} replace`."
     if own.rule == "failed_check":
         return f"Repair it, then load a pass of the same check, or run `{record} STEP`."
+    if own.rule == "slow_gpu":
+        return f"Check its cooling, clocks and power, then probe it three times, or run `{record} STEP`."
+    if own.rule == "straggler":
+        return f"Check its cooling, clocks and power under a long load. Once mended, run `{record} STEP`."
+    if own.rule == "silent_exporter":
+        return "Run `nvidia-smi` there. If every GPU answers, restart the exporter."
     if own.health == "unfit":
         steps = (each for each in next_steps(ledger, scope) if each.host == own.host)
         advice = next((f"{each.step[0].upper()}{each.step[1:]}: {each.why}." for each in steps), "Repair it.")

@@ -50,7 +50,9 @@ def _describe_metrics(_: Catalog, __: pl.DataFrame) -> pl.DataFrame:
 
 RULE_TABLES = {
     "event_rules": RuleTable(
-        "select distinct kind, code, severity, model from all_events left join hosts using (cluster, host)",
+        """
+        select distinct kind, code, severity, model from notable_events left join hosts using (cluster, host)
+        """,
         _judge_events,
     ),
     "reason_rules": RuleTable(

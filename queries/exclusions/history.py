@@ -59,6 +59,17 @@ signs as not materialized (
     union all
     select 'faults', cluster, host, started_at, ended_at, reason, rule from unfit_spans
     union all
+    select 'stragglers', cluster, host, unnest(seen_ats), ended_at, evidence, null from slow_gpus
+    where check_name is null
+    union all
+    -- Not while the host is out of service, when an exporter is often stopped on purpose.
+    select 'silences', event.cluster, event.host, occurred_at, least(cleared_at, repaired_at),
+        meaning || if(kind = 'series_lost', ': ' || split_part(message, ' stopped', 1), ''), null
+    from (from events where family = 'exporter') as event
+    semi join (from warnings where family = 'exporter') using (cluster, host, incident_id)
+    asof left join (from repairs where step != 'rma') as repair
+        on repair.cluster = event.cluster and repair.host = event.host and occurred_at <= repaired_at
+    union all
     -- Firmware work reboots a healthy host several times.
     select 'reboots', reboots.cluster, reboots.host, booted_at, repaired_at, 'rebooted', null
     from reboots
@@ -84,7 +95,7 @@ order by "at", text, until
 """
 
 _RECENT = """(
-    from known where list = 'faults' and coalesce(until > $until, true)
+    from known where list in ('faults', 'stragglers', 'silences') and coalesce(until > $until, true)
     union all from known where list = 'reboots' and "at" >= $reboots_since
     union all from known where list = 'failures'
         -- Each failure can prolong a listing, so a host that may be a repeat offender needs all of its own.

@@ -43,3 +43,9 @@ create or replace macro signal_of(exit_code, exit_signal) as
     coalesce(nullif(exit_signal, 0), if(exit_code between 129 and 159, exit_code - 128, null));
 -- A streak of quick failures that is long enough to be its host's.
 create or replace macro is_long_streak(jobs, users) as jobs >= 5 and users >= 2;
+create or replace macro hour_of(moment) as epoch_us(moment) // 3600000000;
+-- The GPU that a check tested, by UUID, address or index. Null for the whole host.
+create or replace macro checked_gpu(gpu_uuid, pci, message) as
+    coalesce(gpu_uuid, pci, nullif(regexp_extract(message, ' (?:passed|failed) on GPU ([^\s:]+)', 1), ''));
+-- One timeout or slow reading may be noise. This many in a row are not.
+create or replace macro confirmations() as 3;

@@ -70,3 +70,22 @@ def test_logs_and_outage_lists_with_a_status_are_not_taken_for_checks():
 def test_a_status_of_ok_does_not_hide_a_failed_verdict():
     text = "host,time,status,passed\na,2026-03-02,ok,false\na,2026-03-03,ok,0\na,2026-03-04,ok,true\n"
     assert values("checks", text, "severity") == [("failed",), ("failed",), ("passed",)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "details"),
+    [
+        ("value;unit;model", "pass;612.5;TFLOPS;H100", {"value": 612.5, "unit": "TFLOPS", "model": "H100"}),
+        ("value", "pass;612,5 GB/s", {"value": 612.5, "unit": "GB/s"}),
+        ("Bandwidth (GB/s)", "pass;48", {"value": 48, "unit": "GB/s"}),
+        ("value;unit", "pass;12;ms", {}),
+        ("value;unit", "pass;1.8;s/step", {}),
+        ("value", "pass;1,234", {}),
+        ("value", "pass;inf", {}),
+        ("value", "fail;junk", {}),
+        ("value", "Timed out;", {"is_timeout": True}),
+    ],
+)
+def test_only_a_plain_speed_is_kept_and_no_value_costs_the_verdict(columns, cells, details):
+    [(found,)] = values("checks", f"host;time;result;{columns}\na;2026-03-02;{cells}\n", "details")
+    assert json.loads(found) == {"check": "check", **details}

@@ -18,7 +18,7 @@ DERIVED = (
     "select cluster, host, started_at, ended_at from outages",
     "select cluster, host, requested_at, drained_at, returned_at from drains",
     "from metrics_collected",
-    "from telemetry",
+    "select * exclude (first_at, last_at) from telemetry",
 )
 
 

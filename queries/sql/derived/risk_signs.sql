@@ -14,9 +14,14 @@ with signs as (
     -- A noisy host warns every hour; that is one sign in six hours.
     select cluster, host, if(family = 'check', 'failed_check', 'warning') as sign, occurred_at, 1 as weight, gpu_uuid,
         meaning as reason
-    from warnings
+    from (
+        select cluster, host, family, occurred_at, gpu_uuid, meaning from warnings
+        union all
+        select cluster, host, if(check_name is null, 'slow', 'check'), unnest(seen_ats), gpu_uuid, 'A GPU was slower than its peers'
+        from slow_gpus
+    )
     qualify row_number() over (
-        partition by cluster, host, sign, epoch_us(occurred_at) // 21600000000 order by occurred_at, family
+        partition by cluster, host, sign, epoch_us(occurred_at) // 21600000000 order by occurred_at, family, gpu_uuid, meaning
     ) = 1
 
     union all by name

@@ -19,7 +19,7 @@ with signs as (
 checks as (
     select
         cluster, host, occurred_at, severity, message, incident_id, gpu_uuid, pci, details ->> 'check' as name,
-        coalesce(gpu_uuid, pci, nullif(regexp_extract(message, ' (?:passed|failed) on GPU ([^\s:]+)', 1), '')) as gpu
+        checked_gpu(gpu_uuid, pci, message) as gpu
     from events
     where kind = 'check' and occurred_at is not null
 ),
@@ -54,8 +54,13 @@ opened as (
         incident_id, gpu_uuid, pci, true
     from signs
     union all
-    select cluster, host, 'failed_check', 'check', occurred_at, passed_at, message, incident_id, gpu_uuid, pci, false
+    select cluster, host, 'failed_check', 'check', occurred_at, passed_at, concat(message, ' (' || gpu_uuid || ')'),
+        incident_id, gpu_uuid, pci, false
     from failed_checks
+    union all
+    select cluster, host, 'slow_gpu', 'check', started_at, ended_at, evidence, null, gpu_uuid, null, false
+    from slow_gpus
+    where check_name is not null
     union all
     select cluster, host, 'pending_rma', 'hardware', repaired_at, null, note, null, null, null, true
     from repairs

@@ -13,7 +13,7 @@ with listed as (
             if(rule.role = 'fatal' and rule.cause = 'unknown', 'hardware', rule.cause))
             as cause,
         coalesce(stated ->> 'family', reason.family, rule.family) as family
-    from all_events as event
+    from notable_events as event
     left join hosts using (cluster, host)
     join event_rules as rule
         on rule.kind = event.kind
@@ -24,7 +24,7 @@ with listed as (
         on reason.reason = if(event.kind = 'node_condition' and rule.role != 'info', event.message, null)
         and reason.model is not distinct from hosts.model
     -- A GPU that left with its machine is not missing from the next one.
-    anti join (select cluster, host, occurred_at from all_events where kind = 'machine_replaced') as replacement
+    anti join (select cluster, host, occurred_at from notable_events where kind = 'machine_replaced') as replacement
         on replacement.cluster = event.cluster
         and replacement.host = if(event.kind = 'gpu_missing', event.host, null)
         and replacement.occurred_at between event.not_before and event.occurred_at

@@ -7,6 +7,7 @@ with combined as (
     union all by name select * from metric_health_events
     union all by name select * from metric_pcie_events
     union all by name select * from metric_missing_events
+    union all by name select * from metric_silences
     union all by name select * from metric_host_events
     union all by name select * from metric_node_events
 ),
