@@ -6,8 +6,9 @@ from datetime import datetime
 from gpuledger.models.errors import Refusal
 from gpuledger.models.rules.catalog import PLATFORM_CAUSES
 from gpuledger.queries.browse.next_steps import next_steps
+from gpuledger.queries.exclusions.stragglers import Straggler, stragglers
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import Row
+from gpuledger.queries.scope import Row, Scope
 
 _ATTEMPTS = """
     select jobs.* exclude (source, line), verdicts.evidence, verdicts.source, verdicts.line,
@@ -74,6 +75,8 @@ class AttemptReport:
     timeline: list[TimelineEntry]
     # What would settle a verdict of low confidence.
     next_steps: list[str]
+    # The slow GPUs that it held.
+    stragglers: list[Straggler]
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,7 @@ def _report(ledger: Ledger, attempt: Row) -> AttemptReport:
         hosts_without_logs=unlogged,
         timeline=_timeline(ledger, attempt),
         next_steps=next_steps(ledger, attempt, unlogged),
+        stragglers=stragglers(ledger, Scope(attempt["cluster"]), attempt_id=attempt["attempt_id"]),
     )
 
 

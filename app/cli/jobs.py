@@ -180,6 +180,7 @@ def _describe(report: "AttemptReport") -> str:
     }
     lines = [f"Attempt {report.attempt}: {report.state}, {verdict}"]
     lines += [f"  {name + ':':<10}{value}".replace("\n", "\\n") for name, value in facts.items() if value]
+    lines += [f"  {'Slow:':<10}On {each.host}, {each.evidence}" for each in report.stragglers]
     # Clean-up on hundreds of hosts is one line.
     alike: dict[tuple[str, str], list[int]] = {}
     for index, moment in enumerate(report.timeline):
