@@ -9,24 +9,21 @@ from pathlib import Path
 from random import Random
 
 from gpuledger.app.demo.fleet import Gpu, Host
+from gpuledger.app.demo.speeds import Reading, Speeds
 from gpuledger.app.demo.world import World
-from gpuledger.models.text.durations import DAY, HOUR
+from gpuledger.models.text.durations import HOUR
 
 SCRAPE_SECONDS = HOUR
-RETENTION_SECONDS = 15 * DAY
-# Counted from the end of the fleet, where jobs share hosts and it matters who held which GPU.
-DCGM_HOSTS = 32
 
 
 class Monitoring:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, speeds: Speeds) -> None:
+        self._speeds = speeds
         self._world = world
         self._sensor_noise = Random(world.scenario.seed)
         self._samples: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         scenario = world.scenario
-        for time in range(
-            scenario.end, max(scenario.start, scenario.end - RETENTION_SECONDS), -SCRAPE_SECONDS
-        ):
+        for time in range(scenario.end, speeds.since, -SCRAPE_SECONDS):
             if time not in scenario.monitoring_gap:
                 world.at(time, self._scrape)
 
@@ -48,14 +45,15 @@ class Monitoring:
                 self._record(
                     "node_boot_time_seconds", f'instance="{host.name}:9100",job="node"', host.booted_at
                 )
-        for host in self._world.hosts[-DCGM_HOSTS:]:
+        readings = self._speeds.readings()
+        for host in self._speeds.hosts:
             target = f'instance="{host.name}:9400",job="dcgm"'
             self._record("up", target, int(host.is_on))
             for gpu in host.gpus:
                 if host.is_on and not gpu.is_lost:
-                    self._scrape_gpu(host, gpu, target)
+                    self._scrape_gpu(host, gpu, target, readings[gpu])
 
-    def _scrape_gpu(self, host: Host, gpu: Gpu, target: str) -> None:
+    def _scrape_gpu(self, host: Host, gpu: Gpu, target: str, reading: Reading) -> None:
         labels = (
             f'gpu="{gpu.index}",UUID="{gpu.uuid}",pci_bus_id="0000{gpu.pci.upper()}.0",'
             f'modelName="{host.pool.model}",Hostname="{host.name}",DCGM_FI_DRIVER_VERSION="{host.driver}",{target}'
@@ -63,9 +61,13 @@ class Monitoring:
         temperature = 31
         if gpu.holder:
             labels += f',hpc_job="{gpu.holder.job.id}"'
-            temperature = 87 if gpu.is_hot else 60 + gpu.index
-            gpu.throttled_ns += gpu.is_hot * SCRAPE_SECONDS * 10**9 // 2
+            is_hot = gpu.is_hot or reading.is_hot
+            temperature = 87 if is_hot else 60 + gpu.index
+            gpu.throttled_ns += is_hot * SCRAPE_SECONDS * 10**9 // 2
         self._record("DCGM_FI_DEV_GPU_TEMP", labels, temperature + int(5 * self._sensor_noise.random()))
         self._record("DCGM_FI_DEV_XID_ERRORS", f'{labels},err_code="{gpu.last_xid}"', gpu.last_xid)
         self._record("DCGM_FI_DEV_ECC_SBE_VOL_TOTAL", labels, gpu.corrected_errors)
         self._record("DCGM_FI_DEV_THERMAL_VIOLATION", labels, gpu.throttled_ns)
+        self._record("DCGM_FI_DEV_GPU_UTIL", labels, reading.busy_percent)
+        self._record("DCGM_FI_DEV_SM_CLOCK", labels, reading.clock)
+        self._record("DCGM_FI_DEV_POWER_USAGE", labels, reading.watts)

@@ -29,6 +29,9 @@ class Scenario:
     clock_skew_seconds: int = 0
     # Of a sound host. The lower of Meta's two clusters (arXiv 2410.21680); lemons and drivers add to it.
     failures_per_1000_host_days: float = 2.34
+    # The last so many hosts have dcgm-exporter and probes, and this share of their GPUs turn wrong or slow.
+    watched_hosts: int = 32
+    defective_share: float = 0.015
 
     def __post_init__(self) -> None:
         if self.hosts < MIN_HOSTS or self.days < 1:

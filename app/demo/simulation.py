@@ -12,9 +12,11 @@ from gpuledger.app.demo.kernel import Kernel
 from gpuledger.app.demo.monitoring import Monitoring
 from gpuledger.app.demo.nodes import Nodes
 from gpuledger.app.demo.operations import Operations
+from gpuledger.app.demo.probes import Probes
 from gpuledger.app.demo.programs import Programs
 from gpuledger.app.demo.scenario import Scenario
 from gpuledger.app.demo.scheduler import Scheduler
+from gpuledger.app.demo.speeds import Speeds
 from gpuledger.app.demo.truth import truth
 from gpuledger.app.demo.workload import Workload
 from gpuledger.app.demo.world import World
@@ -36,7 +38,9 @@ def simulate(scenario: Scenario, folder: Path) -> dict[str, Any]:
     failures = Failures(world, scheduler, nodes, kernel, programs, operations)
     workload = Workload(world, scheduler)
     episodes = Episodes(failures, workload)
-    monitoring = Monitoring(world)
+    speeds = Speeds(world)
+    monitoring = Monitoring(world, speeds)
+    probes = Probes(world, scheduler, operations, speeds)
 
     for host in world.hosts:
         kernel.boot(host)
@@ -51,12 +55,12 @@ def simulate(scenario: Scenario, folder: Path) -> dict[str, Any]:
     episodes.plan()
     world.run()
 
-    facts = truth(failures, episodes.rack_outage)
-    _save(world, monitoring, facts, folder)
+    facts = truth(failures, episodes.rack_outage, speeds)
+    _save(world, monitoring, probes, facts, folder)
     return facts
 
 
-def _save(world: World, monitoring: Monitoring, facts: dict[str, Any], folder: Path) -> None:
+def _save(world: World, monitoring: Monitoring, probes: Probes, facts: dict[str, Any], folder: Path) -> None:
     scenario, gap = world.scenario, world.scenario.monitoring_gap
     texts: dict[str, tuple[str | None, Iterable[str]]] = {
         "inventory.csv": ("hosts", site_files.inventory(world)),
@@ -66,6 +70,7 @@ def _save(world: World, monitoring: Monitoring, facts: dict[str, Any], folder: P
         "slurmctld.log": ("slurmctld", slurm_files.controller_log(world)),
         "syslog.1": ("kernel", site_files.syslog(world, range(scenario.start, gap.start))),
         "syslog": ("kernel", site_files.syslog(world, range(gap.stop, scenario.end + 1))),
+        "probes.csv": ("checks", probes.lines),
         **{name: ("job-logs", lines) for name, lines in site_files.job_logs(world).items()},
         "truth.json": (None, [json.dumps(facts, indent=1)]),
     }

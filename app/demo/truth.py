@@ -6,9 +6,11 @@ from gpuledger.app.demo.episodes import RackOutage
 from gpuledger.app.demo.failures import Failures
 from gpuledger.app.demo.fleet import THIRD_DRIVER
 from gpuledger.app.demo.slurm_files import slurm_time
+from gpuledger.app.demo.speeds import Speeds
+from gpuledger.models.text.durations import DAY
 
 
-def truth(failures: Failures, rack_outage: RackOutage | None) -> dict[str, Any]:
+def truth(failures: Failures, rack_outage: RackOutage | None, speeds: Speeds) -> dict[str, Any]:
     world = failures.world
     gap = world.scenario.monitoring_gap
     return {
@@ -45,6 +47,20 @@ def truth(failures: Failures, rack_outage: RackOutage | None) -> dict[str, Any]:
             }
             for lemon in failures.lemons
         ],
+        "defects": [
+            {
+                "host": defect.host.name,
+                "gpu_uuid": defect.gpu.uuid,
+                "kind": defect.kind,
+                "since": _time(defect.since),
+                "severity": defect.severity,
+            }
+            for defect in speeds.defects.values()
+        ],
+        "overheated_gpus": sorted(speeds.overheated),
+        "watched_gpu_weeks": sum(len(host.gpus) for host in speeds.hosts)
+        * (world.scenario.end - speeds.since)
+        / (7 * DAY),
         "bad_driver": THIRD_DRIVER if world.scenario.has_bad_driver else None,
         "rack_outage": rack_outage
         and {

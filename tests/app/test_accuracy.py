@@ -7,7 +7,7 @@ import pytest
 from gpuledger.app.demo import Scenario
 from gpuledger.models.rules.catalog import PLATFORM_CAUSES
 from tests.support import T0
-from tests.tools import real_failures
+from tests.tools import accuracy_stragglers, real_failures
 from tests.tools.accuracy import CONDITIONS, judge, simulated_site
 
 FLEET = Scenario(hosts=48, days=30, until=T0, failures_per_1000_host_days=15)
@@ -44,6 +44,13 @@ def test_the_skewed_clocks_of_the_accuracy_report_do_cost_verdicts(fleets, tmp_p
     assert share(faults(skewed), lambda each: each.is_right) < share(
         faults(fleets[0]), lambda each: each.is_right
     )
+
+
+def test_most_wrong_and_slow_gpus_are_named_and_no_sound_one(tmp_path):
+    small = replace(accuracy_stragglers.FLEET, hosts=24, days=8, defective_share=0.08)
+    score = accuracy_stragglers.Score().add(simulated_site(tmp_path, small))
+    assert score.named_share >= 0.7
+    assert score.false_names == []
 
 
 def test_the_first_real_failures_blame_neither_user_nor_host_wrongly():

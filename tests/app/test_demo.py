@@ -38,7 +38,7 @@ def attempts(folder):
 
 
 def test_the_parsers_read_every_file_and_reject_nothing(fleet):
-    kinds = {"hosts", "sacct", "slurm-events", "slurmctld", "kernel", "metrics", "job-logs"}
+    kinds = {"hosts", "sacct", "slurm-events", "slurmctld", "kernel", "metrics", "checks", "job-logs"}
     assert {landing.kind for landing in fleet.landings if landing.rows_kept} == kinds
     assert sum(landing.records_rejected for landing in fleet.landings) == 0
     assert fleet.tuples("select cluster, count(*), sum(gpus) from hosts group by all") == [("demo", 16, 128)]

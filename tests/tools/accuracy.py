@@ -14,7 +14,7 @@ from gpuledger.models.rules.catalog import CAUSES, PLATFORM_CAUSES
 from gpuledger.queries.reliability.drivers import compare_drivers
 from gpuledger.queries.scope import Scope
 from tests.support import T0, Site
-from tests.tools import real_failures
+from tests.tools import accuracy_stragglers, real_failures
 
 CONDITIONS = {
     "All logs": {},
@@ -107,9 +107,18 @@ def main():
     parser.add_argument("seeds", type=int, nargs="*", help="three fresh ones if none is given")
     parser.add_argument("--hosts", type=int, default=Scenario.hosts)
     parser.add_argument("--days", type=int, default=Scenario.days)
+    parser.add_argument("--gpus-only", action="store_true", help="score only wrong and slow GPUs")
     options = parser.parse_args()
     seeds = options.seeds or [secrets.randbelow(10**6) for _ in range(3)]
     fleet = Scenario(hosts=options.hosts, days=options.days, until=T0)
+    score = accuracy_stragglers.Score()
+    for seed in seeds:
+        with TemporaryDirectory() as root:
+            score.add(simulated_site(Path(root), replace(accuracy_stragglers.FLEET, seed=seed)))
+    print("Wrong and slow GPUs (simulated); seeds", *seeds)
+    print(score.report(), flush=True)
+    if options.gpus_only:
+        return
     print("Failures from public bug reports", real_failures.report(), "", sep="\n")
     print(f"Simulated fleets of {fleet.hosts} hosts for {fleet.days} days; seeds", *seeds)
     for title, flaws in CONDITIONS.items():
