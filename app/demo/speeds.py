@@ -68,7 +68,7 @@ class Speeds:
         return _rating(host)[2] * clock * self._quality(host) * _DRIVER_SPEEDS[host.driver]
 
     def bandwidth(self, host: Host, gpu: Gpu) -> float:
-        return _rating(host)[3] * self._quality(gpu) ** 0.3 * (1 - self.defect(gpu, "slow memory"))
+        return _rating(host)[3] * float(self._quality(gpu) ** 0.3) * (1 - self.defect(gpu, "slow memory"))
 
     def readings(self) -> dict[Gpu, Reading]:
         """What each watched GPU's sensors show now."""

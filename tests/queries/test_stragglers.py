@@ -89,6 +89,8 @@ EVERY_HOST = ("h1", "h2", "h3")
 STORIES = {
     "three slow probes": (probes(one_gpu(1, 0.8)) + job(start=0, end=40, gpus=4), [], "slow_gpu", [BAD]),
     "two slow probes at a time": (probes(one_gpu(0.5, 0.5, 1, 0.5, 0.5, 1)), [], None, []),
+    "three dips of different sizes": (probes(one_gpu(0.5, 0.85, 0.7, 1)), [], None, []),
+    "unsteady slow probes": (probes(one_gpu(0.5, 0.85, 0.7, 0.5, 0.85)), [], "slow_gpu", [BAD]),
     "one good probe clears nothing": (probes(one_gpu(0.8, 0.8, 0.8, 1, 0.8)), [], "slow_gpu", [BAD]),
     "three good probes": (probes(one_gpu(0.8, 0.8, 0.8, 1)), [], None, [BAD]),
     "a recorded repair": (probes(one_gpu(0.8)) + said("repair", 200, 200, 0, step="reboot"), [], None, [BAD]),
@@ -109,6 +111,12 @@ STORIES = {
     ),
     "unknown models": (probes(slow_hosts(1), model=lambda _: None), [], None, []),
     "a power cap on a rack": (probes(slow_hosts(1, 2, 3), hosts=16), [], None, []),
+    "a capped rack on two drivers": (
+        probes(slow_hosts(1, 2, 7), hosts=12) + driver("580.1", 0, "h[1-6]"),
+        [],
+        None,
+        [],
+    ),
     "a new driver on one host": (probes(slow_hosts(1)) + driver("580.1", 0), [], None, []),
     "the whole fleet slows": (probes(lambda *each: 0.7 if each[2] else 1), [], None, []),
     "one wrong result": (fleet() + result(10, has_passed=False), [], "failed_check", []),

@@ -25,7 +25,8 @@ class Score:
             names = [(each.named_at, each.gpu, "slow", each.evidence) for each in stragglers(ledger, Scope())]
         # Timeouts in a row count here too, and no simulated GPU deserves them.
         names += site.tuples(
-            "select occurred_at, gpu_uuid, 'wrong', message from events where kind = 'check' and severity = 'failed'"
+            "select occurred_at, gpu_uuid, 'wrong', message from events "
+            "where kind = 'check' and severity = 'failed'"
         )
         truth = site.truth
         defects = {each["gpu_uuid"]: each | {"hours": None} for each in truth["defects"]}

@@ -3,13 +3,13 @@
 -- key: cluster, host
 -- retained: (ended_at < horizon()) is not true and (check_name is not null or last_seen_at >= horizon())
 with slow as (
-    select *, hash([cluster, host, gpu, check_name]) as series from speed_runs where is_confirmed and verdict = 'slow'
+    select *, hash([cluster, host, gpu, check_name]) as series from speed_runs where in_a_row > 0 and verdict = 'slow'
 ),
 
 -- A host that is slow throughout looks normal beside its own GPUs alone.
 recoveries as (
     select series, read_at, run_from
-    from (select *, hash([cluster, host, gpu, check_name]) as series from speed_runs where is_confirmed and verdict = 'normal')
+    from (select *, hash([cluster, host, gpu, check_name]) as series from speed_runs where in_a_row > 0 and verdict = 'normal')
         as normal
     asof join (select series, read_at, has_other_hosts as had_other_hosts from slow) using (series, read_at)
     where (has_other_hosts or not had_other_hosts) is not false
@@ -39,7 +39,7 @@ select
     arg_min(slowdown, read_at) as slowdown,
     concat(
         case when gpu is null then 'The host' when gpu_uuid is null then 'GPU ' || gpu else gpu end,
-        ' was slow ', confirmations(), ' times in a row: ', arg_min(evidence, read_at)
+        ' was slow ', arg_min(in_a_row, read_at), ' times in a row: ', arg_min(evidence, read_at)
     ) as evidence,
     list(read_at order by read_at) as seen_ats,
     arg_min(source, read_at) as source,

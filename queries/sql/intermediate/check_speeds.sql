@@ -21,9 +21,10 @@ grouped as materialized (
         hour_of(occurred_at) as hour,
         -- Where the model is not known, only the GPUs of one host are taken to be alike.
         hash([
-            own.cluster, check_name, unit, coalesce(details ->> 'model', model, own.host), pool, driver_version,
+            own.cluster, check_name, unit, coalesce(details ->> 'model', model, own.host),
             if(gpu is null, concat('host of ', gpus), null)
-        ]) as peer_group
+        ]) as make,
+        hash(make, [pool, driver_version]) as peer_group
     from measured as own
     join hosts using (cluster, host)
     asof left join driver_spans as driver
@@ -33,23 +34,23 @@ grouped as materialized (
 
 peers as (
     from (
-        select peer_group, host, speed, speed_change, unnest(range(hour, least(next_hour, hour + 25))) as hour
+        select make, peer_group, host, speed, speed_change, unnest(range(hour, least(next_hour, hour + 25))) as hour
         from (
             select *, lead(hour) over (partition by cluster, host, check_name, gpu order by hour) as next_hour
             from grouped where is_peer
         )
     )
-    semi join (from grouped where not is_peer) using (peer_group, hour)
+    semi join (from grouped where not is_peer) using (make, hour)
 ),
 
 -- Several hosts at one speed share a setting, such as a power cap, and are compared with each other.
 tiers as (
     select
-        peer_group, hour, host,
+        make, peer_group, hour, host, speed as host_speed,
         median(speed) over alike as tier_speed,
         sum(gpus) over alike as tier_gpus,
         count(*) over alike as tier_hosts
-    from (select peer_group, hour, host, median(speed) as speed, count(*) as gpus from peers group by all)
+    from (select make, peer_group, hour, host, median(speed) as speed, count(*) as gpus from peers group by all)
     window alike as (partition by peer_group, hour order by ln(speed) range between 0.03 preceding and 0.03 following)
 ),
 
@@ -66,18 +67,27 @@ fleets as (
     group by peer_group, hour
 ),
 
+-- Those hosts may be in other pools or on other drivers, where they lag by as much.
+standings as (
+    select
+        * exclude (make),
+        fleet_speed > tier_speed and greatest(tier_hosts, count(*) over (
+            partition by make, hour order by ln(host_speed / fleet_speed) range between 0.03 preceding and 0.03 following
+        )) < greatest(3, count(*) over (partition by make, hour) / 100) as is_odd_host
+    from tiers
+    join fleets using (peer_group, hour)
+),
+
 compared as (
     select
         *,
-        tier_hosts < greatest(3, fleet_hosts / 100) and fleet_speed > tier_speed as is_odd_host,
         is_odd_host and 1 - speed / fleet_speed >= fleet_margin as lags_fleet,
         lags_fleet or (tier_gpus >= 4 and 1 - speed / tier_speed >= tier_margin) as is_slow,
         lags_fleet or (is_odd_host and not is_slow) as goes_by_fleet,
         if(goes_by_fleet, fleet_speed, tier_speed) as peer_speed,
         1 - speed / peer_speed as slowdown
     from (from grouped where not is_peer)
-    join tiers using (peer_group, hour, host)
-    join fleets using (peer_group, hour)
+    join standings using (peer_group, hour, host)
     where fleet_gpus >= 4
 ),
 

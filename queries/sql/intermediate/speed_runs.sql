@@ -1,5 +1,6 @@
 -- One row for each of the first readings of a run of one verdict, and for a slow run, the first of each hour.
 -- A run is of one GPU in one check, or in jobs where `check_name` is null. It lasts `until` the next begins.
+-- `in_a_row` is null until there are enough.
 -- window: speed_runs
 -- time: until
 -- carry: read_at to until
@@ -31,9 +32,17 @@ runs as (
 ),
 
 numbered as (
-    select *, row_number() over (partition by cluster, host, gpu, check_name, run_from order by read_at) as place from runs
+    select
+        *,
+        row_number() over in_run as place,
+        -- A defect is steady. Checks that dip by different amounts may each have been disturbed, and take two more.
+        confirmations() + if(check_name is not null and max(slowdown) over latest - min(slowdown) over latest > 0.1, 2, 0)
+            as needed
+    from runs
+    window in_run as (partition by cluster, host, gpu, check_name, run_from order by read_at),
+        latest as (in_run rows 2 preceding)
 )
 
-select * exclude (starts_run, opens_hour, place), place >= confirmations() as is_confirmed
+select * exclude (starts_run, opens_hour, place, needed), if(place >= needed, least(place, confirmations() + 2), null) as in_a_row
 from numbered
-where place <= confirmations() or (verdict = 'slow' and opens_hour)
+where place <= confirmations() or (verdict = 'slow' and (place <= confirmations() + 2 or opens_hour))
