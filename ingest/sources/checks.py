@@ -125,10 +125,14 @@ def check_event(
     value: float | None = None,
     unit: str | None = None,
     model: str | None = None,
+    gpus: int | None = None,
 ) -> dict[str, Any]:
-    """A row of `events`, less its host. `gpu` is a UUID or an index; `value` is a speed: more is better."""
+    """A row of `events`, less its host. `gpu` is a UUID or an index; `value` is a speed: more is better.
+
+    `gpus` is how many a result for the host was of. With fewer than the host has, a pass clears nothing.
+    """
     verdict = "passed" if has_passed else "failed"
-    more = {"is_timeout": is_timeout or None, "value": value, "unit": unit, "model": model}
+    more = {"is_timeout": is_timeout or None, "value": value, "unit": unit, "model": model, "gpus": gpus}
     uuid = gpu if gpu and gpu.startswith("GPU-") else None
     where = f" on GPU {gpu.removesuffix('.0')}" if gpu and not uuid else ""
     return {

@@ -125,11 +125,10 @@ def _check_row(check: Check, occurred_at: datetime) -> dict[str, Any]:
         value=check.value,
         unit=check.unit if check.value else None,
         model=check.model,
+        gpus=check.gpus,
     )
-    more = {"gpus": check.gpus, "clears_only_itself": check.result == "passed" and not check.proves_repair}
-    details = json.loads(row["details"]) | {key: value for key, value in more.items() if value}
     severity = check.result if check.result == "inconclusive" else row["severity"]
-    return row | {"severity": severity, "serial": check.serial, "details": json.dumps(details)}
+    return row | {"severity": severity, "serial": check.serial}
 
 
 def _sign_row(sign: Sign, seen_at: datetime) -> dict[str, Any]:

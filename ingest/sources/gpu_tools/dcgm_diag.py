@@ -96,7 +96,7 @@ def judge(tests: list[Test], gpus: int | None, *, is_whole: bool) -> Findings:
     worked = {check.name for check in findings.checks if check.gpu is None} - {"dcgmi.software"}
     has_failed = any(check.result == "failed" for check in checks)
     if worked and not has_failed and not undecided - {"dcgmi.software"}:
-        findings.checks.append(Check("dcgmi.diag", "passed", gpus=gpus, proves_repair=True))
+        findings.checks.append(Check("dcgmi.diag", "passed", gpus=gpus))
     return findings
 
 

@@ -19,10 +19,8 @@ class Check:
     value: float | None = None
     unit: str | None = None
     model: str | None = None
-    # How many GPUs a result for the host was of. With fewer than the host has, a pass clears nothing.
+    # How many GPUs a result for the host was of.
     gpus: int | None = None
-    # It put the GPUs to work, so its pass also shows that a logged fault was repaired.
-    proves_repair: bool = False
     # Where the output names one.
     host: str | None = None
 

@@ -56,7 +56,7 @@ def parse(text: str) -> Findings:
     are_named = (
         model and len({uuid for _, uuid in listed.values()}) == count and workers.keys() <= listed.keys()
     )
-    whole_host = Check(f"gpu-burn.{precision}", "passed", unit="Gflop/s", model=model, proves_repair=True)
+    whole_host = Check(f"gpu-burn.{precision}", "passed", unit="Gflop/s", model=model)
     passes = []
     for index, worker in workers.items():
         own = replace(whole_host, gpu=listed[index][1] if are_named else None)

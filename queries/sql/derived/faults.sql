@@ -24,15 +24,14 @@ passes as (
     select cluster, host, occurred_at, gpu_uuid, pci, contains(message, ' passed on GPU ') as names_index,
         unnest(['gpu', 'network', 'disk']) as part,
         unnest([
-            regexp_matches(details, '(?i)gpu|dcgm|diag|gemm|matmul|burn|cuda|nccl|hpl|nvidia|nvlink|rocm|probe'),
-            regexp_matches(details, '(?i)nccl|infiniband|\bib[_\W]|rdma|network|fabric'),
-            regexp_matches(details, '(?i)disk|nvme|\bfio|smart')
+            regexp_matches(name, '(?i)gpu|dcgm|diag|gemm|matmul|burn|cuda|nccl|hpl|nvidia|nvlink|rocm|probe'),
+            regexp_matches(name, '(?i)nccl|infiniband|\bib[_\W]|rdma|network|fabric'),
+            regexp_matches(name, '(?i)disk|nvme|\bfio|smart')
         ]) as tests_part
-    from events
+    from (select *, details ->> 'check' as name from events where kind = 'check' and severity = 'passed')
     semi join broken using (cluster, host)
-    -- One part of a probe, such as the passive checks or another GPU's, shows no repair. Its row `probe` does.
-    where kind = 'check' and severity = 'passed' and not starts_with(coalesce(details ->> 'check', ''), 'probe.')
-        and not contains(coalesce(details, ''), '"clears_only_itself"')
+    -- A reading, or one part of a probe or a diagnostic, shows no repair. The whole does: `probe` or `dcgmi.diag`.
+    where name = 'dcgmi.diag' or not regexp_matches(name, '^(probe|nvidia-smi|dcgmi|nccl)\.')
 ),
 
 -- While a Kubernetes node still reports the fault, only new hardware ends it.
