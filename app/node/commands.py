@@ -19,11 +19,10 @@ from gpuledger.ingest.node.poller import Poller
 from gpuledger.ingest.node.probe.host import probe_cpu, probe_gpus
 from gpuledger.ingest.node.probe.results import COULD_NOT_TEST, LatestResults, Report, write_results
 from gpuledger.models.errors import Refusal
+from gpuledger.models.rules import CONFIRMATIONS
 from gpuledger.models.text.durations import DAY, format_duration, parse_duration
 
 Notify = Callable[[str], None]
-# The readings in a row after which the ledger believes slowness or a timeout: `confirmations()` in SQL.
-READINGS_IN_A_ROW = 3
 
 
 def run_agent(
@@ -120,7 +119,7 @@ def run_probe(
 
 def exposure(interval_seconds: float, drain_seconds: float | None) -> str:
     """How long a GPU that goes bad stays in use, on average, in words."""
-    half, confirming = interval_seconds / 2, (READINGS_IN_A_ROW - 1) * interval_seconds
+    half, confirming = interval_seconds / 2, (CONFIRMATIONS - 1) * interval_seconds
     wrong, slow = (format_duration(half + more + (drain_seconds or 0)) for more in (0, confirming))
     least, drain = "at least ", "a drain, whose time is not known here"
     if drain_seconds is not None:

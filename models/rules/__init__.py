@@ -5,6 +5,9 @@ import io
 import pkgutil
 from functools import cache
 
+# One timeout or slow reading may be noise. This many in a row are not.
+CONFIRMATIONS = 3
+
 
 @cache
 def rule_rows(name: str) -> tuple[dict[str, str], ...]:

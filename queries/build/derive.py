@@ -9,6 +9,7 @@ from gpuledger.models.ledger import schema
 from gpuledger.models.ledger.storage import sql_text
 from gpuledger.models.ledger.tables import landed_tables
 from gpuledger.models.ledger.tables.common import TABLES as COMMON_TABLES
+from gpuledger.models.rules import CONFIRMATIONS
 from gpuledger.models.rules.catalog import Catalog
 from gpuledger.models.settings import Settings
 from gpuledger.queries.build.names import create_facts, create_table
@@ -142,6 +143,7 @@ def start_afresh(connection: DuckDBPyConnection) -> None:
     for database, place, name, kind in connection.sql(listed).fetchall():
         connection.execute(f'drop {kind} {database}.{place}."{name}"')
     connection.execute("create schema if not exists ledger.derived")
+    connection.execute(f"create or replace macro confirmations() as {CONFIRMATIONS}")
     connection.execute((SQL_FOLDER / "macros.sql").read_text(encoding="utf-8"))
 
 

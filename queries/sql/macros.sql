@@ -47,5 +47,3 @@ create or replace macro hour_of(moment) as epoch_us(moment) // 3600000000;
 -- The GPU that a check tested, by UUID, address or index. Null for the whole host.
 create or replace macro checked_gpu(gpu_uuid, pci, message) as
     coalesce(gpu_uuid, pci, nullif(regexp_extract(message, ' (?:passed|failed) on GPU ([^\s:]+)', 1), ''));
--- One timeout or slow reading may be noise. This many in a row are not.
-create or replace macro confirmations() as 3;
