@@ -26,6 +26,7 @@ class GpuReading:
     prohibits_compute: bool = False
     nvlinks_up: int = 0
     is_on_nvswitch: bool = False
+    awaits_fabric: bool = False
 
 
 @dataclass

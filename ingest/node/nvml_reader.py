@@ -31,8 +31,13 @@ _GPU_PROBLEMS = {
     nvml.NVML_ERROR_RESET_REQUIRED: "reset_required",
     nvml.NVML_ERROR_CORRUPTED_INFOROM: "corrupted_inforom",
 }
-# Reset, reboot, and drain then reset.
-_ACTIONS_NEEDING_RESET = (1, 2, 4)
+_ACTIONS_NEEDING_RESET = (
+    nvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET,
+    nvml.NVML_GPU_RECOVERY_ACTION_NODE_REBOOT,
+    nvml.NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET,
+    nvml.NVML_GPU_RECOVERY_ACTION_BUS_RESET,
+    nvml.NVML_GPU_RECOVERY_ACTION_SYSTEM_REBOOT,
+)
 _CORRECTED, _UNCORRECTED = nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
 
 
@@ -41,6 +46,13 @@ def _recovery_action(handle: Any) -> int:
     if field.nvmlReturn != nvml.NVML_SUCCESS:
         raise nvml.NVMLError(field.nvmlReturn)
     return int(field.value.uiVal)
+
+
+def _awaits_fabric(handle: Any) -> bool:
+    """From Hopper on, CUDA cannot start on such a GPU, as when the fabric manager is not running."""
+    fabric = nvml.c_nvmlGpuFabricInfo_t()
+    nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(fabric))
+    return fabric.state in (nvml.NVML_GPU_FABRIC_STATE_NOT_STARTED, nvml.NVML_GPU_FABRIC_STATE_IN_PROGRESS)
 
 
 def _ecc(kind: int, counter: int) -> Callable[[Any], int]:
@@ -146,6 +158,7 @@ def _read_gpu(index: int, subject: Subject, listener: XidListener) -> GpuReading
         up = [link for link in range(nvml.NVML_NVLINK_MAX_LINKS) if ask(nvml.nvmlDeviceGetNvLinkState, link)]
         far_ends = [ask(nvml.nvmlDeviceGetNvLinkRemoteDeviceType, link) for link in up[:1]]
         gpu.nvlinks_up, gpu.is_on_nvswitch = len(up), nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH in far_ends
+        gpu.awaits_fabric = gpu.is_on_nvswitch and bool(ask(_awaits_fabric))
     gpu.is_watched_for_xids = listener.watch(handle, uuid)
     gpu.pci = ask(lambda handle: nvml.nvmlDeviceGetPciInfo(handle).busId)
     gpu.model, gpu.serial = ask(nvml.nvmlDeviceGetName), ask(nvml.nvmlDeviceGetSerial)

@@ -31,6 +31,7 @@ _COLUMNS = {
     "value": "speed, throughput, bandwidth",
     "unit": "units",
     "model": "gpu model, gpu name, product name",
+    "gpus_tested": "tested gpus",
     "cluster": CLUSTER_NAMES,
 }
 _REQUIRED = [["time", "date"], ["result", "passed", "exit_code"]]
@@ -91,6 +92,7 @@ def _event(row: Row, times: Times, landing: Landing) -> dict[str, Any]:
         value=value,
         unit=unit,
         model=text_of(row, "model"),
+        gpus=int(number_in(tested, "gpus_tested")) if (tested := text_of(row, "gpus_tested")) else None,
     )
 
 

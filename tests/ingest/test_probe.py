@@ -28,7 +28,7 @@ from gpuledger.ingest.node.probe.results import LatestResults, Result, write_res
 from gpuledger.ingest.node.probe.selection import visible
 from gpuledger.models.errors import Refusal
 from tests.support.node import UUID_0, UUID_1, not_passed, rows_of, verdicts
-from tests.support.troubles import ago, lost_line
+from tests.support.troubles import ago, fleet, lost_line
 from tests.support.waiting import wait_for
 
 NOON = datetime(2025, 3, 1, 12, 0, 0, 123000, tzinfo=UTC)
@@ -62,7 +62,7 @@ def test_a_healthy_host_passes_also_where_its_links_differ_by_design(probe, faul
     assert report.status == 0
     assert {each.check for each in report.results} == {"probe.passive"}
     assert [each.gpu for each in report.results[:2]] == [UUID_0, UUID_1]
-    assert report.results[-1].gpu is None
+    assert (report.results[-1].gpu, report.results[-1].gpus_tested) == (None, len(report.results) - 1)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,9 @@ def test_a_healthy_host_passes_also_where_its_links_differ_by_design(probe, faul
         ("ecc", UUID_1, "uncorrected ECC errors since its last reset"),
         ("remap_failed", UUID_1, "row remapping has failed"),
         ("reset", UUID_1, "the driver asks for a reset"),
+        ("bus_reset", UUID_1, "the driver asks for a reset"),
         ("brake", UUID_1, "the power brake is on"),
+        ("no_fabric", UUID_1, "it has not joined the NVLink fabric"),
         ("link_down", UUID_1, "17 NVLinks are up, and 18 on the host's other GPUs"),
         ("narrow", UUID_1, "its PCIe link has 8 lanes, and those of the host's other GPUs 16"),
         ("lost", None, "no answer from GPU 1"),
@@ -80,6 +82,8 @@ def test_a_healthy_host_passes_also_where_its_links_differ_by_design(probe, faul
 def test_a_defect_fails_its_gpu_and_no_row_passes_the_host(probe, fault, gpu, message):
     report = probe("baseboard", fault)
     assert (report.status, failures(report)) == (3, [(gpu, message)])
+    may_pass_by_itself = fault in ("brake", "no_fabric")
+    assert {each.result for each in report.results} == {"pass", "timeout" if may_pass_by_itself else "fail"}
     assert all(each.gpu for each in report.results if each.result == "pass")
 
 
@@ -155,7 +159,7 @@ def test_results_are_the_same_events_from_the_file_and_from_many_scrapes(site):
         Result("probe.memory", "pass", *gpu, 1400.25, "GB/s", "slow"),
         Result("probe.memory", "pass", *gpu, 2900.5, "GB/s"),
         Result("probe.compute", "timeout", *gpu, message="memory hung for 60 s"),
-        Result("probe", "pass"),
+        Result("probe", "pass", gpus_tested=7),
     ]
     for number, result in enumerate(rounds):
         at = NOON + timedelta(minutes=2 * number)
@@ -170,6 +174,7 @@ def test_results_are_the_same_events_from_the_file_and_from_many_scrapes(site):
     assert [json.loads(each[2]).get("value") for each in events] == [each.value for each in rounds]
     assert [each[1] == "passed" for each in events] == [each.result == "pass" for each in rounds]
     assert json.loads(events[4][2])["is_timeout"]
+    assert json.loads(events[5][2])["gpus"] == 7
     (landing,) = site.ingest("checks", file)
     assert (landing.rows_kept, site.tuples("select count(*) from landed.events")) == (6, [(6,)])
 
@@ -178,12 +183,16 @@ def test_only_a_probe_of_the_whole_host_ends_a_gpus_fault(site):
     file, at = site.root / "probe.jsonl", ago(hours=1)
     parts = [Result("probe.passive", "pass"), Result("probe.matmul_bf16", "pass", UUID_0)]
     write_results(file, "node1", at, [*parts, Result("cpu.product_bf16", "pass", value=0.5, unit="TFLOP/s")])
-    write_results(file, "node2", at, [*parts, Result("probe", "pass")])
-    lines = "".join(lost_line(host, ago(hours=2)) for host in ("node1", "node2"))
-    site.ingest("kernel", site.write("kern.log", lines))
-    site.ingest("checks", file)
+    write_results(file, "node2", at, [*parts, Result("probe", "pass", gpus_tested=8)])
+    # After a reboot, the driver may not list the lost GPU at all.
+    write_results(file, "node3", at, [*parts, Result("probe", "pass", gpus_tested=7)])
+    write_results(file, "node4", at, [Result("ping", "pass", model="NVIDIA H100")])
+    site.land(*fleet(hosts := [f"node{number}" for number in range(1, 5)]))
+    lines = "".join(lost_line(host, ago(hours=2)) for host in hosts)
+    site.ingest("kernel", site.write("kern.log", lines), cluster="lab")
+    site.ingest("checks", file, cluster="lab")
     spans = site.tuples("select host, ended_at is null from unfit_spans order by 1")
-    assert spans == [("node1", True), ("node2", False)]
+    assert spans == [("node1", True), ("node2", False), ("node3", True), ("node4", True)]
 
 
 def test_both_command_lines_have_the_same_options_and_defaults():

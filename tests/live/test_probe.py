@@ -42,6 +42,7 @@ def test_healthy_gpus_pass_every_check_and_so_does_their_host(probe):
         ]
     assert checks_of(rows, None) == ["passive", "peer_copy", "all_reduce", "peers", "probe"]
     assert all(row["unit"] and row["model"] == "NVIDIA Test GPU" for row in rows if row["value"])
+    assert rows[-1]["gpus_tested"] == 2
     assert sum(bool(row["value"]) for row in rows) == 23
 
 
@@ -99,6 +100,7 @@ def test_an_ecc_error_fails_the_check_that_met_it(probe):
     [
         ("oom:bitwise_xor", "memory: CUDA out of memory"),
         ("exclusive:ones", "cannot use it: CUDA error: CUDA-capable device(s) is/are busy"),
+        ("old_build", "it was not built for compute capability 9.0"),
         ("killed:matmul", "its process ended during matmul_bf16"),
         ("job:bitwise_xor", "a job began to use it"),
     ],

@@ -36,8 +36,13 @@ class Device:
         self.total_bytes, self.cpu_model = _CPU_BYTES, None if gpus else _cpu_model()
         self.capability, self.shares_host_memory = (0, 0), False
         if gpus:
-            torch.ones(1, device=self.place)
             about = torch.cuda.get_device_properties(0)
+            # The driver would compile each kernel at its first use, which looks like a hang.
+            if not any(
+                re.fullmatch(rf"sm_{about.major}\d[a-z]?", each) for each in torch.cuda.get_arch_list()
+            ):
+                raise RuntimeError(f"it was not built for compute capability {about.major}.{about.minor}")
+            torch.ones(1, device=self.place)
             self.total_bytes, self.capability = about.total_memory, (about.major, about.minor)
             self.shares_host_memory = bool(about.is_integrated)
         # From the total, not from what is free, so that the GPUs of one model do the same work.

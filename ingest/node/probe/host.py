@@ -62,7 +62,7 @@ def probe_gpus(
         if level == "full" and len(gpus) > 1 and report.status == PASSED:
             report.add(run_workers([gpus], ["peers"], poller, deadline_seconds)[0])
         if report.status == PASSED:
-            report.results.append(Result("probe", "pass"))
+            report.results.append(Result("probe", "pass", gpus_tested=len(gpus)))
     return report
 
 

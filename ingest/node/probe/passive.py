@@ -58,17 +58,21 @@ def inspect(poller: Poller, expected_gpus: int | None) -> tuple[Report, list[Gpu
             report.untested.append(f"GPU {gpu.index}: this user may not open it")
         elif gpu.uuid:
             peers = [each for each in linked if each.model == gpu.model]
-            defects, notes = list(_defects(gpu, lasting.get(gpu.uuid, 0))), list(_notes(gpu))
+            defects, notes = list(_defects(gpu)), list(_notes(gpu))
+            # These may pass by themselves, so they count as timeouts do: after several in a row.
+            delays = [meaning for bit, meaning in _BRAKES.items() if lasting.get(gpu.uuid, 0) & bit]
+            delays += ["it has not joined the NVLink fabric"] if gpu.awaits_fabric else []
             # Cards in slots differ by design, in lanes and in bridges. The GPUs of a baseboard are all alike.
             is_baseboard = any(each.is_on_nvswitch for each in peers)
             (defects if is_baseboard else notes).extend(_shortfalls(gpu, peers))
-            said = "; ".join([*defects, *notes]) or None
-            report.results.append(Result(CHECK, "fail" if defects else "pass", message=said).about(gpu))
+            said = "; ".join([*defects, *delays, *notes]) or None
+            result = "fail" if defects else "timeout" if delays else "pass"
+            report.results.append(Result(CHECK, result, message=said).about(gpu))
     # A GPU that cannot give its UUID can only be charged to the host.
     if lost := [str(gpu.index) for gpu in gpus if not gpu.uuid and gpu.problem != "no_permission"]:
         report.results.append(Result(CHECK, "fail", message=f"no answer from GPU {', '.join(lost)}"))
     elif report.status == PASSED and sees_whole_host(gpus):
-        report.results.append(Result(CHECK, "pass"))
+        report.results.append(Result(CHECK, "pass", gpus_tested=len(gpus)))
     return report, gpus
 
 
@@ -94,11 +98,10 @@ def _lasting_throttles(poller: Poller, gpus: list[GpuReading]) -> dict[str | Non
     return {gpu.uuid: first.get(gpu.uuid, 0) & _throttles(gpu) for gpu in poller.poll().gpus}
 
 
-def _defects(gpu: GpuReading, throttles: int) -> Iterator[str]:
+def _defects(gpu: GpuReading) -> Iterator[str]:
     if gpu.problem in _PROBLEMS:
         yield _PROBLEMS[gpu.problem]
     yield from (meaning for name, meaning in _DEFECTS.items() if gpu.values.get(name))
-    yield from (meaning for bit, meaning in _BRAKES.items() if throttles & bit)
 
 
 def _shortfalls(gpu: GpuReading, peers: list[GpuReading]) -> Iterator[str]:

@@ -30,6 +30,8 @@ class Result:
     value: float | None = None
     unit: str | None = None
     message: str | None = None
+    # Of a pass for the host. The ledger knows how many it should have.
+    gpus_tested: int | None = None
 
     def about(self, gpu: GpuReading) -> Result:
         self.gpu, self.pci, self.model = gpu.uuid, gpu.pci, gpu.model
@@ -95,7 +97,9 @@ class LatestResults:
         for (host, _, _), (time, each) in self._latest.items():
             labels = given(Hostname=host, check=each.check, UUID=each.gpu, pci_bus_id=each.pci)
             labels |= given(modelName=each.model, unit=each.unit)
-            yield Sample(TIME_GAUGE, labels | given(result=each.result, message=each.message), time)
+            tested = str(each.gpus_tested) if each.gpus_tested else None
+            said = given(result=each.result, message=each.message, gpus_tested=tested)
+            yield Sample(TIME_GAUGE, labels | said, time)
             if each.value is not None:
                 yield Sample(SPEED_GAUGE, labels, each.value)
 
@@ -105,7 +109,8 @@ class LatestResults:
             with suppress(ValueError, TypeError, KeyError, AttributeError):
                 row = json.loads(line)
                 time, host = datetime.fromisoformat(row.pop("time")).timestamp(), row.pop("host")
-                speed, result = row.pop("value"), Result(**row)
+                speed, tested, result = row.pop("value"), row.pop("gpus_tested", None), Result(**row)
                 if all(isinstance(text, str) for text in (host, *row.values()) if text is not None):
                     result.value = None if speed is None else float(speed)
+                    result.gpus_tested = None if tested is None else int(tested)
                     yield (host, result.check, result.gpu), (time, result)

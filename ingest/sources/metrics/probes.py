@@ -12,7 +12,7 @@ from gpuledger.models.ledger.frames import UTC_TIME
 from gpuledger.models.ledger.tables.common import EVENTS
 
 METRICS = ("probe_time", "probe_speed")
-LABELS = ("check", "result", "message", "unit", "modelName", "pci_bus_id")
+LABELS = ("check", "result", "message", "unit", "modelName", "pci_bus_id", "gpus_tested")
 
 
 def land_probes(runs: pl.DataFrame, landing: Landing) -> None:
@@ -41,6 +41,7 @@ def land_probes(runs: pl.DataFrame, landing: Landing) -> None:
             value=next((speed for first, last, speed in beside if first <= run["first_at"] <= last), None),
             unit=labels["unit"],
             model=labels["modelName"],
+            gpus=int(tested) if (tested := labels["gpus_tested"] or "").isdecimal() else None,
         )
         events.append(event | {"cluster": run["cluster"], "host": run["host"]})
     landing.add(EVENTS, events)
