@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from gpuledger.ingest.sources import reader_for, recognise
 from gpuledger.models.errors import Refusal
 
 REASONS_IN_REFUSAL = 5
+_QUOTED = "a GPU tool's output inside a log is not read. If you trust it, use `ingest gpu-tools`"
 
 
 @dataclass
@@ -84,23 +85,25 @@ def land_any(batch: Batch, kind: str, file: InputFile, options: ReadOptions, out
         options.progress(f"Looking at {file.name}")
         if not file.head().strip():
             outcome.skipped[file.name] = "it is empty"
-        elif found := recognise(file) if kind == AUTO else kind:
-            logs = _land_as_log(batch, file, options) if (kind, found) == (AUTO, "gpu-tools") else []
-            outcome.landings += logs
-            try:
-                outcome.landings.append(land_file(batch, found, file, options))
-            except Refusal as refusal:
-                if not logs:
-                    raise
-                logs[0].notice(f"A GPU tool's output in it was left out. {refusal}")
+        elif kind == AUTO:
+            _land_recognised(batch, file, options, outcome)
         else:
-            outcome.skipped[file.name] = "its start looks like no kind that gpuledger reads"
+            outcome.landings.append(land_file(batch, kind, file, options))
 
 
-def _land_as_log(batch: Batch, file: InputFile, options: ReadOptions) -> list[Landing]:
-    """The landing of the job's output or the kernel log that a tool's output is a part of, if it is."""
-    for kind in ("kernel", "job-logs"):
-        with suppress(Refusal):
-            if reader_for(kind).recognises(file):
-                return [land_file(batch, kind, file, options)]
-    return []
+def _land_recognised(batch: Batch, file: InputFile, options: ReadOptions, outcome: Outcome) -> None:
+    from gpuledger.ingest.sources.gpu_tools import holds_output
+
+    found = recognise(file, options.job)
+    # A report of a fault often has both.
+    if found == "gpu-tools" and reader_for("kernel").recognises(file):
+        outcome.landings.append(land_file(batch, "kernel", file, options))
+    if found:
+        outcome.landings.append(land_file(batch, found, file, options))
+    if found in (None, "kernel", "job-logs") and holds_output(file):
+        if found:
+            outcome.landings[-1].notice(f"{_QUOTED[0].upper()}{_QUOTED[1:]}.")
+        else:
+            outcome.skipped[file.name] = _QUOTED
+    elif not found:
+        outcome.skipped[file.name] = "its start looks like no kind that gpuledger reads"

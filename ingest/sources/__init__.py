@@ -22,6 +22,8 @@ FILE_KINDS = {
     "kernel": "kernel",
     "job-logs": "job_logs",
 }
+# These fail, clear or regroup hosts, and any job can print them.
+_NOT_FROM_JOBS = ("checks", "gpu-tools", "topology")
 
 
 class FileReader(Protocol):
@@ -40,9 +42,18 @@ def reader_for(kind: str) -> FileReader:
 
 def exact_kind(kind: str, file: InputFile) -> str:
     """The kind that reads the file. To a user, the output of a GPU tool is `checks` too."""
-    is_tools = kind == "checks" and reader_for("gpu-tools").recognises(file)
-    return "gpu-tools" if is_tools and not reader_for(kind).recognises(file) else kind
+    if kind != "checks":
+        return kind
+    from gpuledger.ingest.sources.gpu_tools import holds_output
+
+    return "gpu-tools" if holds_output(file) and not reader_for(kind).recognises(file) else kind
 
 
-def recognise(file: InputFile) -> str | None:
-    return next((kind for kind in FILE_KINDS if reader_for(kind).recognises(file)), None)
+def recognise(file: InputFile, job: str | None = None) -> str | None:
+    """Its kind. `job` is the one whose output it is said to be."""
+    from gpuledger.ingest.sources.job_logs import is_named_for_a_job
+
+    left_out = _NOT_FROM_JOBS if job or is_named_for_a_job(file) else ()
+    return next(
+        (kind for kind in FILE_KINDS if kind not in left_out and reader_for(kind).recognises(file)), None
+    )

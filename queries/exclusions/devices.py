@@ -33,7 +33,9 @@ with spells as (
 select distinct
     spells.cluster, spells.host, event.pci,
     coalesce(event.gpu_uuid, gpus.gpu_uuid) as uuid,
-    has_events and (reach = 'gpu' or kind = 'check') and family != 'nvlink' as is_of_gpu
+    has_events and family != 'nvlink' and if(
+        kind = 'check', not regexp_matches(coalesce(message, ''), '(?i)nvlink|nvswitch|fabric'), reach = 'gpu'
+    ) as is_of_gpu
 from spells
 join events as event using (cluster, host)
 left join (select cluster, host, pci, gpu_uuid from gpus where replaced_at is null) as gpus

@@ -48,7 +48,9 @@ def events(text, **options):
 def troubles(text):
     """What each event but a pass is, and of which GPU."""
     return [
-        row["message"].partition(":")[0].replace("failed", row["severity"])
+        row["message"]
+        .partition(":")[0]
+        .replace("failed", "timeout" if "is_timeout" in row["details"] else row["severity"])
         if row["kind"] == "check"
         else row["kind"]
         for row in events(text)
@@ -137,6 +139,12 @@ def gpu_result(status, warning=None):
                 ({"failed": "Yes"}, ["nvidia-smi.memory failed", "row_remap_failure"]),
                 ({"volatile": 1}, ["nvidia-smi.ecc failed"]),
                 ({"action": "Reset"}, ["nvidia-smi.reset failed"]),
+                ({"action": "Drain P2P"}, ["nvlink_error"]),
+                ({"state": "In Progress", "status": "N/A"}, ["nvidia-smi.fabric timeout"]),
+                ({"status": "Insufficient Resources"}, ["nvidia-smi.fabric failed"]),
+                ({"status": "Not Supported"}, []),
+                ({"state": "N/A", "status": "N/A", "summary": "N/A"}, []),
+                ({"summary": "Unhealthy"}, ["nvlink_error"]),
                 ({"failed": "GPU is lost"}, ["nvidia-smi.present failed"]),
                 ({"pending": "Yes"}, ["row_remap"]),
                 ({"thermal": "Active"}, ["thermal_throttle"]),
@@ -151,6 +159,20 @@ def gpu_result(status, warning=None):
         (
             "Remapped Rows\n  Remapping Failure Occurred : Yes\n",
             ["nvidia-smi.memory failed", "row_remap_failure"],
+        ),
+        # What grep leaves of several GPUs.
+        (
+            "".join(f"ECC Errors\n Volatile\n  SRAM Uncorrectable : {count}\n--\n" for count in (0, 1, 0)),
+            ["nvidia-smi.ecc failed"],
+        ),
+        (
+            "".join(f"Remapping Failure Occurred : {each}\n" for each in ("No", "Yes")),
+            ["nvidia-smi.memory failed", "row_remap_failure"],
+        ),
+        ("Retired Pages\n Single Bit ECC : 9\n Double Bit ECC : 0\n--\n" * 8, []),
+        (
+            "Fabric\n State : Completed\n Status : Unknown Error\n CliqueId : 0\n",
+            ["nvidia-smi.fabric failed"],
         ),
     ],
     ids=lambda value: "-".join(value) if isinstance(value, list) else "",
@@ -174,6 +196,7 @@ def test_what_an_output_holds_against_its_host(text, expected):
         nccl().partition("#       size")[0] + "gpu01: Test CUDA failure common.cu:891 'out of memory'\n",
         burn(**DIED, said="Couldn't init a GPU test: Error in C alloc: out of memory\n"),
         burn(work="0 (0 Gflop/s)"),
+        "Remapped Rows\n  Remapping Failure Occurred : No\n",
     ],
     ids=lambda _: "",
 )
@@ -188,7 +211,7 @@ def test_each_subject_that_was_tested_passes_by_itself():
         *[["dcgmi.health"]] * 2,
         ["nccl.all_reduce"],
         ["gpu-burn.float"],
-        *[[f"nvidia-smi.{name}" for name in ("ecc", "memory", "present", "reset")]] * 2,
+        *[[f"nvidia-smi.{name}" for name in ("ecc", "fabric", "memory", "present", "reset")]] * 2,
     ]
     assert passes(nccl(wrong="N/A")) == {"nccl.all_reduce.unchecked"}
 
@@ -222,6 +245,16 @@ def test_a_gpu_that_stops_while_another_burns_on_is_a_timeout():
 
 def test_lifetime_counts_that_lost_their_heading_are_not_volatile():
     assert troubles(smi({}).replace("Aggregate", "")) == []
+
+
+def test_the_counts_of_a_mig_device_neither_hide_its_gpus_nor_make_another_gpu():
+    mig = "MIG Device\n ECC Errors\n  Volatile\n   SRAM Uncorrectable : 0\n    PCI\n"
+    text = (
+        smi({})
+        .replace("    PCI\n", mig)
+        .replace("DRAM Uncorrectable            : 0", "SRAM Uncorrectable : 1")
+    )
+    assert [row["gpu_uuid"] for row in events(text) if row["severity"] == "failed"] == ["GPU-aa00"]
 
 
 def test_a_heading_or_a_remark_is_no_host():
@@ -357,12 +390,36 @@ def test_a_file_that_grows_keeps_its_runs_times_and_one_written_again_is_a_new_r
     ]
 
 
-def test_a_jobs_output_is_still_read_as_one_when_it_holds_a_tools(site):
+def test_auto_takes_no_result_from_a_jobs_output_but_the_kinds_name_does(site):
     crash = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
-    site.write("logs/slurm-7.out", smi({}) + crash)
-    site.write("logs/slurm-8.out", nccl(wrong="12"))
+    row = json.dumps({"time": at().isoformat(), "host": "gpu01", "check": "probe", "result": "pass"})
+    for name, text in {
+        "slurm-7.out": smi({}) + crash,
+        "slurm-8.out": nccl(wrong="12"),
+        "burn-9.out": labelled("gpu01", burn()),
+        "slurm-10.out": f"{row}\n",
+        "slurm-11.out": "BlockName=mine Nodes=gpu01\n",
+        "train.log": nccl(wrong="12") + "step 1 loss 2.3\n",
+        "run.log": "BlockName=mine Nodes=gpu01\n" + "read a shard of 512 rows\n" * 9,
+        # What else it holds lies beyond the start.
+        "long.log": labelled("gpu01", DIAG_PASSES) * 200 + "[rank 0] read a shard\n" * 50,
+    }.items():
+        site.write(f"logs/{name}", text)
     with updating(site.folder, site.settings) as batch:
         outcome = land_folder(batch, [str(site.root / "logs")], ReadOptions(timezone="UTC"))
     assert not outcome.failures
+    assert {each.kind for each in outcome.landings} == {"job-logs"}
+    told = [each.notices for each in outcome.landings] + list(outcome.skipped.values())
+    assert sum("ingest gpu-tools" in str(each) for each in told) == 5
     assert site.tuples("select distinct job_id from landed.job_errors where cause = 'user'") == [("7",)]
+    assert site.rows("from events") == []
+    site.ingest("checks", site.root / "logs" / "slurm-8.out")
     assert site.tuples("select host, severity from events") == [("gpu01", "failed")]
+
+
+def test_prompts_and_a_launchers_lines_leave_a_file_the_tools_own(tmp_path):
+    noise = "gpu01:41:41 [0] NCCL INFO Channel 00/16\nWarning: Permanently added 'gpu01' (ED25519).\n" * 99
+    (path := tmp_path / "out.txt").write_text(f"$ date\nMon Mar  2 2026\n{DIAG_FAILS}" * 99 + noise + nccl())
+    assert recognise(InputFile(path, path.name)) == "gpu-tools"
+    assert recognise(InputFile(path, path.name), job="7") != "gpu-tools"
+    assert runs_in("Fabric\nhost,gpus\ngpu01,8\n") == []

@@ -129,13 +129,13 @@ def test_a_device_stands_in_for_its_host_only_if_all_evidence_names_it(site):
         said = {key: f"GPU-{host}{index}", "resource.kubernetes.io/pciBusID": f"0000:1{index}:00.0"}
         return {"name": name, "attributes": {key: {"string": value} for key, value in said.items()}}
 
-    def check(host, index):
-        named = {"gpu_uuid": f"GPU-{host}{index}"} if index is not None else {}
+    def check(host, index, **named):
+        named |= {"gpu_uuid": f"GPU-{host}{index}"} if index is not None else {}
         return event(
             host, at(), "check", origin="check", severity="failed", details='{"check": "x"}', **named
         )
 
-    hosts = ["uuid", "pci", "two", "wide", "link", "swapped", "pinned", "plugin"]
+    hosts = ["uuid", "pci", "two", "wide", "link", "probed-link", "swapped", "pinned", "plugin"]
     offers = [offer(host, [device(f"gpu-{n}", host, n) for n in range(2)]) for host in hosts]
     offers.append(offer("mig", [device(f"gpu-1-mig-3g-9-{n}", "mig", 1, "parentUUID") for n in (0, 4)]))
     nodes = [node(host, 0) if host == "plugin" else bare(host, 0) for host in (*hosts, "mig", "no-dra")]
@@ -144,6 +144,7 @@ def test_a_device_stands_in_for_its_host_only_if_all_evidence_names_it(site):
     site.land(
         *(check(host, 1) for host in ("uuid", "two", "wide", "pinned", "plugin", "mig", "no-dra")),
         check("two", 0),
+        check("probed-link", 1, message="x failed: 17 NVLinks are up"),
         check("wide", None),
         check("swapped", 7),
         event("pci", at(), pci="0000:10:00"),

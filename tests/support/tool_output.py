@@ -78,11 +78,17 @@ def burn(work="900 (51000 Gflop/s)", errors="0 ", verdict="OK", said="", models=
 
 _READINGS = {"failed": "No", "pending": "No", "volatile": 0, "busy": 0, "generation": 5, "width": 16}
 _READINGS |= {"thermal": "Not Active", "action": "None"}
+_READINGS |= {"state": "Completed", "status": "Success", "summary": "Healthy"}
 _GPU_AS_TEXT = """\
 GPU 00000000:1{index}:00.0
     Product Name                          : NVIDIA H100 80GB HBM3
     GPU UUID                              : GPU-aa0{index}
     GPU Recovery Action                   : {action}
+    Fabric
+        State                             : {state}
+        Status                            : {status}
+        Health
+            Summary                       : {summary}
     PCI
         GPU Link Info
             PCIe Generation
@@ -113,6 +119,7 @@ _GPU_AS_XML = """\
 <gpu id="00000000:1{index}:00.0">
 <product_name>NVIDIA H100 80GB HBM3</product_name><uuid>GPU-aa0{index}</uuid>
 <gpu_recovery_action>{action}</gpu_recovery_action>
+<fabric><state>{state}</state><status>{status}</status><health><summary>{summary}</summary></health></fabric>
 <pci><pcie_gen><max_link_gen>5</max_link_gen><current_link_gen>{generation}</current_link_gen></pcie_gen>
 <link_widths><max_link_width>16x</max_link_width><current_link_width>{width}x</current_link_width></link_widths></pci>
 <clocks_event_reasons><clocks_event_reason_sw_power_cap>Active</clocks_event_reason_sw_power_cap>

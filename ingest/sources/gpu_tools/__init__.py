@@ -10,7 +10,7 @@ from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.checks import check_event
 from gpuledger.ingest.sources.gpu_tools.findings import Check, Findings, Sign
-from gpuledger.ingest.sources.gpu_tools.runs import Run, runs_in
+from gpuledger.ingest.sources.gpu_tools.runs import Run, is_only_runs, runs_in
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet.host_identity import short_name
 from gpuledger.models.fleet.pci import normalise_pci
@@ -23,6 +23,11 @@ _OF_UNKNOWN_AGE = ("row_remap_failure", "gpu_memory_worn_out")
 
 
 def recognises(file: InputFile) -> bool:
+    """A program's log may quote any output, of any age, so it does not count as the tool's."""
+    return holds_output(file) and is_only_runs(file.lines())
+
+
+def holds_output(file: InputFile) -> bool:
     return bool(runs_in(file.head()))
 
 

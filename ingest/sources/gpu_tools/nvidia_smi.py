@@ -13,8 +13,12 @@ _ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d"
 _UNREACHABLE = rf"Unable to determine the device handle for (?i:gpu) ?(?:\d+: )?({_ADDRESS}): *(.*)"
 OPENING = r"=+ ?NVSMI LOG ?=+|(?:<\?xml[^>]*>\s*)?(?:<!DOCTYPE |<)nvidia_smi_log|Timestamp +: \w{3} \w{3} "
 CONTENT = (
-    rf"GPU {_ADDRESS}\s*$|<gpu[ >]|<.*<gpu id=|Attached GPUs +:|Remapping Failure Occurred +:|{_UNREACHABLE}"
+    rf"GPU {_ADDRESS}\s*$|<gpu[ >]|<.*<gpu id=|Attached GPUs +:|{_UNREACHABLE}"
+    r"|(?:Remapping Failure Occurred|[SD]RAM Uncorrectable[\w -]*|SRAM Threshold Exceeded|Double Bit ECC"
+    r"|CliqueId|GPU Recovery Action|Reset Required|[HS]W Thermal Slowdown) +:"
 )
+# An excerpt may start at one, but alone it could be anyone's heading.
+SECTION = r"(?:Volatile|Retired [Pp]ages|Remapped Rows|Fabric)\s*$"
 # DCGM_LIMIT_MAX_RETIRED_PAGES.
 _MOST_RETIRED_PAGES = 63
 # Load is an average and the link a momentary reading, which an idle GPU lowers to save power.
@@ -34,14 +38,21 @@ _FIELDS = {
     "uncorrected_sram": r"volatile/sram_uncorrectable.*",
     "reset": r".*/(reset_required|drain_and_reset_recommended|gpu_recovery_action)",
     "slowed": r".*[/_]([hs]w_thermal|hw_power_brake)_slowdown",
+    "fabric_state": r"fabric/state",
+    "fabric_status": r"fabric/status",
+    "fabric_health": r"health/summary",
     "busy": r"utilization/gpu(_util)?",
     "width": r"link_width/current|.*/current_link_width",
     "best_width": r"link_width/max|.*/max_link_width",
     "generation": r"pcie_generation/current|.*/current_link_gen",
     "best_generation": r"pcie_generation/max|.*/max_link_gen",
 }
-_YES = ("yes", "reset", "reboot", "drain and reset", "drain p2p", "gpu reset", "node reboot")
+_YES = ("yes", "reset", "reboot", "drain and reset", "gpu reset", "node reboot", "bus reset", "system reboot")
 _NO = ("no", "none")
+# These cost speed, or are over once the jobs have let go.
+_LINK_WARNINGS = ("Unhealthy", "Limited Capacity", "Drain P2P")
+# In what `grep -A` leaves, with no GPU's heading, one of these again is another GPU's.
+_ONCE = ("volatile", "retired_pages", "remapped_rows", "fabric")
 _NOT_GIVEN = re.compile(r"\[?(?:n/a|not supported|.*deprecated|)\]?", re.IGNORECASE)
 # By our name, the label and the value of each field.
 Gpu = dict[str, list[tuple[str, str]]]
@@ -61,10 +72,12 @@ def parse(text: str) -> Findings:
             checks.append(Check("nvidia-smi.present", "failed", why.strip(), pci=address))
         else:
             findings.doubts.append(f"it could not read the GPU at {address}: {why}")
-    findings.checks = [check for check in checks if check.result == "failed"]
+    findings.checks = [check for check in checks if check.result != "passed"]
     attached = re.search(r"(?:Attached GPUs +: |<attached_gpus>)(\d+)", text)
     is_whole = "</nvidia_smi_log>" in text if is_xml else gpus and gpus[0][1].keys() <= gpus[-1][1].keys()
-    if not is_whole or (attached and int(attached[1]) > len(gpus)):
+    # An excerpt that names no GPU may be of any of them.
+    is_of_host = int(attached[1]) <= len(gpus) if attached else all(address for address, _ in gpus)
+    if not (is_whole and is_of_host):
         findings.doubts.append(f"{CUT}; `-i` has that effect too")
         return findings
     for name in dict.fromkeys(check.name for check in checks):
@@ -98,21 +111,26 @@ def _xml_entries(text: str) -> Iterator[tuple[str, str | None]]:
 def _gpus(entries: Iterator[tuple[str, str | None]]) -> list[tuple[str, Gpu]]:
     # The first takes the fields of an excerpt that starts below its GPU's heading.
     gpus: list[tuple[str, Gpu]] = [("", defaultdict(list))]
-    section = ""
+    section, seen, labels = "", set[str](), set[str]()
     for label, value in entries:
         key = re.sub(r"\W+", "_", label.lower())
         if value is None and (heading := re.fullmatch(rf"GPU (?:({_ADDRESS})|\d*)", label)):
             gpus.append((heading[1] or "", defaultdict(list)))
-            section = ""
+            section, seen = "", set()
         elif value is None:
+            if key in seen and key in _ONCE and not gpus[-1][0]:
+                gpus.append(("", defaultdict(list)))
+                seen = set()
+            seen.add(key)
+            labels.clear()
             section = f"{section.partition('/')[0]}/{key}" if key in ("single_bit", "double_bit") else key
         elif re.search("GPU is lost|GPU requires reset", value):
             gpus[-1][1]["lost" if "lost" in value else "reset"].append((value, "Yes"))
         elif name := _field_at(f"{section}/{key}"):
-            earlier = gpus[-1][1][name]
             # Where the heading `Aggregate` was left out, its counts repeat the volatile ones' labels.
-            if name == "retired" or label not in dict(earlier):
-                earlier.append((label, value))
+            if not name.startswith("uncorrected") or label not in labels:
+                gpus[-1][1][name].append((label, value))
+            labels.add(label)
     return [(address, dict(gpu)) for address, gpu in (gpus if gpus[0][1] else gpus[1:])]
 
 
@@ -148,6 +166,20 @@ def _checks(address: str, gpu: Gpu, findings: Findings) -> Iterator[Check]:
     for link in ("width", "generation"):
         if number("busy") >= _BUSY_PERCENT and 0 < number(link) < number(f"best_{link}"):
             sign("pcie_degraded", [f"a PCIe {link} of {number(link)} of {number(f'best_{link}')} under load"])
+    of_links = [each for name in ("fabric_health", "reset") for each in gpu.get(name, ())]
+    sign("nvlink_error", [f"{label}: {value}" for label, value in of_links if value in _LINK_WARNINGS])
+    if state := first("fabric_state"):
+        fabric, status = replace(own, name="nvidia-smi.fabric"), first("fabric_status")
+        if state in ("Not Started", "In Progress"):
+            # Usual for minutes after a boot.
+            yield replace(fabric, result="timeout", said=f"the NVLink fabric's state is {state}")
+        elif state != "Completed":
+            findings.unknown.append(f"Fabric State: {state}")
+        elif status == "Success":
+            yield fabric
+        # The line may be cut short.
+        elif status and not any(each.startswith(status) for each in ("Success", "Not Supported", "N/A")):
+            yield replace(fabric, result="failed", said=f"the NVLink fabric's status is {status}")
     if "lost" in gpu:
         yield replace(own, name="nvidia-smi.present", result="failed", said="GPU is lost")
     elif uuid:
@@ -165,7 +197,7 @@ def _checks(address: str, gpu: Gpu, findings: Findings) -> Iterator[Check]:
         odd = [
             f"{label}: {value}"
             for label, value in given
-            if not value.isdecimal() and value.lower() not in _NO
+            if not value.isdecimal() and value.lower() not in _NO and value not in _LINK_WARNINGS
         ]
         if faults:
             yield replace(

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,7 +21,9 @@ class Tool(Protocol):
 
 
 _TOOLS: list[Tool] = [nvidia_smi, dcgm_diag, dcgm_health, dcgm_json, nccl, gpu_burn]
-_MARKS = "|".join(f"(?P<tool{number}>{tool.OPENING}|{tool.CONTENT})" for number, tool in enumerate(_TOOLS))
+_OWN_MARKS = {tool: f"{tool.OPENING}|{tool.CONTENT}" for tool in _TOOLS}
+_OWN_MARKS[nvidia_smi] += f"|{nvidia_smi.SECTION}"
+_MARKS = "|".join(f"(?P<tool{number}>{marks})" for number, marks in enumerate(_OWN_MARKS.values()))
 _MARK = re.compile(rf"^[ \t]*+(?:{_MARKS})", re.MULTILINE)
 # Of pdsh and clush, of `srun -l`, and of `mpirun --tag-output`.
 _LABEL = (
@@ -33,6 +35,18 @@ _LABELLED_MARK = re.compile(rf"^{_LABEL}[ \t\r]*+(?:{_MARKS})", re.MULTILINE)
 _BANNER = re.compile(r"-{15,16}\n(?=\S*\d)(\w[\w.,\[\]-]*)(?: \(\d+\))?\n-{15,16}\n")
 # NULs, colours, and the stamps of `kubectl logs --timestamps`.
 _NOISE = re.compile(r"\0|\x1b\[[\d;]*[mK]|^\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d) ", re.MULTILINE)
+
+# The shapes of the tools' other lines, and of their launchers'.
+_USUAL = re.compile(
+    rf"(?:{_LABEL})?\s*+(?:{_MARKS}"
+    r'|$|[-+|#<{}\]"=*]|\[\s*$|[A-Z][A-Za-z1 /-]*$|\S.*? :(?: |$)|\d+ +\d+ +[a-z]|.*?\bNCCL\b'
+    r"|GPU \d|Summary at|Results are|Killing proc|Freed memory|Uninitted|read\[|Warning: Permanently added)"
+)
+_OF_PROGRAMS = re.compile(
+    r"Traceback \(most recent|slurmstepd: |\b(?:loss|epoch)[ :='\"]{1,4}\d", re.IGNORECASE
+)
+# Room for a container's banner or MPI's warnings, and before each run for a prompt, a date and a host name.
+_OTHER_LINES, _OTHER_LINES_PER_RUN = 40, 5
 
 
 @dataclass(frozen=True)
@@ -50,11 +64,30 @@ class Run:
 
 
 def runs_in(text: str) -> list[Run]:
-    text = _NOISE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
+    text = _cleaned(text)
     if not _MARK.search(text) and not _LABELLED_MARK.search(text):
         return []
     runs = (run for label, lines in _streams(text).items() for run in _runs_of(label, lines))
     return sorted(runs, key=lambda run: run.line)
+
+
+def is_only_runs(lines: Iterable[str]) -> bool:
+    """Whether they are tools' output and little else, and not a program's that holds some."""
+    room = _OTHER_LINES
+    for line in (piece for each in lines for piece in _cleaned(each).split("\r")):
+        if _OF_PROGRAMS.search(line):
+            return False
+        if not _USUAL.match(line):
+            room -= 1
+        elif _MARK.match(line) or _LABELLED_MARK.match(line):
+            room = min(_OTHER_LINES, room + _OTHER_LINES_PER_RUN)
+        if room < 0:
+            return False
+    return True
+
+
+def _cleaned(text: str) -> str:
+    return _NOISE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _streams(text: str) -> dict[str, list[tuple[int, str]]]:

@@ -27,15 +27,21 @@ _KINDS_ONLY_OF_JOBS = ("cuda_", "gpu_", "hip_", "nccl_", "collective_timeout", "
 
 
 def recognises(file: InputFile) -> bool:
-    name, head = PurePath(file.name).name, file.head().replace("\N{NO-BREAK SPACE}", " ")
-    if _SLURM_NAME.fullmatch(name) and re.search(r"\.(?:out|err)\b", name):
+    if is_named_for_a_job(file):
         return True
-    if name.endswith(".json") or "\0" in head:
+    head = file.head().replace("\N{NO-BREAK SPACE}", " ")
+    if file.name.endswith(".json") or "\0" in head:
         return False
-    return bool(_number_in(name)) or any(
+    return any(
         each.raised or each.rank <= 30 or each.kind.startswith(_KINDS_ONLY_OF_JOBS)
         for each in findings_in(excerpt_of(head), signatures_with())
     )
+
+
+def is_named_for_a_job(file: InputFile) -> bool:
+    name = PurePath(file.name).name
+    is_slurms = _SLURM_NAME.fullmatch(name) and re.search(r"\.(?:out|err)\b", name)
+    return bool(is_slurms or (_number_in(name) and "\0" not in file.head()))
 
 
 def read(file: InputFile, landing: Landing) -> None:

@@ -13,10 +13,17 @@ from gpuledger.models.ledger.tables.common import HOST_FACTS
 _BLOCK = re.compile(r"^[ \t]*(?:BlockName=|(?:- +)?block: )", re.MULTILINE | re.IGNORECASE)
 _YAML = re.compile(r"^[ \t]*(?:- +)?topology: ", re.MULTILINE)
 
+_OWN_LINE = re.compile(r"\s*(?:$|[#-]|\w+[=:]|(?i:include) |\S+$)")
+_PROMPTS = 3
+
 
 def recognises(file: InputFile) -> bool:
     head = file.head()
-    return bool((found := _BLOCK.search(head)) and ("=" in found[0] or _YAML.search(head)))
+    if not (found := _BLOCK.search(head)):
+        return False
+    # A job's log may quote its own block, which must not replace the cluster's.
+    others = [line for line in head.split("\n") if not _OWN_LINE.match(line)]
+    return bool("=" in found[0] or _YAML.search(head)) and len(others) <= _PROMPTS
 
 
 def read(file: InputFile, landing: Landing) -> None:
