@@ -10,7 +10,7 @@ from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.checks import check_event
 from gpuledger.ingest.sources.gpu_tools.findings import Check, Findings, Sign
-from gpuledger.ingest.sources.gpu_tools.runs import Run, runs_in
+from gpuledger.ingest.sources.gpu_tools.runs import Run, is_only_runs, runs_in
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet.host_identity import short_name
 from gpuledger.models.fleet.pci import normalise_pci
@@ -23,6 +23,11 @@ _OF_UNKNOWN_AGE = ("row_remap_failure", "gpu_memory_worn_out")
 
 
 def recognises(file: InputFile) -> bool:
+    """A program's log may quote any output, of any age, so it does not count as the tool's."""
+    return holds_output(file) and is_only_runs(file.lines())
+
+
+def holds_output(file: InputFile) -> bool:
     return bool(runs_in(file.head()))
 
 
@@ -125,11 +130,10 @@ def _check_row(check: Check, occurred_at: datetime) -> dict[str, Any]:
         value=check.value,
         unit=check.unit if check.value else None,
         model=check.model,
+        gpus=check.gpus,
     )
-    more = {"gpus": check.gpus, "clears_only_itself": check.result == "passed" and not check.proves_repair}
-    details = json.loads(row["details"]) | {key: value for key, value in more.items() if value}
     severity = check.result if check.result == "inconclusive" else row["severity"]
-    return row | {"severity": severity, "serial": check.serial, "details": json.dumps(details)}
+    return row | {"severity": severity, "serial": check.serial}
 
 
 def _sign_row(sign: Sign, seen_at: datetime) -> dict[str, Any]:
