@@ -24,6 +24,8 @@ ORBAX = "I%m%d %H:%M:%S.123456 1403 checkpointer.py:845] [process=0][thread=asyn
 LIGHTNING = (
     f"[{ISO},123][pl][INFO] - Epoch 1, global step {{0}}: 'loss' reached 0.2 (best 0.2), saving model to 'a'"
 )
+DEEPSPEED = f"[{ISO},1] [Rank 0] Saving model checkpoint: global_step{{0}}/a.pt"
+SHARD = f"[{ISO},1] [INFO] bf16_zero checkpoint saved global_step{{0}}/rank_0.pt"
 ERROR = f"[{ISO}] RuntimeError: CUDA error: unspecified launch failure"
 
 
@@ -46,7 +48,32 @@ LOGS = {
     "megatron loading": (None, twice(STEP, "  successfully loaded checkpoint from /ckpt at iteration {0}")),
     "nemo": (30, twice(f"[NeMo I {ISO} x:3] Async checkpoint save for step {{0}} (a) finalized successfully.")),
     "deepspeed": (30, twice(*[f"gpu1: [{ISO},123] [INFO] [Torch] Checkpoint global_step{{0}} is ready now!"] * 300)),
-    "deepspeed with no last word": (90, twice(f"[{ISO},1] [Rank 0] Saving model checkpoint: global_step{{0}}/a.pt")),
+    "deepspeed with its steps in another file": (30, twice(DEEPSPEED)),
+    "deepspeed stuck in the save": (90, [(90, DEEPSPEED), (70, STEP), (50, STEP), (30, DEEPSPEED)]),
+    "deepspeed with one shard written": (90, [(90, SHARD), (1, DEEPSPEED), (1, SHARD)]),
+    "megatron after its validation": (30, [
+        (90, STEP), (90, SAVED), (30, STEP), *[(30, f"Evaluating iter {n}/9") for n in range(1, 10)],
+        (30, " validation loss at iteration {0} | lm loss value: 2.1 |"), (30, SAVED),
+    ]),
+    "a later save with no time": (None, [(600, STEP), (600, SAVED), (500, "step {0}"), (400, "step {0}"), (30, SAVED)]),
+    "megatron in the background": (30, [
+        (30, STEP), (30, "  scheduled an async checkpoint save at iteration    2970 to /ckpt"),
+        (25, STEP), (20, STEP), (20, SAVED.format(2970)), (10, STEP),
+        (10, "  scheduled an async checkpoint save at iteration    2990 to /ckpt"),
+    ]),
+    "nemo in the background": (30, [
+        (30, f"[NeMo I {ISO} x:3] Scheduled async checkpoint save for /a/m--step=2970-last.ckpt"), (25, STEP),
+        (20, f"[NeMo I {ISO} x:3] Async checkpoint save for step 2971 (/a/m--step=2970-last.ckpt) finalized successfully."),
+    ]),
+    "orbax in the background": (30, [
+        (30, ORBAX + "blocking save in 1.00 seconds. Continuing asynchronously"), (25, "completed step: 2975, loss: 2.1"),
+        (20, ORBAX + "saving checkpoint (finalized tmp dir) to `/ckpt/2970`."),
+        (20, ORBAX + "async_save (blocking + background) in 600.00 seconds @ /ckpt/2970"),
+    ]),
+    "maxtext only staged": (90, [(minutes, f"{ISO} saved a checkpoint at step {{0}}") for minutes in (90, 2)]),
+    "hugging face behind a wide bar": (30, twice(" 37%%|" + "#" * 200 + "| {0}/9000 [06:17<10:46]" + HF_WEIGHTS)),
+    "saved as it was stopped": (1, [(minutes, f"{ISO} Checkpoint saved to /ckpt/{{0}}") for minutes in (90, 1)]),
+    "fairseq": (30, twice(f"{ISO} | INFO | Saved checkpoint ckpt/checkpoint_1_{{0}}.pt (epoch 1 @ {{0}} updates)")),
     "hugging face": (30, twice(HF_BEGUN, HF_WEIGHTS)),
     "hugging face killed in the save": (90, [(90, HF_WEIGHTS), (1, HF_BEGUN), (1, HF_WEIGHTS)]),
     "hugging face failing in the save": (
@@ -98,8 +125,13 @@ def minutes_lost(tmp_path_factory):
     logs = {jobs[name]: log(lines) for name, (_, lines) in LOGS.items()}
     logs[4] = log([(1500, STEP), (1500, SAVED), *RUN[1:]])
     zoned = {1: log(RUN, BERLIN), 2: log(RUN), 3: log(RUN, ZoneInfo("Asia/Tokyo"))}
+    zoned[5] = log([(2160, f"  option_{n} .... None") for n in range(900)] + RUN)
+    # Slurm empties the log of a requeued job, unless told to append.
+    zoned[6] = log([(1439, STEP), *RUN[1:]])
+    logs[7] = log([(1500, STEP), (1500, SAVED), (900, STEP), (1, STEP)], ZoneInfo("Asia/Tokyo"))
     requeued = END - timedelta(minutes=1440)
-    records = [*map(record, [*jobs.values(), *zoned]), record(4, end=requeued), record(4, start=requeued)]
+    records = [*map(record, [*jobs.values(), 1, 2, 3, 5, 7])]
+    records += [record(job, **{side: requeued}) for job in (4, 6) for side in ("end", "start")]
     with updating(site.folder, site.settings) as batch:
         land_files(
             batch, "sacct", [str(site.write("sacct", HEADER + "".join(records)))], ReadOptions(timezone="UTC")
@@ -122,6 +154,10 @@ def test_the_last_finished_save_counts(minutes_lost, name):
 
 def test_a_log_is_in_the_sites_zone_or_in_utc_and_one_that_fits_neither_tells_nothing(minutes_lost):
     assert [minutes_lost[job] for job in (1, 2, 3)] == [[30], [30], [None]]
+
+
+def test_the_zone_is_told_after_a_long_preamble_by_a_requeue_and_by_the_logs_end(minutes_lost):
+    assert [minutes_lost[job] for job in (5, 6, 7)] == [[30], [None, 30], [None]]
 
 
 def test_each_attempt_that_wrote_to_a_log_has_its_own_last_save(minutes_lost):

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from gpuledger.ingest.sources.job_logs.lines import Line
-from gpuledger.ingest.sources.job_logs.progress import Progress, mark_of
+from gpuledger.ingest.sources.job_logs.progress import MARKS_OF_A_RUN, Progress, mark_of
 from gpuledger.ingest.sources.job_logs.quoting import quoted
 from gpuledger.ingest.sources.job_logs.stamps import Stamp, stamp_in
 from gpuledger.models.rules import rule_rows
@@ -19,7 +19,7 @@ from gpuledger.models.rules.job_signatures import Signature
 from gpuledger.models.text.durations import DAY
 
 # A signature's kind is the stage of the save: `begun`, `nearly` (more is written before training goes on),
-# `staged` (writing may go on beside training) or `done`.
+# `staged` (writing may go on beside training), `snapshot` (it does, until a later line) or `done`.
 SAVE_LINES = tuple(
     Signature(row["stage"], "none", 90, row["writer"], row["pattern"])
     for row in rule_rows("checkpoint_lines")
@@ -28,26 +28,31 @@ SAVE_LINES = tuple(
 SAVES_KEPT = 100
 _NEIGHBOURS = 100
 _CHARACTERS = 1_000
+# A log's first and last stamps are sought in so many lines. Megatron first prints about 1,000 arguments.
+_EDGE_LINES = 5_000
 # Two stamps this close date the line between them.
 _CLOSE_SECONDS = 600
 _NO_SAVE = re.compile(r"(?i)\b(?:load|resum|restor|fail|print\(|logger\.info\(|(?:no|not|last|latest) )")
 _OF_SAVING = re.compile(r"(?i)checkpoint|saving|saved|writing|shards")
+_OF_VALIDATION = re.compile(r"Evaluating iter|validation loss at")
 _FAILED_SAVE = re.compile(
     r", in (?:_?save\w*|_atomic_save)\b|PytorchStreamWriter|CheckpointException|No space left|quota exceeded"
 )
-_STEP = re.compile(r"(?:checkpoint-|global[_ ]step ?|iteration +)(\d{1,12})")
+_STEP = re.compile(r"(?:checkpoint-|global[_ ]step ?|step=|iteration +)(\d{1,12})")
 
 
 @dataclass(frozen=True)
 class Save:
     line: Line
     stage: str
+    writer: str
     stamp: Stamp | None
     # The position of the line that has the stamp.
     stamped_at: int
-    # The first stamp of that logger in the attempt.
-    first_stamp: Stamp | None
     mark_before: str | None
+    # The first and the last stamp of that logger in the attempt, which tell its zone.
+    first_stamp: Stamp | None = None
+    last_stamp: Stamp | None = None
 
     @cached_property
     def step(self) -> int | None:
@@ -58,12 +63,26 @@ class Saves:
     """Collects one attempt's saves, block by block."""
 
     def __init__(self) -> None:
-        self.found: list[Save] = []
-        self._opening: list[str] = []
+        self._found: list[Save] = []
+        self._opening = self._closing = pl.Series(dtype=pl.String)
+
+    @property
+    def found(self) -> list[Save]:
+        if not self._found:
+            return []
+        firsts, lasts = _first_of_each_logger(self._opening), _first_of_each_logger(self._closing.reverse())
+        return [
+            replace(save, first_stamp=firsts.get(save.stamp.shape), last_stamp=lasts.get(save.stamp.shape))
+            if save.stamp
+            else save
+            for save in self._found
+        ]
 
     def take(self, lines: pl.DataFrame, hits: dict[Signature, pl.Series], start: int, end: int) -> None:
         texts = lines["text"]
-        self._opening += texts[start : min(end, start + _NEIGHBOURS - len(self._opening))].to_list()
+        if len(self._opening) < _EDGE_LINES:
+            self._opening = pl.concat([self._opening, texts[start:end]]).head(_EDGE_LINES)
+        self._closing = pl.concat([self._closing, texts[start:end]]).tail(_EDGE_LINES)
         stages: dict[int, Signature] = {}
         for signature in reversed(SAVE_LINES):
             if signature in hits:
@@ -78,7 +97,7 @@ class Saves:
             around = texts[first : min(end, index + _NEIGHBOURS)].str.slice(0, _CHARACTERS).to_list()
             line = Line(lines["position"][index], lines["number"][index], around[index - first])
             self._add(line, stages[index], around[: index - first][::-1], around[index - first + 1 :])
-        del self.found[:-SAVES_KEPT]
+        del self._found[:-SAVES_KEPT]
 
     def _add(self, line: Line, signature: Signature, before: list[str], after: list[str]) -> None:
         found = signature.search(line.text)
@@ -87,10 +106,16 @@ class Saves:
         if signature.kind != "done" and _has_failed(_step_in(line.text), after):
             return
         stamp, distance = (own, 0) if (own := stamp_in(line.text)) else _nearby_stamp(before, after)
-        opening = filter(None, map(stamp_in, self._opening))
-        first = stamp and next((each for each in opening if each.shape == stamp.shape), None)
         mark = next(filter(None, map(_work_in, before)), None)
-        self.found.append(Save(line, signature.kind, stamp, line.position + distance, first, mark))
+        writer = signature.meaning
+        self._found.append(Save(line, signature.kind, writer, stamp, line.position + distance, mark))
+
+
+def _first_of_each_logger(texts: pl.Series) -> dict[str, Stamp]:
+    """The first stamp of each shape."""
+    forms = texts.str.extract(r"\S{0,12}.\d\d?:\d\d:\d\d[.,]?", 0).str.replace_all(r"\d+", "0")
+    firsts = texts.filter(forms.is_not_null() & forms.is_first_distinct()).head(_NEIGHBOURS)
+    return {stamp.shape: stamp for text in firsts.reverse() if (stamp := stamp_in(text))}
 
 
 def _step_in(text: str) -> int | None:
@@ -99,8 +124,8 @@ def _step_in(text: str) -> int | None:
 
 
 def _work_in(text: str) -> str | None:
-    """A mark of training. Writing a checkpoint has counters and progress bars too."""
-    return None if _OF_SAVING.search(text) else mark_of(text)
+    """A mark of training. Writing a checkpoint, and validating before it, have counters too."""
+    return None if _OF_SAVING.search(text) or _OF_VALIDATION.search(text) else mark_of(text)
 
 
 def _has_failed(step: int | None, after: list[str]) -> bool:
@@ -136,36 +161,58 @@ def _nearby_stamp(before: list[str], after: list[str]) -> tuple[Stamp | None, in
     return (later, ahead) if is_work_after and _work_in(after[ahead - 1]) else (None, 0)
 
 
+def _as_of_snapshots(saves: Sequence[Save]) -> list[Save]:
+    """The saves. One that was written beside training holds the work up to its snapshot, and has its time."""
+    dated, snapshots = [], list[Save]()
+    for save in saves:
+        if save.stage == "snapshot":
+            snapshots.append(save)
+            continue
+        own = (each for each in snapshots[::-1] if (each.writer, each.step) == (save.writer, save.step))
+        if (taken := next(own, None)) and taken.mark_before != save.mark_before:
+            save = replace(taken, line=save.line, stage=save.stage)
+        dated.append(save)
+    return dated
+
+
 def checkpoint_rows(
     saves: Sequence[Save], progress: Progress, zone: Callable[[], tzinfo]
 ) -> list[dict[str, Any]]:
     """A row for each save that has a time and is not known to be unfinished."""
     work = [(position, mark) for position, text in progress.last_lines if (mark := _work_in(text))]
-    rows: list[dict[str, Any]] = []
+    marks = [position for position, text in progress.last_lines if mark_of(text)]
+    saves = _as_of_snapshots(saves)
+    rows: list[tuple[Save, dict[str, Any]]] = []
     for index, save in enumerate(saves):
         has_gone_on = any(at > save.line.position and mark != save.mark_before for at, mark in work) or any(
             save.step and later.step not in (None, save.step) for later in saves[index + 1 :]
         )
-        if not save.stamp or (save.stage == "begun" and not has_gone_on):
+        others = [each for each in saves[:index] if save.step and each.step not in (None, save.step)]
+        # That no step follows shows a hung save only in a log with steps. They may go to another file.
+        since, position = others[-1].line.position if others else -1, save.line.position
+        has_steps = progress.between(since, position) >= MARKS_OF_A_RUN or any(at > position for at in marks)
+        if save.stage == "begun" and has_steps and not has_gone_on:
             continue
-        if save.step and any(
-            each.stamped_at == save.stamped_at and each.step not in (None, save.step)
-            for each in saves[:index]
-        ):
-            # One stamp cannot date two saves, and the earlier is not the last.
-            rows.clear()
+        if not save.stamp or any(each.stamped_at == save.stamped_at for each in others):
+            # It has no time of its own, and an earlier save is not the last.
+            rows = [(each, row) for each, row in rows if _are_one(each, save)]
             continue
-        details = {
-            "times": _readings(save.stamp, zone),
-            "log_began": _readings(save.first_stamp, zone) if save.first_stamp else None,
-            "is_done": save.stage == "done" or (has_gone_on and save.stage != "staged"),
-        }
+        stamps = {"times": save.stamp, "log_began": save.first_stamp, "log_ended": save.last_stamp}
+        details = {name: stamp and _readings(stamp, zone) for name, stamp in stamps.items()}
+        is_done = save.stage == "done" or (has_gone_on and save.stage != "staged")
         # The message is in the table's key, so it must differ where the time does.
         near = "" if save.stamped_at == save.line.position else f" (near {save.stamp.text})"
-        message = quoted(save.line.text, 0) + near
         row = {"kind": "checkpoint_saved", "cause": "none", "rank": 90, "line": save.line.number}
-        rows.append(row | {"message": message, "details": json.dumps(details)})
-    return rows
+        row |= {"message": quoted(save.line.text, 0) + near}
+        rows.append((save, row | {"details": json.dumps(details | {"is_done": is_done})}))
+    return [row for _, row in rows]
+
+
+def _are_one(first: Save, second: Save) -> bool:
+    """Whether two lines tell of the same save."""
+    return (
+        first.step == second.step if first.step and second.step else first.mark_before == second.mark_before
+    )
 
 
 def _readings(stamp: Stamp, zone: Callable[[], tzinfo]) -> list[list[str]]:

@@ -8,6 +8,7 @@ from gpuledger.models.text.times import MONTHS
 # Stands for the year of a stamp that has none. The job's record tells it.
 ANY_YEAR = "YYYY"
 _HEAD = 200
+_BAR = re.compile(r"[^|]{0,80}\d%\|[^|]{0,500}\|")
 _STAMP = re.compile(
     r"""(?<![\w/.-])(?:
         (?P<numbers>\d{4}[-/.]\d\d[-/.]\d\d|\d\d[-/.]\d\d[-/.](?:\d{4}|\d\d)|\d\d[-/]\d\d)
@@ -35,7 +36,9 @@ class Stamp:
 
 
 def stamp_in(text: str) -> Stamp | None:
-    found = _STAMP.search(text, 0, _HEAD)
+    # A progress bar ends no line, and is as wide as the terminal.
+    bar = _BAR.match(text)
+    found = _STAMP.search(text, 0, _HEAD + (bar.end() if bar else 0))
     if not found or not (dates := _dates(found)):
         return None
     hour, minute, second = int(found["hour"]), int(found["minute"]), int(found["second"])

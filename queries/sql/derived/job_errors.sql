@@ -95,20 +95,20 @@ changed as (
     )
 ),
 
--- Every way to read the time of a save, or of the start of its log. See ingest/sources/job_logs/checkpoints.py.
+-- Every way to read the time of a save, or of the start or the end of its log. See ingest/sources/job_logs/checkpoints.py.
 save_times as materialized (
     select
-        save, ids, clock, is_save,
+        save, ids, clock, side,
         try_cast(replace(reading, 'YYYY', year::varchar) as timestamptz) as read_at,
         min(ids.started_at) over in_job as job_started_at,
         max(coalesce(ids.ended_at, distant_future())) over in_job as job_ended_at
     from (from all_job_errors where kind = 'checkpoint_saved') as save
     join ids on ids.any_id = save.job_id and save.cluster in ('', ids.cluster),
-        unnest([true, false]) as sides (is_save),
+        unnest(['times', 'log_began', 'log_ended']) as sides (side),
         unnest(coalesce(
-            (save.details -> if(is_save, 'times', 'log_began'))::varchar[][],
+            (save.details -> side)::varchar[][],
             -- Spark derives from rows that were already dated.
-            [[if(is_save, save.occurred_at::varchar, null)]]
+            [[if(side = 'times', save.occurred_at::varchar, null)]]
         )) with ordinality as clocks (readings, clock),
         unnest(readings) as texts (reading),
         unnest(list_distinct([
@@ -117,15 +117,20 @@ save_times as materialized (
     window in_job as (partition by ids.cluster, save.job_id)
 ),
 
--- A log that begins hours before its job, or saves hours after it, was written in another zone.
+-- A log that begins hours before its job, or goes on hours after it, was written in another zone.
+-- Of the zones that fit, one in which it begins as an attempt does comes first.
 sound_clocks as (
     select ids.cluster as cluster, save.job_id as job_id, save.source as source, clock
     from save_times
     group by ids.cluster, save.job_id, save.source, clock
     having bool_or(
-        if(is_save, seconds_between(job_ended_at, read_at), seconds_between(read_at, job_started_at)) between 300 and 54000
+        if(side = 'log_began', seconds_between(read_at, job_started_at), seconds_between(job_ended_at, read_at))
+            between 300 and 54000
     ) is not true
-    qualify clock = min(clock) over (partition by ids.cluster, save.job_id, save.source)
+    qualify row_number() over (
+        partition by ids.cluster, save.job_id, save.source
+        order by bool_or(side = 'log_began' and seconds_between(ids.started_at, read_at) between -300 and 900) is not true, clock
+    ) = 1
 ),
 
 last_saves as (
@@ -135,7 +140,7 @@ last_saves as (
         on sound.cluster = ids.cluster and sound.job_id = save.job_id and sound.source = save.source
             and sound.clock = save_times.clock
     -- A job may save as it is stopped. A save that was still being written needs five more minutes.
-    where is_save and read_at >= ids.started_at and (
+    where side = 'times' and read_at >= ids.started_at and (
         seconds_between(read_at, ids.ended_at) < if((save.details ->> 'is_done') = 'false', 300, -60)
     ) is not true
     qualify row_number() over (partition by ids.attempt_id order by read_at desc, save.source, save.line desc) = 1
