@@ -94,8 +94,10 @@ def land(rows: pl.DataFrame, landing: Landing, cluster: str | None, first: datet
         covered_from=pl.lit(first),
     )
     landing.add(ROSTERS, rosters.select("cluster", "line", *ROSTERS.fields))
-    # Where GPUs are not a tracked resource, a TRES without them does not mean none.
-    sized = nodes.filter(pl.col("gpus").is_not_null() & pl.lit(bool(rows["gpus"].sum())))
+    # Until GPUs are a tracked resource, a TRES without them does not mean none.
+    tracked_from = fields.earliest(rows.filter(pl.col("gpus") > 0)["started_at"])
+    is_tracked = pl.col("started_at") >= tracked_from if tracked_from else pl.lit(False)
+    sized = nodes.filter(pl.col("gpus").is_not_null() & is_tracked)
     sizes = sized.with_columns(
         model=pl.Series([fields.gpu_model_in(text) for text in sized["tres"]], dtype=pl.String),
         observed_at="started_at",

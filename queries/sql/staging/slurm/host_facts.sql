@@ -25,7 +25,14 @@ memberships as (
     group by all
 ),
 
+-- Where Slurm is told of no GPU at all, it says 0 of every node.
+managed as (
+    select cluster from fact_slurm_node_sizes where gpus > 0
+    union select cluster from totals where gpus > 0
+),
+
 sizes as (
+    select * replace (if(cluster in (from managed), gpus, null) as gpus)
     from fact_slurm_node_sizes
     qualify row_number() over (partition by cluster, host order by observed_at desc, gpus desc, model) = 1
 ),
