@@ -7,6 +7,7 @@ from statistics import median
 from gpuledger.models.stats.statistics import share
 from gpuledger.models.stats.survival import SurvivalStep, percentile, survival_curve
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.lost_work import lost_seconds
 from gpuledger.queries.scope import (
     COUNTED_HOSTS,
     EVERYTHING,
@@ -101,6 +102,8 @@ class DeadlineEffect:
     saved_stranded_gpu_hours: float | None
     # None when a drain that it would have cut short has no known job.
     killed_jobs: int | None
+    # The work that they would have had to do again, and all that they had run.
+    lost_gpu_hours: float | None
     killed_gpu_hours: float | None
     group: str = EVERYTHING
 
@@ -145,6 +148,8 @@ def _deadline_steps(by: Split | None) -> str:
         running as (
             select drain_id, deadline_at, placement.cluster, placement.host, placement.job_id,
                 placement."user", jobs.attempt_id, jobs.attempt, jobs.job_submitted_at, jobs.name,
+                -- Only an attempt's last checkpoint is on record.
+                if(saved_at <= deadline_at, seconds_between(saved_at, deadline_at), null) as unsaved_seconds,
                 coalesce(jobs.gpus, placement.gpus) as job_gpus,
                 coalesce(jobs.started_at, placement.started_at) as job_started_at,
                 placement.gpus * overlap_seconds(deadline_at, waited_until, placement.started_at,
@@ -161,7 +166,8 @@ def _deadline_steps(by: Split | None) -> str:
         killed as (
             select cluster, job_id, attempt, job_submitted_at, name, "user", host, job_gpus as gpus,
                 deadline_at as killed_at, seconds_between(job_started_at, deadline_at) as run_seconds,
-                job_gpus * run_seconds / 3600 as gpu_hours
+                job_gpus * run_seconds / 3600 as gpu_hours,
+                job_gpus * {lost_seconds("run_seconds", "unsaved_seconds")} / 3600 as lost_gpu_hours
             from running
             qualify row_number() over (
                 partition by cluster, job_id, attempt_id order by deadline_at, gpu_hours, host
@@ -173,7 +179,8 @@ def jobs_killed(ledger: Ledger, scope: Scope, deadline_seconds: float, limit: in
     """The jobs that `deadline_effect` counts, costliest first."""
     return scope.rows(
         ledger,
-        f"{_deadline_steps(None)} from killed order by gpu_hours desc, job_id, killed_at limit $limit",
+        f"{_deadline_steps(None)} from killed "
+        "order by lost_gpu_hours desc, gpu_hours desc, job_id, killed_at limit $limit",
         deadline=float(deadline_seconds),
         group=EVERYTHING,
         limit=limit,
@@ -201,7 +208,9 @@ def deadline_effect(
                 - (select coalesce(sum(gpu_seconds), 0) / 3600 from running) as stranded,
             (select count(*) from killed) as killed_jobs,
             (select if(count(gpu_hours) = count(*), coalesce(sum(gpu_hours), 0), null) from killed)
-                as killed_gpu_hours
+                as killed_gpu_hours,
+            (select if(count(gpu_hours) = count(*), coalesce(sum(lost_gpu_hours), 0), null) from killed)
+                as lost_gpu_hours
         from late
         """,
         deadline=float(deadline_seconds),
@@ -215,6 +224,7 @@ def deadline_effect(
         saved_host_hours=row["host_hours"],
         saved_stranded_gpu_hours=max(0.0, row["stranded"]) if row["are_gpus_known"] else None,
         killed_jobs=row["killed_jobs"] if row["are_jobs_known"] else None,
+        lost_gpu_hours=row["lost_gpu_hours"] if row["are_jobs_known"] else None,
         killed_gpu_hours=row["killed_gpu_hours"] if row["are_jobs_known"] else None,
         group=group,
     )

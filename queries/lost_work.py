@@ -3,18 +3,22 @@
 from gpuledger.models.text.durations import format_duration
 from gpuledger.queries.scope import Scope
 
-# `jobs` with each attempt's loss. Where its output shows no checkpoint, a failure comes halfway between two,
-# unless it came before the first. A run includes its own start, so it never loses more than its length.
-JOBS = """(
+
+def lost_seconds(run: str, unsaved: str) -> str:
+    """SQL for the loss of a run of so many seconds, of which `unsaved` follow its last checkpoint on record.
+
+    With none on record, the end comes halfway between two, unless it came before the first.
+    A run includes its own start, so it never loses more than its length.
+    """
+    assumed = f"$checkpoint_seconds / if({run} > $checkpoint_seconds, 2, 1)"
+    return f"if({run} >= 0, least({run}, $restart_seconds + coalesce({unsaved}, {assumed})), null)"
+
+
+_LOST = lost_seconds("seconds_between(started_at, ended_at)", "seconds_between(saved_at, ended_at)")
+# `jobs` with each attempt's loss.
+JOBS = f"""(
     select *,
-        case when outcome = 'failed' and ended_at >= started_at then least(
-            seconds_between(started_at, ended_at),
-            $restart_seconds + case
-                when saved_at is not null then seconds_between(saved_at, ended_at)
-                when seconds_between(started_at, ended_at) > $checkpoint_seconds then $checkpoint_seconds / 2
-                else $checkpoint_seconds
-            end
-        ) end as lost_seconds,
+        if(outcome = 'failed', {_LOST}, null) as lost_seconds,
         gpus * lost_seconds / 3600 as lost_gpu_hours,
         if(outcome = 'failed', gpu_hours, null) as failed_gpu_hours,
         -- A run that is shorter than a restart is lost whole, whatever it saved.

@@ -133,6 +133,7 @@ def test_a_deadline_saves_the_wait_beyond_it_and_kills_each_job_once(case):
     effect = deadline_effect(case.ledger, case.scope, 4 * 3600)
     assert (effect.drains_cut_short, effect.saved_host_hours, effect.saved_stranded_gpu_hours) == (2, 12, 72)
     assert (effect.killed_jobs, effect.killed_gpu_hours) == (1, 4 * 5)
+    assert effect.lost_gpu_hours == pytest.approx(4 * (30 + 10) / 60)
     assert deadline_effect(case.ledger, case.scope, 10 * 3600).killed_jobs == 0
     assert deadline_effect(case.ledger, case.scope, 4 * 3600, "pool", "b").drains_cut_short == 0
     assert [(each.group, each.count) for each in drain_times_by(case.ledger, case.scope, "pool")] == [
