@@ -32,7 +32,7 @@ class DomainAvailability:
 def domain_availability(ledger: Ledger, scope: Scope) -> list[DomainAvailability]:
     """All domains together, then each, worst first. Empty if none is known.
 
-    A domain with a host in the scope's pool counts with all of its hosts.
+    A domain with a host in the scope's pool counts with all of its hosts. A block with no GPU is no domain.
     """
     rows = replace(scope, pool=None, is_gpu_only=False).rows(
         ledger,
@@ -40,7 +40,9 @@ def domain_availability(ledger: Ledger, scope: Scope) -> list[DomainAvailability
         with members as (
             select cluster, host, domain from hosts
             where domain is not null
-            qualify $of_pool::varchar is null or bool_or(pool = $of_pool) over (partition by cluster, domain)
+            window in_domain as (partition by cluster, domain)
+            qualify ($of_pool::varchar is null or bool_or(pool = $of_pool) over in_domain)
+                and ($all_hosts or bool_or(gpus is distinct from 0) over in_domain)
         ),
         edges as (
             select cluster, domain, state, unnest([started_at, ended_at]) as moment, unnest([1, -1]) as step
@@ -73,6 +75,7 @@ def domain_availability(ledger: Ledger, scope: Scope) -> list[DomainAvailability
         group by all
         """,
         of_pool=scope.pool,
+        all_hosts=not scope.is_gpu_only,
     )
     if not rows:
         return []
