@@ -6,13 +6,37 @@ from functools import cached_property
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings.slo import Objectives
+from gpuledger.models.text.tabular import format_time
 from gpuledger.models.text.windows import Window, calendar, rolling, window_named
 from gpuledger.queries.availability import Availability, availability
 from gpuledger.queries.breakdown import Breakdown, breakdown
 from gpuledger.queries.job_success import JobSuccess, job_success
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.slo import SloStatus, slo_status
-from gpuledger.queries.scope import Scope, data_span
+from gpuledger.queries.scope import Row, Scope, data_span
+
+
+@dataclass(frozen=True)
+class Period:
+    """What a report covers. It has no ends if no record has a date."""
+
+    name: str
+    since: datetime | None
+    until: datetime | None
+    zone: tzinfo
+    # A named period that leaves out older data.
+    is_recent_part: bool
+
+    def __str__(self) -> str:
+        if self.since is None or self.until is None:
+            return "Period: no record has a date."
+        name = {"all": "all the data, ", "custom": ""}.get(self.name, f"{self.name}, ")
+        span = f"{format_time(self.since, self.zone)} to {format_time(self.until, self.zone)}"
+        return f"Period: {name}{span}." + " `--period all` takes in older data." * self.is_recent_part
+
+    @property
+    def as_row(self) -> Row:
+        return {"period": self.name, "since": self.since, "until": self.until}
 
 
 @dataclass(frozen=True)
@@ -22,16 +46,10 @@ class Headlines:
     ledger: Ledger
     targets: Objectives
     window: Window
-    # The window for attempts, and for host time. Neither reaches back before the data.
+    period: Period
+    # The window for attempts, failures and drains, and for host time. Neither starts before the data.
     job_scope: Scope
     host_scope: Scope
-
-    @property
-    def period_note(self) -> str:
-        """Empty unless a named or default period leaves out older data."""
-        if self.window.name == "custom" or self.job_scope.since is None:
-            return ""
-        return f"The period is the {self.window.name} of the data. `--period all` takes all of it."
 
     @cached_property
     def objectives(self) -> list[SloStatus]:
@@ -89,8 +107,16 @@ def headlines(
             since=window.since if is_inside else None,
             until=window.until if window.until < end else None,
         )
+    # A named period starts no earlier than the data, unless it also ends before them.
+    start = scope.since or (first if first and first < window.until else window.since)
+    ends = (
+        (start, max(start, window.until))
+        if last or (scope.since and scope.until)
+        else (scope.since, scope.until)
+    )
+    covered = Period(window.name, *ends, zone, window.name != "custom" and scope.since is not None)
     # The attempt that ended last still counts. A cluster that fell silent has unknown time until the end.
-    return Headlines(ledger, targets, window, scope, replace(scope, until=scope.until or last))
+    return Headlines(ledger, targets, window, covered, scope, replace(scope, until=scope.until or last))
 
 
 def period_window(period: str | None, targets: Objectives, end: datetime, zone: tzinfo = UTC) -> Window:

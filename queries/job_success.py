@@ -4,7 +4,7 @@ While some failures have no known cause, job success is a range. The `platform_`
 them as the platform's, and the `best_case_` figures count none.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from gpuledger.models.rules.catalog import CAUSES, PLATFORM_CAUSES
@@ -15,6 +15,7 @@ from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.lost_work import JOBS, LOSS_COLUMNS
 from gpuledger.queries.scope import (
     EVERYTHING,
+    GPU_ONLY,
     IN_FLEET,
     IN_TEAM,
     Row,
@@ -43,7 +44,7 @@ _WITHOUT_GPUS = f"""
             coalesce(started_at, submitted_at) as began_at
         from jobs where coalesce(gpus, 0) = 0 and (ended_at is null or {in_period("ended_at")})
     )
-    join (from host_spans where $is_gpu_only and gpus = 0) using (cluster, host)
+    join (from host_spans where {GPU_ONLY} and gpus = 0) using (cluster, host)
     where {as_it_was("began_at")}
     group by attempt_id, host_count having count(*) = host_count
 """
@@ -193,6 +194,19 @@ def are_launches_seen(ledger: Ledger, scope: Scope) -> bool:
         """,
     )
     return bool((row["seen_share"] or 0) >= _MOST)
+
+
+def without_start_rates(jobs: JobSuccess) -> JobSuccess:
+    """The figures that hold where launches are not seen."""
+    return replace(
+        jobs,
+        start_success=None,
+        completion_success=None,
+        platform_start_success=None,
+        platform_completion_success=None,
+        best_case_start_success=None,
+        best_case_completion_success=None,
+    )
 
 
 def failed_attempts(ledger: Ledger, scope: Scope, limit: int, cause: str | None = None) -> list[Row]:

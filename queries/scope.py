@@ -20,7 +20,9 @@ EVERYTHING = "all"
 
 # SQL fragments over the parameters of a Scope.
 IN_FLEET = "($cluster::varchar is null or cluster = $cluster) and ($pool::varchar is null or pool = $pool)"
-COUNTED_HOSTS = f"{IN_FLEET} and not ($is_gpu_only and gpus is not distinct from 0)"
+# In a ledger with no GPU at all, leaving hosts out would only silence every report and alert.
+GPU_ONLY = "($is_gpu_only and exists (from host_spans where is_in_fleet and gpus is distinct from 0))"
+COUNTED_HOSTS = f"{IN_FLEET} and not ({GPU_ONLY} and gpus is not distinct from 0)"
 IN_TEAM = " and ".join(
     f"""(${kind}::varchar is null or coalesce("{kind}", 'unknown') = ${kind})""" for kind in TEAMS
 )
@@ -161,13 +163,12 @@ def team_names(ledger: Ledger, kind: Team, cluster: str | None = None) -> list[s
 
 def hosts_left_out(ledger: Ledger, scope: Scope) -> set[tuple[str, str]]:
     """The cluster and name of each host that does not count, for having no GPU at the period's end."""
-    if not scope.is_gpu_only:
-        return set()
     rows = scope.rows(
         ledger,
         f"""
         select cluster, host from host_spans
-        where {IN_FLEET} and is_in_fleet and gpus = 0 and valid_from < {UNTIL} and valid_to >= {UNTIL}
+        where {IN_FLEET} and {GPU_ONLY} and is_in_fleet and gpus = 0
+            and valid_from < {UNTIL} and valid_to >= {UNTIL}
         """,
     )
     return {(row["cluster"], row["host"]) for row in rows}
@@ -182,8 +183,8 @@ def is_without_gpus(ledger: Ledger, scope: Scope) -> bool:
     (row,) = scope.rows(
         ledger,
         f"""
-        select $is_gpu_only and bool_and(gpus is not distinct from 0) as is_so from host_spans
-        where {IN_FLEET} and is_in_fleet and valid_from < {UNTIL} and valid_to > {SINCE}
+        select bool_and(gpus is not distinct from 0) as is_so from host_spans
+        where {IN_FLEET} and {GPU_ONLY} and is_in_fleet and valid_from < {UNTIL} and valid_to > {SINCE}
         """,
     )
     return bool(row["is_so"])

@@ -16,6 +16,7 @@ from gpuledger.app.cli.options import (
     GpuOnly,
     Partition,
     Period,
+    PeriodOrAll,
     Pool,
     Since,
     Until,
@@ -74,15 +75,11 @@ def availability(
     )
     rows = groups or [total]
     all_seconds = sum(total.host_seconds.values())
-    span = (
-        f" from {format_time(total.since)} to {format_time(total.until)}"
-        if total.since and total.until
-        else ""
-    )
     emit(
         output,
         {**asdict(total), "by": by, "groups": groups, "domains": domains},
-        headline=f"Availability was {format_share(total.availability)}{span}.",
+        headline=f"Availability was {format_share(total.availability)}.",
+        period=figures.period,
         tables={
             "": pick(rows, *names, "is_too_few"),
             "NVLink domains": [asdict(each) for each in domains],
@@ -107,7 +104,6 @@ def availability(
                 else sample_notes(total.is_too_few, total.coverage, "of host time")
             ),
             *inventory_notes(partial),
-            *filter(None, [figures.period_note]),
         ],
     )
 
@@ -248,6 +244,7 @@ def downtime(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: PeriodOrAll = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -271,6 +268,9 @@ def downtime(
     if claim and by:
         raise Refusal("A claim is split as its contract says, not by --by. Leave out one of them.")
     with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
+        # Its months are those of the table.
+        chosen = workspace.headlines(ledger, scope, period, str(zone), "all")
+        scope = chosen.job_scope
         if claim:
             report_claim(ledger, scope, gpu_hosts, workspace.settings.slo, zone, output)
             return
@@ -288,6 +288,7 @@ def downtime(
         headline=f"{len(down):,} of {len(seen):,} observed host-months had downtime ({zone})."
         if seen
         else "Downtime is unknown.",
+        period=chosen.period,
         tables={
             "": pick(rows, "month", "group", "hosts", *figures)
             if by

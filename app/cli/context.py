@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import typer
 
@@ -142,12 +142,18 @@ class Workspace:
             raise Refusal(f"{flag}: {error}. Write it year first.") from None
 
     def headlines(
-        self, ledger: "Ledger", scope: "Scope", period: str | None, zone_name: str | None
+        self,
+        ledger: "Ledger",
+        scope: "Scope",
+        period: str | None,
+        zone_name: str | None,
+        default: Literal["all"] | None = None,
     ) -> "Headlines":
-        """Calendar periods are in UTC unless a zone is set, as in the app."""
+        """A report's period, and its headlines. Months are in UTC unless a zone is set, as in the app."""
         from gpuledger.queries.headlines import headlines
 
         zone = zone_named(zone_name or self.settings.timezone or "UTC")
+        period = period or (None if scope.since or scope.until else default)
         return headlines(ledger, scope, self.settings.slo, period, zone)
 
     @contextmanager

@@ -13,6 +13,8 @@ from gpuledger.app.cli.options import (
     Format,
     GpuOnly,
     Limit,
+    Period,
+    PeriodOrAll,
     Pool,
     Since,
     Until,
@@ -35,6 +37,7 @@ def drains(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: Period = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -60,7 +63,8 @@ def drains(
     if rows == "deadline" and not deadline:
         raise Refusal("--rows deadline needs a deadline. Add one, as in --deadline 4h.")
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        scope = narrowed(ledger, scope, gpu_hosts)
+        figures = workspace_of(context).headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz)
+        scope = figures.job_scope
         to_load = how_to_load(ledger, scope.cluster)
         total = query.drain_times(ledger, scope)
         groups = query.drain_times_by(ledger, scope, by) if by else []
@@ -76,6 +80,11 @@ def drains(
     summary = ("group", "count", "open", "idle", "not_measurable", *marks, "stranded_gpu_hours", "is_too_few")
     holders = ("blocking_job_id", "blocking_user", "time_limit_seconds", "stranded_gpu_hours", "reason")
     notes = sample_notes(total.is_too_few and total.count > 0, total.coverage, "of drains")
+    if effect and effect.lost_gpu_hours:
+        notes.append(
+            "A killed job loses its work since a checkpoint, and a restart. Unless its last save came before "
+            f"the deadline, one is assumed every {format_duration(scope.checkpoint_seconds)}."
+        )
     emit(
         output,
         {
@@ -87,6 +96,7 @@ def drains(
             "deadlines": effects,
         },
         headline=_headline(total),
+        period=figures.period,
         tables={
             "": pick(groups or [total], *summary),
             "Percentiles, with 95% intervals": [
@@ -146,6 +156,7 @@ def remediation(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: PeriodOrAll = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -165,7 +176,10 @@ def remediation(
     from gpuledger.queries.advice.fixes import Fix, Trial, fixes, repair_trials
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        scope = narrowed(ledger, scope, gpu_hosts)
+        figures = workspace_of(context).headlines(
+            ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all"
+        )
+        scope = figures.job_scope
         steps, loops = query.next_steps(ledger, scope), query.reboot_loops(ledger, scope)
         returns = query.recurrence(ledger, scope, by)
         trials = repair_trials(ledger, scope, by)
@@ -189,6 +203,7 @@ def remediation(
         headline=f"Hosts with an unresolved fault: {unresolved:,}. Reboot loops: {len(loops):,}."
         if is_known
         else "No fault or reboot loop is on record. `gpuledger doctor` says whether any could be.",
+        period=figures.period,
         tables={
             "Next steps: now if unresolved, or else when it returns": [asdict(each) for each in steps],
             "Steps that held for 7 days in service": [asdict(each) for each in held],

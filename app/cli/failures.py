@@ -1,6 +1,6 @@
 """`failures`, `drivers`, `warnings` and `interruptions`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from math import ceil
 from typing import Annotated, Literal
 
@@ -13,6 +13,7 @@ from gpuledger.app.cli.options import (
     Cluster,
     Format,
     GpuOnly,
+    Period,
     Pool,
     Since,
     Until,
@@ -47,6 +48,7 @@ def failures(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: Period = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -62,7 +64,8 @@ def failures(
     from gpuledger.queries.schedulers import how_to_load
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        scope = narrowed(ledger, scope, gpu_hosts)
+        figures = workspace_of(context).headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz)
+        scope = figures.job_scope
         to_load = how_to_load(ledger, scope.cluster)
         total, groups = query.failure_rate(ledger, scope), query.failure_rates_by(ledger, scope, by)
         shared = query.shared_events(ledger, scope)
@@ -72,6 +75,7 @@ def failures(
         output,
         {**rows[0], "by": by, "groups": groups, "shared_events": shared},
         headline=f"Failures per 1,000 host-days: {_rate_with_interval(rows[0])}.",
+        period=figures.period,
         tables={
             "": _shown(
                 rows, "group", *counts, "per_1000_host_days", "mtbf_seconds", "mttr_seconds", "is_too_few"
@@ -90,6 +94,7 @@ def drivers(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: Period = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -116,12 +121,17 @@ def drivers(
 
     if rollout and by:
         raise Refusal("A rollout has one verdict. Leave out --by, and narrow it with --cluster or --pool.")
+    if rollout and period not in (None, "all"):
+        raise Refusal("A period that slides would forget a rollout's evidence. Give a fixed --from, or none.")
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        scope = narrowed(ledger, scope, gpu_hosts)
+        figures = workspace_of(context).headlines(
+            ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all" if rollout else None
+        )
+        scope = figures.job_scope
         if rollout:
-            # A period that slides would forget evidence, and with it the limits on error.
-            verdict = rollout_verdict(ledger, scope if since else replace(scope, since=None), rollout)
-            emit(output, verdict, headline=verdict.summary, tables={"": [asdict(verdict)]})
+            verdict = rollout_verdict(ledger, scope, rollout)
+            row = asdict(verdict)
+            emit(output, row, headline=verdict.summary, period=figures.period, tables={"": [row]})
             return
         to_load = how_to_load(ledger, scope.cluster)
         rows = [asdict(each) for each in compare_drivers(ledger, scope, by)]
@@ -146,6 +156,7 @@ def drivers(
         headline=headline
         if rows
         else "Driver versions are unknown. They come from kernel logs or DCGM metrics.",
+        period=figures.period,
         tables={"": _shown(rows, *names, "measure", "times_others", "p_value")},
         csv_rows=rows,
         csv_columns=DriverComparison,
@@ -160,6 +171,7 @@ def warnings(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: Period = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -174,7 +186,8 @@ def warnings(
     from gpuledger.queries.reliability.warning_time import warning_times
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        scope = narrowed(ledger, scope, gpu_hosts)
+        figures = workspace_of(context).headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz)
+        scope = figures.job_scope
         total, *groups = warning_times(ledger, scope, by)
     names = ("group", "failures", "recall", "no_warning_share", "median_lead_seconds", "alerts", "precision")
     emit(
@@ -184,6 +197,7 @@ def warnings(
         f"within 48 hours; median warning time: {format_duration(total.median_lead_seconds)}."
         if total.failures
         else "Warning time is unknown: no failure happened on a host that had kernel logs or metrics.",
+        period=figures.period,
         tables={"": pick([total, *groups], *names, "coverage", "is_too_few")},
         csv_rows=[asdict(each) for each in (total, *groups)],
         notes=sample_notes(total.is_too_few, total.coverage, "of failures"),
@@ -219,6 +233,7 @@ def interruptions(
     ] = None,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: Period = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -236,11 +251,12 @@ def interruptions(
 
     workspace = workspace_of(context)
     usual = workspace.settings.advice
-    measured = []
+    measured, covered = [], None
     if rate is None:
         with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
             to_load = how_to_load(ledger, scope.cluster)
-            scope = narrowed(ledger, scope, gpu_hosts)
+            figures = workspace.headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz)
+            scope, covered = figures.job_scope, figures.period
             measured = [each for each in query.failure_rates_by(ledger, scope, by) if each.host_days]
             gpus_per_host = gpus_per_host or query.gpus_per_host(ledger, scope)
         if not measured:
@@ -287,6 +303,7 @@ def interruptions(
         f"for {format_duration(job.run_seconds)}. "
         f"A checkpoint takes {format_duration(job.checkpoint_write_seconds)}, "
         f"and a restart {format_duration(job.restart_seconds)}.",
+        period=covered,
         tables={"": rows},
         notes=sample_notes(any(each.is_too_few for each in measured), None, "")
         + ([] if gpus_per_host else ["No host's GPU count is known, so 8 is assumed. Give --gpus-per-host."]),

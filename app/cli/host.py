@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuledger.app.cli.context import workspace_of
-from gpuledger.app.cli.options import AsOf, Cluster, Format, MaxAge, Pool, Since, Until, Zone
+from gpuledger.app.cli.options import AsOf, Cluster, Format, MaxAge, PeriodOrAll, Pool, Since, Until, Zone
 from gpuledger.app.cli.output import emit, pick
 from gpuledger.app.cli.policy import policy_settings, this_second
 from gpuledger.models.text.tabular import Row, counted, format_share, format_time
@@ -62,6 +62,7 @@ def stragglers(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: PeriodOrAll = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -74,6 +75,8 @@ def stragglers(
     from gpuledger.queries.exclusions import stragglers as query
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
+        figures = workspace_of(context).headlines(ledger, scope, period, tz, "all")
+        scope = figures.job_scope
         found, compared = query.stragglers(ledger, scope), query.compared_gpus(ledger, scope)
     slow = {(each.cluster, each.host, each.gpu) for each in found if each.is_open}
     headline = (
@@ -90,6 +93,7 @@ def stragglers(
         output,
         {"compared_gpus": compared, "stragglers": found},
         headline=headline,
+        period=figures.period,
         tables={"": [{"host": each.host, **_straggler_row(each)} for each in found]},
         csv_rows=[asdict(each) for each in found],
         csv_columns=query.Straggler,

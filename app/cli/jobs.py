@@ -75,8 +75,9 @@ def jobs(
         )
         costliest = query.failed_attempts(ledger, scope, limit)
         are_launches_seen = query.are_launches_seen(ledger, scope)
-    unseen = {} if are_launches_seen else dict.fromkeys(("start_success", "completion_success"))
-    rows = [{**_success_row(each), **unseen} for each in (total, *groups)]
+    if not are_launches_seen:
+        total, *groups = map(query.without_start_rates, (total, *groups))
+    rows = [_success_row(each) for each in (total, *groups)]
     whose = f"Only the jobs of {scope.team}. " if scope.team else ""
     cost = f"\n{query.platform_cost(total, workspace_of(context).settings.slo)}" if total.attempts else ""
     notes = sample_notes(
@@ -84,12 +85,9 @@ def jobs(
     )
     if total.unknown_failures:
         notes.append(query.unknown_cause_advice(total))
-    if unseen:
+    if not are_launches_seen:
         notes.append(query.LAUNCHES_UNSEEN)
-    notes += filter(
-        None,
-        [assumption_note(scope, total.assumed_lost_gpu_hours, total.lost_gpu_hours), figures.period_note],
-    )
+    notes += filter(None, [assumption_note(scope, total.assumed_lost_gpu_hours, total.lost_gpu_hours)])
     if total.attempts_without_gpu_count:
         notes.append(
             f"GPU-hours omit {counted(total.attempts_without_gpu_count, 'attempt')} with no GPU count."
@@ -100,15 +98,9 @@ def jobs(
         )
     emit(
         output,
-        {
-            **asdict(total),
-            "since": figures.window.since,
-            "until": figures.window.until,
-            "by": by,
-            "groups": groups,
-            "costliest_attempts": costliest,
-        },
+        {**asdict(total), "by": by, "groups": groups, "costliest_attempts": costliest},
         headline=whose + _headline(total) + cost,
+        period=figures.period,
         tables={
             f"By {'GPUs' if by == 'size' else by}": rows if total.attempts else [],
             "Failures by cause": _cause_rows(total),

@@ -16,7 +16,12 @@ Period = Annotated[
     str | None,
     typer.Option(help="A length such as 7d, or month, last-month or all; the objectives' window if unset."),
 ]
-Since = Annotated[str | None, typer.Option("--from", metavar="TIME", help="Start; the oldest data if unset.")]
+PeriodOrAll = Annotated[
+    str | None, typer.Option(help="A length such as 7d, or month, last-month or all; all if unset.")
+]
+Since = Annotated[
+    str | None, typer.Option("--from", metavar="TIME", help="Start; with only --to, the oldest data.")
+]
 Until = Annotated[
     str | None, typer.Option("--to", metavar="TIME", help="End, excluded; the newest data if unset.")
 ]

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuledger.app.cli.context import notify, printable
 from gpuledger.app.cli.options import OutputFormat
@@ -18,12 +18,16 @@ from gpuledger.models.text.tabular import (
     to_json,
 )
 
+if TYPE_CHECKING:
+    from gpuledger.queries.headlines import Period
+
 
 def emit(
     output: OutputFormat,
     data: Any,
     *,
     headline: str | None = None,
+    period: "Period | None" = None,
     tables: Mapping[str, Sequence[Row]],
     csv_rows: Sequence[Row] | None = None,
     csv_columns: type | Sequence[str] = (),
@@ -32,7 +36,12 @@ def emit(
     """JSON is `data`. A table is the headline and the titled tables. CSV is `csv_rows` or the first.
 
     `csv_columns`, as names or a dataclass, head a CSV that may have no rows.
+    The period follows the headline, is in JSON's object or each of its rows, and is a note to a CSV.
     """
+    if period:
+        data = [row | period.as_row for row in data] if isinstance(data, list) else data | period.as_row
+        headline = f"{headline}\n{period}"
+        notes = [str(period), *notes] if output == "csv" else notes
     if output == "json":
         sys.stdout.write(to_json(data))
     elif output == "csv":

@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuledger.app.cli.context import narrowed, notify, workspace_of
-from gpuledger.app.cli.options import AsOf, Cluster, Format, GpuOnly, Pool, Since, Until, WorkloadClass, Zone
+from gpuledger.app.cli.options import (
+    AsOf,
+    Cluster,
+    Format,
+    GpuOnly,
+    PeriodOrAll,
+    Pool,
+    Since,
+    Until,
+    WorkloadClass,
+    Zone,
+)
 from gpuledger.app.cli.output import emit, sample_notes
 from gpuledger.models.errors import Refusal
 from gpuledger.models.text.tabular import counted, format_share, format_time, format_value, heading
@@ -79,6 +90,7 @@ def backtest(
     ] = None,
     cluster: Cluster = None,
     pool: Pool = None,
+    period: PeriodOrAll = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -96,7 +108,8 @@ def backtest(
     workspace = workspace_of(context)
     given = _read_scores(scores, tz or workspace.settings.timezone) if scores else None
     with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
-        scope = narrowed(ledger, scope, gpu_hosts)
+        figures = workspace.headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all")
+        scope = figures.job_scope
         result = query.backtest(ledger, scope, given)
         policy = policy_backtest(ledger, scope, workspace.settings.exclusion, workload_class)
     emit(
@@ -106,6 +119,7 @@ def backtest(
         f"of {counted(result.failures, 'failure')}, over {counted(result.cutoffs, 'cut-off')}."
         if result.failures
         else "Capture is unknown: it takes 10 weeks of history, and failures after the ninth.",
+        period=figures.period,
         tables={
             "Capture, with 95% intervals": [asdict(each) for each in result.rankings],
             "Calibration of the model": [asdict(each) for each in result.calibration],

@@ -83,7 +83,7 @@ def report(
         parameters = {name: value for name, value in chosen.items() if value} | {"hosts": hosts}
         view = View(Snapshot(ledger), settings, parameters=parameters)
         if kind != "html":
-            print_headlines(overview.headlines_of(view), kind, view.zone)
+            print_headlines(overview.headlines_of(view), kind)
             return
         document = overview.report(view)
     if output is None:
