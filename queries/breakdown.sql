@@ -94,8 +94,8 @@ pieces as (
         (sum(sum(step * span_id)) over in_order)::bigint as span_id,
         coalesce(sum(sum(step * held)) over in_order, 0)::bigint as held,
         coalesce(sum(sum(step * lost)) over in_order, 0)::bigint as lost,
-        coalesce(sum(sum(step * covered)) over in_order, 0) > 0
-            and coalesce(sum(sum(step * uncounted)) over in_order, 0) = 0 as are_jobs_known
+        coalesce(sum(sum(step * uncounted)) over in_order, 0) > 0 as has_uncounted_job,
+        coalesce(sum(sum(step * covered)) over in_order, 0) > 0 and not has_uncounted_job as are_jobs_known
     from (select *, unnest([from_at, to_at]) as moment, unnest([1, -1]) as step from layers)
     group by host_key, moment
     window in_order as (partition by host_key order by moment)
@@ -167,7 +167,8 @@ union all by name
 select
     unnest(['with_jobs_known', 'with_state_known', 'with_both_known']) as part,
     unnest([
-        count(*) filter (are_jobs_known or held > 0),
+        -- Where no job has a GPU count, the gaps between them do not show that no work was done.
+        if(bool_or(has_uncounted_job), count(*) filter (held > 0), count(*) filter (are_jobs_known or held > 0)),
         count(*) filter (state != 'unknown' and units > 0),
         count(*) filter (are_jobs_known and state != 'unknown' and units > 0)
     ]) as gpu_hours

@@ -47,7 +47,7 @@ def site(tmp_path_factory):
     clusters = {
         "mixed": [
             *fleet("gpu[1-2]", days=7, gpus=4),
-            *hosts("cpu[1-98]", 0, pool="cpu"),
+            *hosts("cpu[1-98]", 0, pool="cpu", domain="block1"),
             *down(0, 3.5 * DAYS, "gpu1"),
             *job("COMPLETED", on="gpu2", id="1"),
             *job("COMPLETED", on="gpu2", id="2", gpus=0),
@@ -94,6 +94,8 @@ def test_reports_count_gpu_hosts_and_say_how_to_count_the_rest(site):
     assert json.loads(result.stdout)["availability"] == 0.75
     assert "(98). --all-hosts" in result.stderr
     assert as_json(site, "availability --cluster=mixed --all-hosts", *WEEK)["availability"] == 0.995
+    assert json.loads(result.stdout)["domains"] == []
+    assert as_json(site, "availability --cluster=mixed --all-hosts")["domains"][0]["hosts"] == 98
     settings = site.write("all.toml", "[slo]\nall_hosts = true\n")
     for flags, expected in (((), 0.995), (("--gpu-hosts",), 0.75)):
         report = as_json(site, f"--config={settings} availability --cluster=mixed", *flags)
@@ -267,3 +269,39 @@ def test_a_given_rate_goes_with_the_fleets_gpus_per_host(site, tmp_path):
     command = "interruptions --gpus=64 --rate=5"
     assert as_json(site, command, "--cluster=mixed")["job"]["hosts"] == 16
     assert as_json(Site(tmp_path), command)["job"]["hosts"] == 8
+
+
+def test_sacct_alone_gives_no_start_rate_in_json(site):
+    report = as_json(site, "jobs --cluster=teams")
+    rates = {value for row in (report, *report["groups"]) for name, value in row.items() if "start_" in name}
+    assert (rates, report["completion_success"], report["success"]) == ({None}, None, 4 / 6)
+
+
+def test_a_ledger_with_no_gpu_at_all_keeps_its_reports_and_alerts(tmp_path):
+    site = Site(tmp_path).land(*fleet("c[1-2]", days=7, gpus=0), *down(3.5 * DAYS, 7 * DAYS, "c1"))
+    assert as_json(site, "availability")["availability"] == 0.75
+    with site.open() as ledger:
+        usual, every_host = (current_alerts(ledger, each, at(7)).firing for each in (Settings(), EVERY_HOST))
+    assert usual == every_host
+    assert "GpuledgerBudgetBurn" in {each.name for each in usual}
+
+
+def test_a_slurm_that_is_told_of_no_gpu_leaves_counts_and_work_unknown(tmp_path):
+    site = Site(tmp_path)
+    nodes = "".join(
+        f"NodeName=n{number} CoresPerSocket=4 CPUTot=8 Gres=(null) State=IDLE\n" for number in range(1, 7)
+    )
+    site.ingest("slurm-events", site.write("nodes.txt", nodes))
+    site.ingest("sacct", site.write("sacct.txt", SACCT.replace("gres/gpu", "cpu")))
+    assert site.tuples("select distinct gpus, is_described from hosts") == [(None, True)]
+    assert {row["gpu_hours"] for row in as_json(site, "report")["parts"]} == {None}
+
+
+def test_a_node_event_from_before_gpus_were_accounted_does_not_show_a_host_without(tmp_path):
+    site = Site(tmp_path)
+    events = "NodeName|TimeStart|TimeEnd|State|Reason|TRES\n" + "".join(
+        f"n{day}|2026-03-0{day}T01:00:00|2026-03-0{day}T02:00:00|DOWN|PSU|cpu=8{gpus}\n"
+        for day, gpus in ((1, ""), (2, ",gres/gpu=8"), (3, ""))
+    )
+    site.ingest("slurm-events", site.write("events.txt", events))
+    assert site.tuples("select gpus from hosts order by host") == [(None,), (8,), (0,)]
