@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from math import inf
 from typing import get_args
@@ -16,14 +17,16 @@ from gpuledger.models.exclusion.health import Health
 from gpuledger.models.exclusion.listing import Freshness
 from gpuledger.models.settings import Settings
 from gpuledger.models.stats.statistics import share
+from gpuledger.models.text.durations import HOUR
 from gpuledger.queries.advice.flags import ACTIONS, open_flags
+from gpuledger.queries.breakdown import Breakdown
 from gpuledger.queries.doctor.sources import LIVE_KINDS, sources
 from gpuledger.queries.drains import drain_times
 from gpuledger.queries.exclusions import assess
 from gpuledger.queries.exclusions.freshness import freshness
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.reliability.alerts import current_alerts, objectives
-from gpuledger.queries.scope import Scope, hosts_left_out, simulated_clusters
+from gpuledger.queries.reliability.alerts import cluster_headlines, current_alerts
+from gpuledger.queries.scope import hosts_left_out, simulated_clusters
 
 MEANINGS = {
     "computed_timestamp_seconds": "When these figures were computed.",
@@ -45,6 +48,8 @@ MEANINGS = {
     "slo_alert_burn_rate_24h": "slo_best_case_burn_rate_24h without the time that our own exclusions cost.",
     "slo_budget_spent_ratio": "The share of the error budget that each cause spent.",
     "slo_met": "1 if the objective is met and 0 if it is missed, whatever caused the unknown failures.",
+    "capacity_gpu_seconds": "The GPU time of the hosts in service, over the window.",
+    "gpu_seconds": "Where that time went. The parts add up to it.",
     "drain_seconds": "A percentile of the time that busy hosts took to drain, over the window.",
     "drains_open": "Drains that still wait for work to end.",
     "flags_open": "Open warnings and faults, by the action advised.",
@@ -100,7 +105,8 @@ def _alerts(ledger: Ledger, settings: Settings, now: datetime) -> Iterator[Sampl
 
 
 def _figures(ledger: Ledger, settings: Settings, age: Freshness, now: datetime) -> Iterator[Sample]:
-    for slo in objectives(ledger, settings, age):
+    figures = cluster_headlines(ledger, settings, age.cluster, now)
+    for slo in figures.objectives if age.newest_at else ():
         objective = {"objective": str(slo.objective)}
         yield "slo_ratio", slo.value, objective
         yield "slo_target_ratio", slo.target, objective
@@ -115,15 +121,15 @@ def _figures(ledger: Ledger, settings: Settings, age: Freshness, now: datetime) 
         yield "slo_best_case_burn_rate_24h", slo.best_case_burn_rate_24h, objective
         yield "slo_alert_burn_rate_24h", slo.alert_burn_rate_24h, objective
         yield "slo_met", {"met": 1, "missed": 0}.get(slo.status), objective
-    is_gpu_only = not settings.slo.all_hosts
-    drains = drain_times(ledger, Scope(age.cluster, since=now - settings.slo.window, is_gpu_only=is_gpu_only))
+    yield from _gpu_time(figures.gpu_hours)
+    drains = drain_times(ledger, figures.job_scope)
     for mark in (50, 90, 99):
         yield "drain_seconds", getattr(drains, f"p{mark}_seconds"), {"percentile": str(mark)}
     are_drains_seen = ledger.rows(
         "from coverage where cluster = $name and subject = 'drains'", name=age.cluster
     )
     yield "drains_open", drains.open if drains.open or are_drains_seen else None, {}
-    scope = Scope(age.cluster, until=now, is_gpu_only=is_gpu_only)
+    scope = replace(figures.job_scope, since=None, until=now)
     left_out = {host for _, host in hosts_left_out(ledger, scope)}
     flags = open_flags(ledger, scope, settings.advice, now)
     actions = Counter(flag.action for flag in flags if flag.host not in left_out)
@@ -149,4 +155,14 @@ def _figures(ledger: Ledger, settings: Settings, age: Freshness, now: datetime) 
             entry.expires_at.timestamp() if entry.expires_at else inf,
             labels,
         )
-    yield from pool_samples(ledger, scope, settings, hosts, now)
+    yield from pool_samples(figures, hosts)
+
+
+def _gpu_time(hours: Breakdown) -> Iterator[Sample]:
+    """The breakdown. Without a capacity, its parts would be shares of nothing."""
+    if hours.capacity_gpu_hours is None:
+        return
+    yield "capacity_gpu_seconds", hours.capacity_gpu_hours * HOUR, {}
+    for part in (each for each in hours.parts if each.gpu_hours is not None):
+        labels = {"part": part.part} | ({"cause": part.cause} if part.cause else {})
+        yield "gpu_seconds", (part.gpu_hours or 0) * HOUR, labels

@@ -5,18 +5,13 @@ They have names of their own: as more labels on the cluster's metrics, a sum ove
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
-from datetime import datetime
 from typing import get_args
 
 from gpuledger.models.exclusion.health import Health, HostHealth
-from gpuledger.models.settings import Settings
-from gpuledger.models.text.windows import rolling
 from gpuledger.queries.drains import drain_times_by
+from gpuledger.queries.headlines import Headlines
 from gpuledger.queries.job_success import job_success_by
-from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.slo import slo_status
-from gpuledger.queries.scope import Scope, data_span
 
 POOL_MEANINGS = {
     "pool_slo_ratio": "slo_ratio of one pool.",
@@ -33,14 +28,10 @@ POOL_MEANINGS = {
 Sample = tuple[str, float | None, dict[str, str]]
 
 
-def pool_samples(
-    ledger: Ledger, scope: Scope, settings: Settings, hosts: list[HostHealth], now: datetime
-) -> Iterator[Sample]:
-    """The samples of the scope's cluster, over the objectives' window. `hosts` are those that count."""
-    fleet = replace(scope, since=None, until=None)
-    newest_at = data_span(ledger, fleet)[1] or now
-    window = rolling(settings.slo.window, min(now, newest_at))
-    for slo in slo_status(ledger, fleet, settings.slo, window, "pool"):
+def pool_samples(figures: Headlines, hosts: list[HostHealth]) -> Iterator[Sample]:
+    """The samples of a cluster, over the period of its headlines. `hosts` are those that count."""
+    ledger, period = figures.ledger, figures.job_scope
+    for slo in slo_status(ledger, period, figures.targets, figures.window, "pool"):
         labels = {"pool": slo.group, "objective": str(slo.objective)}
         yield "pool_slo_ratio", slo.value, labels
         yield "pool_slo_best_case_ratio", slo.best_case_value, labels
@@ -50,14 +41,12 @@ def pool_samples(
         if slo.objective == "availability" and slo.status != "unknown":
             for cause, seconds in slo.spent_by_cause.items():
                 yield "pool_down_host_seconds", seconds, {"pool": slo.group, "cause": cause}
-    # An open end keeps the attempt that ended last.
-    period = replace(fleet, since=window.since, until=None if newest_at <= now else now)
     for jobs in job_success_by(ledger, period, "pool"):
         for total in jobs.causes:
             labels, hours = {"pool": jobs.group, "cause": total.cause}, total.lost_gpu_hours
             yield "pool_failed_attempts", total.attempts, labels
             yield "pool_lost_gpu_seconds", None if hours is None else hours * 3600, labels
-    for drains in drain_times_by(ledger, replace(fleet, since=now - settings.slo.window), "pool"):
+    for drains in drain_times_by(ledger, period, "pool"):
         for mark in ("50", "90", "99"):
             labels = {"pool": drains.group, "percentile": mark}
             yield "pool_drain_seconds", getattr(drains, f"p{mark}_seconds"), labels

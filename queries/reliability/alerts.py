@@ -18,7 +18,7 @@ from gpuledger.queries.advice.repair_history import LADDER
 from gpuledger.queries.doctor.sources import sources
 from gpuledger.queries.exclusions import assess
 from gpuledger.queries.exclusions.freshness import freshness, lags
-from gpuledger.queries.headlines import headlines
+from gpuledger.queries.headlines import Headlines, headlines
 from gpuledger.queries.job_success import JobSuccess, job_success, unknown_cause_advice
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.slo import RECENT, SloStatus
@@ -69,7 +69,7 @@ def current_alerts(ledger: Ledger, settings: Settings, now: datetime) -> Alerts:
     for age in ages:
         if age.newest_at and not age.is_stale:
             scope = Scope(age.cluster, until=now, is_gpu_only=not settings.slo.all_hosts)
-            for slo in objectives(ledger, settings, age):
+            for slo in cluster_headlines(ledger, settings, age.cluster, now).objectives:
                 found += _budget_burn(slo, age.cluster, settings, now)
                 found += _unknown_failures(ledger, slo, age.cluster, settings, now)
             for rule in (_overdue_drains, _loops, _flags, _health):
@@ -82,13 +82,10 @@ def current_alerts(ledger: Ledger, settings: Settings, now: datetime) -> Alerts:
     return Alerts(firing, [age.cluster for age in ages], [age.cluster for age in ages if age.is_stale])
 
 
-def objectives(ledger: Ledger, settings: Settings, age: Freshness) -> list[SloStatus]:
-    """Each objective's status, over the window that ends with the cluster's newest data."""
-    if age.newest_at is None:
-        return []
-    now = age.newest_at + timedelta(seconds=age.age_seconds or 0)
-    scope = Scope(age.cluster, is_gpu_only=not settings.slo.all_hosts)
-    return headlines(ledger, scope, settings.slo, now=now).objectives
+def cluster_headlines(ledger: Ledger, settings: Settings, cluster: str, now: datetime) -> Headlines:
+    """The headlines of the objectives' window that ends with the cluster's newest data."""
+    scope = Scope(cluster, is_gpu_only=not settings.slo.all_hosts).with_checkpoints(settings.advice)
+    return headlines(ledger, scope, settings.slo, now=now)
 
 
 def _owned(alert: Alert, settings: Settings) -> Alert:

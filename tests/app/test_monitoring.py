@@ -89,6 +89,16 @@ def test_each_loss_is_under_its_pool_and_cause(samples):
     assert totals(samples, "pool_slo_met", "pool", objective="availability")["unknown",] == 1
 
 
+def test_the_gpu_time_adds_up_and_lost_work_goes_by_the_sites_settings(ledger, samples):
+    parts = totals(samples, "gpu_seconds", "part")
+    assert sum(parts.values()) == pytest.approx(totals(samples, "capacity_gpu_seconds")[()])
+    assert (parts["down",], parts["lost",]) == pytest.approx((3 * 8 * 3600, 10 * 8 * 3600))
+    often = samples_of(ledger, Settings(advice={"checkpoint_every": "20m", "restart": "5m"}))
+    lost = totals(often, "gpu_seconds", part="lost")
+    assert lost == pytest.approx(totals(often, "pool_lost_gpu_seconds")) == {(): 10 * 8 * 15 * 60}
+    assert totals(samples, "gpu_seconds", cluster=ODD, part="idle") == {}
+
+
 def test_a_pool_has_no_sample_for_what_was_not_seen(samples):
     for name in ("pool_down_host_seconds", "pool_slo_met", "pool_failed_attempts", "pool_drain_seconds"):
         assert totals(samples, name, cluster=ODD) == {}

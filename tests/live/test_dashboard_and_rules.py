@@ -200,6 +200,8 @@ def test_every_query_finds_its_figures_and_two_targets_count_once(url):
     assert panels["Job success, at least"] == [{(): pytest.approx(251 / 260)}]
     assert panels["Open drains"] == panels["Excluded hosts"] == [{(): 1}]
     assert panels["Downtime, by pool and cause"][0]["hardware", "train"] == 2
+    hours, shares = panels["Where the GPU-hours went"]
+    assert (hours["hardware", "down"], sum(shares.values())) == pytest.approx((2 * 8, 1))
     assert panels["Failed jobs, by pool and cause"][0]["unknown", "train"] == 9
 
 
