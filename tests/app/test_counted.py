@@ -288,9 +288,7 @@ def test_a_ledger_with_no_gpu_at_all_keeps_its_reports_and_alerts(tmp_path):
 
 def test_a_slurm_that_is_told_of_no_gpu_leaves_counts_and_work_unknown(tmp_path):
     site = Site(tmp_path)
-    nodes = "".join(
-        f"NodeName=n{number} CoresPerSocket=4 CPUTot=8 Gres=(null) State=IDLE\n" for number in range(1, 7)
-    )
+    nodes = "".join(f"NodeName=n{number} CPUAlloc=0 Gres=(null) State=IDLE\n" for number in range(1, 7))
     site.ingest("slurm-events", site.write("nodes.txt", nodes))
     site.ingest("sacct", site.write("sacct.txt", SACCT.replace("gres/gpu", "cpu")))
     assert site.tuples("select distinct gpus, is_described from hosts") == [(None, True)]
