@@ -255,8 +255,8 @@ def interruptions(
     if rate is None:
         with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
             to_load = how_to_load(ledger, scope.cluster)
-            figures = workspace.headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz)
-            scope, covered = figures.job_scope, figures.period
+            chosen = workspace.headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz)
+            scope, covered = chosen.job_scope, chosen.period
             measured = [each for each in query.failure_rates_by(ledger, scope, by) if each.host_days]
             gpus_per_host = gpus_per_host or query.gpus_per_host(ledger, scope)
         if not measured:
