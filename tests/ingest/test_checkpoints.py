@@ -65,6 +65,11 @@ LOGS = {
         (30, f"[NeMo I {ISO} x:3] Scheduled async checkpoint save for /a/m--step=2970-last.ckpt"), (25, STEP),
         (20, f"[NeMo I {ISO} x:3] Async checkpoint save for step 2971 (/a/m--step=2970-last.ckpt) finalized successfully."),
     ]),
+    "nemo naming no file": (30, [
+        (30, f"[NeMo I {ISO} x:3] Scheduled async checkpoint save for /a/m--step=2970-last.ckpt"), (25, STEP),
+        (20, f"[NeMo I {ISO} x:3] Async checkpoint save for step 2971 finalized successfully."),
+    ]),
+    "an old checkpoint": (None, twice(f"{ISO} Found saved checkpoint at a", f"{ISO} Removing saved checkpoint a/b")),
     "orbax in the background": (30, [
         (30, ORBAX + "blocking save in 1.00 seconds. Continuing asynchronously"), (25, "completed step: 2975, loss: 2.1"),
         (20, ORBAX + "saving checkpoint (finalized tmp dir) to `/ckpt/2970`."),

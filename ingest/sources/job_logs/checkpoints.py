@@ -32,7 +32,9 @@ _CHARACTERS = 1_000
 _EDGE_LINES = 5_000
 # Two stamps this close date the line between them.
 _CLOSE_SECONDS = 600
-_NO_SAVE = re.compile(r"(?i)\b(?:load|resum|restor|fail|print\(|logger\.info\(|(?:no|not|last|latest) )")
+_NO_SAVE = re.compile(
+    r"(?i)\b(?:load|resum|restor|found|remov|delet|fail|print\(|logger\.info\(|(?:no|not|last|latest) )"
+)
 _OF_SAVING = re.compile(r"(?i)checkpoint|saving|saved|writing|shards")
 _OF_VALIDATION = re.compile(r"Evaluating iter|validation loss at")
 _FAILED_SAVE = re.compile(
@@ -168,7 +170,9 @@ def _as_of_snapshots(saves: Sequence[Save]) -> list[Save]:
         if save.stage == "snapshot":
             snapshots.append(save)
             continue
-        own = (each for each in snapshots[::-1] if (each.writer, each.step) == (save.writer, save.step))
+        own = (
+            each for each in snapshots[::-1] if each.writer == save.writer and save.step in (None, each.step)
+        )
         if (taken := next(own, None)) and taken.mark_before != save.mark_before:
             save = replace(taken, line=save.line, stage=save.stage)
         dated.append(save)
