@@ -14,6 +14,7 @@ from gpuledger.app.cli.options import (
     Format,
     GpuOnly,
     Period,
+    PeriodOrAll,
     Pool,
     Since,
     Until,
@@ -94,7 +95,7 @@ def drivers(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
-    period: Period = None,
+    period: PeriodOrAll = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -125,7 +126,7 @@ def drivers(
         raise Refusal("A period that slides would forget a rollout's evidence. Give a fixed --from, or none.")
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
         figures = workspace_of(context).headlines(
-            ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all" if rollout else None
+            ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all"
         )
         scope = figures.job_scope
         if rollout:
@@ -171,7 +172,7 @@ def warnings(
     context: typer.Context,
     cluster: Cluster = None,
     pool: Pool = None,
-    period: Period = None,
+    period: PeriodOrAll = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -186,7 +187,9 @@ def warnings(
     from gpuledger.queries.reliability.warning_time import warning_times
 
     with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        figures = workspace_of(context).headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz)
+        figures = workspace_of(context).headlines(
+            ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all"
+        )
         scope = figures.job_scope
         total, *groups = warning_times(ledger, scope, by)
     names = ("group", "failures", "recall", "no_warning_share", "median_lead_seconds", "alerts", "precision")
@@ -233,7 +236,7 @@ def interruptions(
     ] = None,
     cluster: Cluster = None,
     pool: Pool = None,
-    period: Period = None,
+    period: PeriodOrAll = None,
     since: Since = None,
     until: Until = None,
     tz: Zone = None,
@@ -255,7 +258,7 @@ def interruptions(
     if rate is None:
         with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
             to_load = how_to_load(ledger, scope.cluster)
-            chosen = workspace.headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz)
+            chosen = workspace.headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all")
             scope, covered = chosen.job_scope, chosen.period
             measured = [each for each in query.failure_rates_by(ledger, scope, by) if each.host_days]
             gpus_per_host = gpus_per_host or query.gpus_per_host(ledger, scope)

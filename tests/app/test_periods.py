@@ -11,11 +11,8 @@ from tests.dashboards.support import Shown
 from tests.queries.history import DAYS, covered, down, drain, every, fleet, job
 from tests.support import Site
 
-WINDOWED = (
-    *("availability", "jobs", "report", "failures", "drivers", "warnings", "drains"),
-    "interruptions --gpus=8",
-)
-WHOLE = ("downtime", "remediation", "stragglers", "backtest")
+WINDOWED = ("availability", "jobs", "report", "failures", "drains")
+WHOLE = ("downtime", "remediation", "stragglers", "backtest", "drivers", "warnings", "interruptions --gpus=8")
 
 
 @pytest.fixture(scope="module")
