@@ -14,6 +14,8 @@ from gpuledger.ingest.sources.slurm.layout import Layout
 from gpuledger.ingest.sources.slurm.tabular import records
 from gpuledger.ingest.unfinished_lines import LOOKS_CUT, is_shorter_form
 from gpuledger.models.errors import Refusal
+from gpuledger.models.exports.slurm import REASON_PREFIX
+from gpuledger.models.ledger.tables.common import EVENTS
 from gpuledger.models.ledger.tables.slurm import INSTANCES, NODE_REPORTS, NODE_SIZES
 
 REASONS_HEADER = re.compile(r"^REASON +USER +TIMESTAMP +(STATE +)?NODELIST *$", re.MULTILINE | re.IGNORECASE)
@@ -26,6 +28,7 @@ _AFTER_REASON = re.compile(r"(?:\n +|(?<=\]) +)(?:Comment|Extra)=")
 # On a line of its own, since a reason or a comment may quote one.
 _INSTANCE = re.compile(r"^ {3}InstanceId=(\S+)", re.MULTILINE)
 _PARAGRAPH_LINES = 1_000
+_BOOT = {"origin": "node", "kind": "boot", "repeats": 1, "message": "Slurm lists this BootTime"}
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,7 @@ def from_json(file: InputFile) -> Iterator[Listed]:
 def land(entries: Iterable[Listed], landing: Landing, cluster: str | None = None) -> list[dict[str, Any]]:
     """Returns the reports of nodes that are draining, drained or down."""
     clock = fields.Clock(landing, SAVE_NODES)
-    reports, sizes, instances, expander = [], [], [], fields.Expander()
+    reports, sizes, instances, boots, expander = [], [], [], [], fields.Expander()
     for entry in entries:
         landing.records_read += 1
         try:
@@ -160,6 +163,12 @@ def land(entries: Iterable[Listed], landing: Landing, cluster: str | None = None
             instances += [
                 {**place, "instance_id": entry.instance_id, "booted_at": booted_at} for place in places
             ]
+        # Nothing else in Slurm shows that a node which we drained was power cycled.
+        if (entry.reason or "").startswith(REASON_PREFIX) and (
+            booted_at := clock.time(entry.boot_time or "0")
+        ):
+            boots += [place | _BOOT | {"occurred_at": booted_at} for place in places]
+    landing.add(EVENTS, boots, counted=False)
     landing.add(INSTANCES, instances, counted=False)
     landing.add(NODE_REPORTS, reports)
     landing.add(NODE_SIZES, sizes)
