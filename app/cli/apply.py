@@ -94,9 +94,10 @@ def _schedulers(
     """Each is reached only when its turn comes, so that one that is down does not stop the others."""
     for slurm in workspace.settings.slurm:
         from gpuledger.app.actions.apply.slurm import Slurm
+        from gpuledger.queries.advice.hook_runs import hook_runs
 
         if not (cluster and slurm.cluster) or slurm.cluster == cluster:
-            yield slurm.name, partial(Slurm, slurm)
+            yield slurm.name, partial(Slurm, slurm, hook_runs(ledger.folder.root))
     for kubernetes in workspace.settings.kubernetes:
         from gpuledger.app.actions.apply.kubernetes import Kubernetes
 

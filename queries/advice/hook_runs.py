@@ -10,6 +10,8 @@ import msgspec
 from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.queries.exclusions.audit import audit_trail
 
+# The steps of the ladder that boot a host.
+RESTARTS: Final = ("reboot", "power cycle", "rebuild")
 CHECKPOINT: Final = "checkpoint"
 # `apply` stated an RMA, at the top of the ladder.
 HOLD: Final = "hold"

@@ -105,11 +105,16 @@ def within_limit(
     others = {step for step in planned if step.host not in unfit}
     are_exempt = max_changes is None and len(planned) - len(others) < unfit_limit
     limited = others if are_exempt else set(planned)
-    if len(limited) <= allowed:
+    if (wanted := len(limited)) <= allowed:
         return steps, None
+    which = "none of those"
+    # A fleet that is back from maintenance and not yet probed must not hold up every other change.
+    unprobed = {entry.host for entry in listing.hosts if entry.rule == "awaiting_probe"}
+    if 0 < sum(step.host not in unprobed for step in limited) <= allowed:
+        limited, which = {step for step in limited if step.host in unprobed}, "none that awaits a probe"
     refusal = Refusal(
-        f"It would change {len(limited):,} of {nodes:,} nodes, and {allowed:,} are allowed at once, "
-        f"so none of those was changed. If the plan is right, pass --max-changes {len(planned)}."
+        f"It would change {wanted:,} of {nodes:,} nodes, and {allowed:,} are allowed at once, "
+        f"so {which} was changed. If the plan is right, pass --max-changes {len(planned)}."
     )
     return [replace(step, outcome="skipped") if step in limited else step for step in steps], refusal
 

@@ -1,8 +1,10 @@
 """Drains and resumes Slurm nodes. A drain is ours if its reason has our prefix."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
 
 from gpuledger.app.actions.apply import Node
 from gpuledger.ingest.sources.slurm.access import slurm_config
@@ -22,6 +24,7 @@ from gpuledger.models.exports.slurm import (
 )
 from gpuledger.models.settings.hooks import CheckpointSettings
 from gpuledger.models.settings.slurm import SlurmSource
+from gpuledger.queries.advice.hook_runs import RESTARTS, HookRun
 from gpuledger.queries.advice.moves import Stay
 
 # Resuming would also undo these.
@@ -34,10 +37,11 @@ _CHANGED = "Someone else changed it meanwhile"
 
 
 class Slurm:
-    def __init__(self, source: SlurmSource) -> None:
+    def __init__(self, source: SlurmSource, runs: Iterable[HookRun] = ()) -> None:
         self._source = source
         self.name = source.name
         self.cluster = source.cluster or slurm_config(source)["ClusterName"]
+        self._restarts = [run for run in runs if run.cluster == self.cluster and run.step in RESTARTS]
 
     def nodes(self) -> dict[str, Node]:
         return {name: _node(listed) for name, listed in self._listing().items()}
@@ -83,7 +87,19 @@ class Slurm:
 
     def _listing(self, *only: str) -> dict[str, Listed]:
         with output_of(self._source, "scontrol", "--all", "show", "node", *only) as file:
-            return {each.names: each for each in from_scontrol(file) if each.names}
+            return {each.names: self._if_back(each) for each in from_scontrol(file) if each.names}
+
+    def _if_back(self, listed: Listed) -> Listed:
+        """The node as idle, if it is DOWN after our own command and answers again.
+
+        A power cycle outlasts SlurmdTimeout, and unless ReturnToService is 2, Slurm then keeps the node DOWN.
+        """
+        if listed.state != "DOWN+DRAIN" or not (listed.since or "").isdecimal():
+            return listed
+        since = datetime.fromtimestamp(int(listed.since or 0), UTC)
+        # Newer versions stamp the reason when the node goes down; 22.05 keeps the time of the drain.
+        is_ours = any(run.host == listed.names and since <= run.settled_at for run in self._restarts)
+        return replace(listed, state="IDLE+DRAIN") if is_ours else listed
 
     def _read(self, host: str) -> Listed:
         """The node as it is now. Slurm has no conditional update, so each change looks again just before."""
