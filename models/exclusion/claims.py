@@ -26,7 +26,7 @@ Rule = Literal[
 ]
 _UNFIT_REASONS = {
     "pending_rma": "Awaits a new part: {}",
-    "failed_check": "No pass seen since the check {}",
+    "failed_check": "Not cleared since the check {}",
     "unresolved_fault": "No repair seen since {}",
     "slow_gpu": "{}",
 }
@@ -59,6 +59,11 @@ class Claim:
     @property
     def is_unfit(self) -> bool:
         return self.rule in UNFIT_RULES
+
+    @property
+    def can_list(self) -> bool:
+        """Exporters crash and are redeployed on sound hosts, and a taint would keep theirs from returning."""
+        return self.rule != "silent_exporter"
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ def stays_on_list(group: Group, until: datetime) -> dict[HostHistory, list[Span]
     """
     starting = defaultdict(list)
     moments = {moment for host in group.hosts for moment in (host.known_from, host.gone_at)}
-    for claim in group.claims():
+    for claim in (each for each in group.claims() if each.can_list):
         starting[claim.starts_at].append(claim)
         moments |= {claim.starts_at, claim.ends_at}
     stays = defaultdict(list)

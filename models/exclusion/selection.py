@@ -98,7 +98,8 @@ def decide(group: Group, pins: dict[HostHistory, Pin], now: datetime) -> tuple[l
         if (pin := pins.get(host)) and pin.action == "exclude"
     ]
     free = places = group.places(now)
-    for own in ranked(claims):
+    for every in ranked(claims):
+        own = [claim for claim in every if claim.can_list] or every
         host = own[0].host
         if not host.is_current(now):
             why = "It is not in the fleet" if host.is_schedulable else "No scheduler or inventory names it"
@@ -107,6 +108,8 @@ def decide(group: Group, pins: dict[HostHistory, Pin], now: datetime) -> tuple[l
             left_out.append(_left_out(own, "pin", f"Pinned to stay: {pins[host].reason}"))
         elif host in pins or needs_no_place(own, group.policy):
             entries.append(_entry(own))
+        elif not own[0].can_list:
+            left_out.append(_left_out(own, "policy", "That alone is no reason to drain a host"))
         elif all(claim.is_unfit for claim in own):
             left_out.append(_left_out(own, "policy", "`unresolved_faults` is off"))
         elif free:
