@@ -34,19 +34,24 @@ with answers as (
 ),
 
 signs as (
-    select cluster, host, family, occurred_at, meaning, false as is_fault
+    select cluster, host, family, occurred_at, meaning, false as is_fault, false as is_slow
     from warnings
     left join answers using (cluster, host)
     where occurred_at <= $until and occurred_at > plus_seconds($until, -$horizon)
         and coalesce(occurred_at > answered_at, true)
+        -- A boot answers a failed check. If that has not passed since, the host is flagged as unfit.
+        and not (family = 'check' and exists (
+            from reboots where (reboots.cluster, reboots.host) = (warnings.cluster, warnings.host)
+                and booted_at between occurred_at and $until
+        ))
     union all
-    select cluster, host, family, started_at, reason, true from unfit_spans
+    select cluster, host, family, started_at, reason, true, rule = 'slow_gpu' from unfit_spans
     where {is_ongoing("started_at", "ended_at")}
 ),
 
 flags as (
     select cluster, host, family, is_fault, min(occurred_at) as flagged_at, max(occurred_at) as last_seen_at,
-        first(meaning order by occurred_at, meaning) as meaning
+        first(meaning order by occurred_at, meaning) as meaning, bool_and(is_slow) as is_slow
     from signs
     group by all
 )
@@ -79,13 +84,15 @@ class Flag:
     lead_seconds: float | None = None
     drain_seconds: float | None = None
     action: Action = "ticket"
-    # The last moment at which a drain would still finish in time.
+    # The last moment at which a drain would still finish in time, or `flagged_at` if none would.
     drain_by: datetime | None = None
     why: str = ""
     # How far it has escalated, when it pages, and when it is listed for `apply` if nobody has acted.
     stage: Stage = "ticket"
     page_at: datetime | None = None
     drain_at: datetime | None = None
+    # The fault is only that a GPU is slow.
+    is_slow: bool = False
 
 
 def open_flags(ledger: Ledger, scope: Scope, settings: AdviceSettings, now: datetime) -> list[Flag]:
@@ -116,15 +123,19 @@ def overdue_warnings(ledger: Ledger, scope: Scope, settings: AdviceSettings, now
 def _with_records(
     ledger: Ledger, scope: Scope, now: datetime, condition: str
 ) -> list[tuple[Row, WarningTime | None]]:
-    """Each open flag, with the record of its family or else of all."""
+    """Each open flag, with the record of its family or else of all.
+
+    A silent exporter is often no fault of its GPUs, so it borrows no record.
+    """
     scope = replace(scope, since=None, until=now)
     rows = scope.rows(ledger, f"from ({_FLAGS}) where {condition}", horizon=HORIZON.total_seconds())
     # A pool's flags are judged by the whole cluster's record, so that no view disagrees with another.
     records = track_records(ledger, Scope(scope.cluster, until=now)) if rows else {}
     known = {key: each for key, each in records.items() if each.alerts >= FEWEST_FAILURES}
     return [
-        (row, known.get((row["cluster"], row["family"]), known.get((row["cluster"], EVERYTHING))))
+        (row, known.get((row["cluster"], row["family"]), None if row["family"] == "exporter" else overall))
         for row in rows
+        for overall in [known.get((row["cluster"], EVERYTHING))]
     ]
 
 
@@ -180,7 +191,7 @@ def _escalated(flag: Flag, settings: AdviceSettings, now: datetime) -> Flag:
         return flag
     drain_at = max(flag.drain_by - settings.apply_every, flag.flagged_at)
     page_at = max(min(flag.drain_by - settings.page_before, drain_at), flag.flagged_at)
-    # A failed check makes its host unfit until it passes, and no longer.
+    # A failed check drains its host only for as long as that is unfit.
     may_drain = flag.is_fault or flag.family != "check"
     stage: Stage = "drain" if may_drain and now >= drain_at else "page" if now >= page_at else "ticket"
     action: Action = "ticket" if stage == "ticket" else "drain now"
@@ -209,8 +220,8 @@ def _with_deadline(flag: Flag, evidence: str, settings: AdviceSettings) -> Flag:
     if flag.drain_seconds is None:
         why = f"{evidence}. {need}, and how long a drain takes is not measured."
         return replace(flag, drain_by=flag.flagged_at, why=why)
-    drain_by = (empty_by - timedelta(seconds=flag.drain_seconds)).replace(microsecond=0)
+    in_time = (empty_by - timedelta(seconds=flag.drain_seconds)).replace(microsecond=0)
     wait = (
         f"a drain takes up to {format_duration(flag.drain_seconds)}" if flag.drain_seconds else "it is idle"
     )
-    return replace(flag, drain_by=drain_by, why=f"{evidence}. {need}, and {wait}.")
+    return replace(flag, drain_by=max(in_time, flag.flagged_at), why=f"{evidence}. {need}, and {wait}.")

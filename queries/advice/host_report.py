@@ -15,6 +15,10 @@ from gpuledger.queries.scope import Row, Scope
 
 LOOK_BACK = timedelta(days=28)
 MOST_ENTRIES = 200
+_PROOFS = {
+    "failed_check": "Then load a pass of the same check",
+    "slow_gpu": "Check its cooling, clocks and power too. Then probe it three times",
+}
 
 _TIMELINE = f"""
 with entries as (
@@ -75,10 +79,6 @@ def _next_step(ledger: Ledger, scope: Scope, own: HostHealth) -> str | None:
         return f"Have the part replaced, then run `{record} replace`."
     if own.rule == "awaiting_probe":
         return "Run `gpuledger probe --level compute` on it, and load the result."
-    if own.rule == "failed_check":
-        return f"Repair it, then load a pass of the same check, or run `{record} STEP`."
-    if own.rule == "slow_gpu":
-        return f"Check its cooling, clocks and power, then probe it three times, or run `{record} STEP`."
     if own.rule == "straggler":
         return f"Check its cooling, clocks and power under a long load. Once mended, run `{record} STEP`."
     if own.rule == "silent_exporter":
@@ -86,6 +86,8 @@ def _next_step(ledger: Ledger, scope: Scope, own: HostHealth) -> str | None:
     if own.health == "unfit":
         steps = (each for each in next_steps(ledger, scope) if each.host == own.host)
         advice = next((f"{each.step[0].upper()}{each.step[1:]}: {each.why}." for each in steps), "Repair it.")
+        if proof := _PROOFS.get(own.rule or ""):
+            return f"{advice} {proof}, or run `{record} STEP`."
         return f"{advice} If no log will show that, run `{record} STEP`."
     if own.gate == "unknown":
         return "Load newer data of it. `gpuledger doctor` shows what has stopped."

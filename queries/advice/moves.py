@@ -11,7 +11,7 @@ from gpuledger.models.settings.advice import AdviceSettings
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import format_share, format_time
 from gpuledger.queries.advice.flags import Flag, open_flags
-from gpuledger.queries.advice.present import HOSTS, RUNNING
+from gpuledger.queries.advice.present import HOSTS, RUNNING, is_ongoing
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.failure_rates import FEWEST_FAILURES
 from gpuledger.queries.reliability.warning_time import HORIZON
@@ -33,14 +33,24 @@ with preemptions as (
     where started_at < $until and started_at >= plus_seconds($until, -$memory)
     group by all
     having preempted >= $fewest and run_seconds > 0
+),
+
+slow as (
+    select cluster, host, max(slowdown) as slowdown from slow_gpus
+    where {is_ongoing("started_at", "ended_at")}
+        and (check_name is not null or last_seen_at >= plus_seconds($until, -$still_slow))
+    group by all
 )
 
 select distinct
     stay.cluster, stay.host, stay.job_id, jobs."user", jobs.gpus, jobs."partition", fleet.pool,
     jobs.time_limit_seconds - seconds_between(jobs.started_at, $until) as left_seconds,
-    preempted / preemptions.run_seconds as preemptions_per_second
+    preempted / preemptions.run_seconds as preemptions_per_second,
+    -- Of a job with a part of the host, it is not known here which GPUs it has.
+    if(stay.gpus >= fleet.gpus, slow.slowdown, null) as slowdown
 from {RUNNING} as stay
 join {HOSTS} as fleet using (cluster, host)
+left join slow using (cluster, host)
 left join jobs using (attempt_id)
 left join preemptions on preemptions.cluster = stay.cluster and preemptions."partition" = jobs."partition"
 where are_jobs_known and not is_out
@@ -118,7 +128,8 @@ def job_moves(
         flags_on[flag.cluster, flag.host].append(flag)
     cost = (settings.checkpoint_write + settings.restart).total_seconds()
     moves: dict[tuple[str, str], Move] = {}
-    for job in scope.rows(ledger, _RUNNING, memory=PREEMPTION_MEMORY.total_seconds(), fewest=FEWEST_FAILURES):
+    lengths = {"memory": PREEMPTION_MEMORY.total_seconds(), "still_slow": STILL_THROTTLED.total_seconds()}
+    for job in scope.rows(ledger, _RUNNING, fewest=FEWEST_FAILURES, **lengths):
         key = job["cluster"], job["job_id"]
         for trigger, stay, why in _dangers(job, flags_on[job["cluster"], job["host"]], settings, now):
             host, pays = (
@@ -140,13 +151,21 @@ def _dangers(
     left = None if job["left_seconds"] is None else max(0, job["left_seconds"])
     # A kill comes halfway between two checkpoints, on average.
     killed = (settings.checkpoint_every / 2 + settings.restart).total_seconds()
+    if slowdown := job["slowdown"]:
+        why = f"One of its GPUs is {format_share(slowdown)} slower than its peers, and the rest wait for it."
+        yield "throttling", left and left * slowdown, why
     for flag in flags:
+        if flag.is_slow:
+            if not slowdown:
+                yield "throttling", None, "Its host has a slow GPU, which it may or may not hold."
+            continue
         if flag.is_fault and flag.family == "check":
             why = "Its host failed a check, so the work that it does there from now on is in doubt."
             yield "failure trend", killed if left is None else left, why
             continue
         if flag.is_fault:
-            yield "failure trend", None, "Its host has a fatal fault. Check that it still makes progress."
+            why = "Its host has a fatal fault, which is assumed to kill it. It may have hung already."
+            yield "failure trend", killed if left is None else min(killed, left), why
             continue
         if flag.family == "thermal" and now - flag.last_seen_at <= STILL_THROTTLED:
             yield "throttling", left and left * settings.throttle_slowdown, _throttling(left, settings)

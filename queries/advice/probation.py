@@ -17,8 +17,18 @@ END_OF_MAINTENANCE = timedelta(hours=1)
 _PROBES = """
 -- One row per host and day with a probe that computes. Only the row named `probe` vouches for the whole host.
 select cluster, host, min(occurred_at) as probed_at,
-    max(occurred_at) filter (name = 'probe' and severity = 'passed') as passed_at
-from (select *, details ->> 'check' as name from events where kind = 'check')
+    max(occurred_at) filter (name = 'probe' and severity = 'passed' and not is_slow) as passed_at
+from (
+    select *, details ->> 'check' as name,
+        -- A probe sees only its own host, so it passes GPUs that are slow beside the fleet's.
+        exists (
+            from derived.speed_runs as run
+            where run.cluster = events.cluster and run.host = events.host and verdict = 'slow'
+                and starts_with(check_name, 'probe.') and hour_of(read_at) = hour_of(occurred_at)
+                and read_at <= occurred_at and coalesce(occurred_at < run.until, true)
+        ) as is_slow
+    from events where kind = 'check'
+)
 where (name = 'probe' or starts_with(name, 'probe.')) and name != 'probe.passive' and occurred_at <= $until
     and ($cluster::varchar is null or cluster = $cluster)
 group by cluster, host, occurred_at::date
@@ -78,7 +88,7 @@ order by needed_at, what
 def probes_needed(ledger: Ledger, scope: Scope) -> dict[tuple[str, str], Row]:
     """By cluster and host, after `what` a probe must pass, and from when: `needed_at`."""
     # Every update asks, and most fleets have no probes.
-    if not scope.rows(ledger, f"{_PROBES} limit 1"):
+    if not ledger.rows("from events where kind = 'check' and (details ->> 'check') like 'probe%' limit 1"):
         return {}
     lengths = {"memory": PROBED_WITHIN.total_seconds(), "ending": END_OF_MAINTENANCE.total_seconds()}
     return {(row["cluster"], row["host"]): row for row in scope.rows(ledger, _UNPROVEN, **lengths)}
@@ -98,7 +108,7 @@ def on_probation(
         case = cases.get(key := (host.cluster, host.host))
         is_decided = isinstance(case, Entry) or (case and case.rule in UNFIT_RULES)
         if (need := needs.get(key)) and host.is_current(now) and not is_decided:
-            reason = f"No `gpuledger probe` of the whole host has passed since its {need['what']}"
+            reason = f"No probe of the whole host has passed, with no GPU slow, since its {need['what']}"
             evidence = [f"{format_time(need['needed_at'])}: a probe is needed from then on"]
             entries[key] = Entry(*key, host.pool, host.gpus, "awaiting_probe", reason, None, evidence)
     return entries

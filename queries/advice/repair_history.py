@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from gpuledger.models.exclusion.history import NEVER
-from gpuledger.queries.advice.hook_runs import HookRun, hook_runs
+from gpuledger.queries.advice.hook_runs import RESTARTS, HookRun, hook_runs
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import IN_FLEET, UNTIL, Scope, Split, as_it_was, group_of
 
-LADDER = ("reboot", "power cycle", "rebuild", "RMA")
+LADDER = (*RESTARTS, "RMA")
 STEPS = (*LADDER, "replace")
 # Two sources date one boot this far apart.
 SAME_BOOT = timedelta(minutes=5)
@@ -39,8 +39,10 @@ merged as (
 failed_checks as (
     select cluster, host, 'check' as family, started_at, list(distinct occurred_at) as failed_at
     from (select cluster, host, started_at, ended_at from merged where family = 'check')
-    join (select cluster, host, occurred_at from events where kind = 'check' and severity = 'failed')
-        using (cluster, host)
+    join (
+        select cluster, host, occurred_at from events where kind = 'check' and severity = 'failed'
+        union all select cluster, host, unnest(seen_ats) from slow_gpus where check_name is not null
+    ) using (cluster, host)
     where occurred_at between started_at and ended_at
     group by all
 )
@@ -165,7 +167,7 @@ def _with_commands(steps: list[RepairStep], runs: Iterable[HookRun]) -> Iterator
             step
             for step in steps
             if (step.name, step.source) == ("reboot", "seen")
-            and run.step != "RMA"
+            and run.step in RESTARTS
             # Logs date a boot to the second.
             and run.started_at.replace(microsecond=0) <= step.at <= run.settled_at
         ]

@@ -22,7 +22,7 @@ from gpuledger.queries.exclusions.audit import audit_changes
 from gpuledger.queries.reliability.alerts import current_alerts
 from gpuledger.queries.scope import Scope
 from tests.support import Site
-from tests.support.troubles import ago, boot, fleet, job, numbered, watched
+from tests.support.troubles import ago, boot, fleet, job, numbered, outage, watched
 from tests.support.waiting import wait_for
 
 # Each node is a file with its state and reason, and jobs-NODE lists its jobs.
@@ -196,13 +196,43 @@ def test_a_pass_while_the_step_may_still_come_does_not_release_the_host(lab):
     lab.apply("--confirm")
     lab.land(*checked("gpu01", ago(), has_passed=True))
     lab.apply("--confirm")
-    assert "Its reboot may go on until" in lab.report["hosts"][1]["reason"]
+    assert "Not cleared since" in lab.report["hosts"][1]["reason"]
+    # The power cycle outlasted SlurmdTimeout.
+    down = OURS.replace("IDLE", "DOWN").replace("1700000000", f"{ago().timestamp():.0f}")
+    lab.write("nodes/gpu01", down.replace("DRAIN", "DRAIN+NOT_RESPONDING"))
     lab.land(boot("gpu01", datetime.now(UTC)))
     lab.apply("--confirm")
-    assert "No probe has passed since its reboot" in lab.report["hosts"][1]["reason"]
+    assert "since its repair" in lab.report["hosts"][1]["reason"]
     lab.land(*checked("gpu01", datetime.now(UTC), has_passed=True))
+    down_later = OURS.replace("IDLE", "DOWN").replace("1700000000", f"{ago(hours=-1).timestamp():.0f}")
+    for node in (down.replace("DRAIN", "DRAIN+NOT_RESPONDING"), down_later, down):
+        assert "resume gpu01" not in lab.done()
+        lab.write("nodes/gpu01", node)
+        lab.apply("--confirm")
+    assert "resume gpu01" in lab.done()
+
+
+def test_a_rebuild_settles_before_a_release_whatever_boots_and_passes(lab):
+    lab.configure(REPAIR.replace("reboot =", "rebuild ="))
+    lab.invoke("record", "repair", "gpu01", "--step", "power-cycle", "--note", "BMC")
+    lab.land(*checked("gpu01", datetime.now(UTC) + timedelta(seconds=1)))
+    wait_for(lambda: any(each.startswith("gpu01 ran rebuild") for each in lab.apply("--confirm")))
+    lab.land(boot("gpu01", datetime.now(UTC)), *checked("gpu01", datetime.now(UTC), has_passed=True))
     lab.apply("--confirm")
-    assert lab.done()[-1] == "resume gpu01"
+    assert "Its rebuild may go on until" in lab.report["hosts"][1]["reason"]
+
+
+def test_a_fleet_that_awaits_probes_is_not_drained_and_holds_up_no_other_change(lab):
+    hosts = numbered(20)[5:]
+    lab.land(
+        *(row for host in hosts for days in (1, 2) for row in checked(host, ago(days=days), has_passed=True)),
+        *(outage(host, ago(hours=9), ago(hours=1), "maintenance") for host in hosts),
+    )
+    lab.configure("")
+    lab.write("nodes/gpu03", OURS.replace("failed_check", "repeat_offender"))
+    result = lab.invoke("apply", "--confirm")
+    assert (result.exit_code, lab.done()) == (1, ["resume gpu03"])
+    assert "none that awaits a probe was changed" in result.stderr
 
 
 def test_a_restored_ledger_runs_no_command_for_a_fault_from_before(lab):

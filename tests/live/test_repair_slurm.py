@@ -7,6 +7,7 @@ import pytest
 
 from gpuledger.queries.advice.hook_runs import hook_runs
 from tests.live.slurm_lab import slurm_lab
+from tests.live.test_probe import FAULTS
 from tests.support import Site
 from tests.support.waiting import wait_for
 
@@ -27,6 +28,7 @@ power_cycle = ["./repair.sh", "power-cycle", "{host}"]
 rebuild = ["./repair.sh", "rebuild", "{host}"]
 rma = ["./repair.sh", "rma", "{host}", "{family}"]
 settle = "2s"
+hosts_per_day = 3
 """
 # It notes how the node stood.
 REPAIR = """#!/bin/sh
@@ -39,19 +41,24 @@ touch ready; sleep 600 & wait"""
 
 @pytest.fixture(scope="module")
 def lab():
-    with slurm_lab(hosts=3) as lab:
+    with slurm_lab(hosts=3, more="SlurmdTimeout=30") as lab:
         lab.site = Site(lab.work)
         lab.site.write("gpuledger.toml", SETTINGS)
         lab.site.write("repair.sh", REPAIR).chmod(0o755)
         yield lab
 
 
-def probe(lab, host, result):
-    """Writes what `gpuledger probe --output` does."""
-    row = {"time": datetime.now(UTC).isoformat(), "host": host, "result": result}
-    rows = [row | {"check": "probe.matmul_bf16", "gpu": f"GPU-{host}"}]
-    rows += [row | {"check": "probe"}] if result == "pass" else []
-    lab.site.write(f"probes/{host}-{row['time']}.jsonl", "".join(f"{json.dumps(each)}\n" for each in rows))
+@pytest.fixture
+def probe(lab, switches):
+    """Runs the real probe on two stand-in GPUs, of which one may flip a bit."""
+
+    def probe(host, result):
+        env = {"PYTHONPATH": str(FAULTS), "TEST_FAULT": "" if result == "pass" else "flip:bitwise_xor"}
+        (lab.work / "probes").mkdir(exist_ok=True)
+        done = lab.site.run("probe", "--host", host, "--output", f"probes/{host}.jsonl", env=env)
+        assert done.returncode == (0 if result == "pass" else 3), done.stderr
+
+    return probe
 
 
 def cron(lab, host):
@@ -74,20 +81,21 @@ def repairs(lab, host):
     return (lab.work / f"repairs-{host}").read_text().splitlines()
 
 
-def test_a_failed_probe_leads_to_signal_drain_repair_and_after_a_pass_to_the_return(lab):
+def test_a_failed_probe_leads_to_signal_drain_repair_and_after_a_pass_to_the_return(lab, probe):
     job = lab.submit(TRAINING, "-w", "gpu01", "--gres=gpu:8", "--time=600")
     lab.wait_for_state(job, "RUNNING")
     wait_for((lab.work / "ready").exists, "the job's trap")
-    probe(lab, "gpu01", "fail")
+    probe("gpu01", "fail")
     assert cron(lab, "gpu01") == ["checkpoint ran", "repair skipped", "exclude excluded"]
     wait_for((lab.work / "saved").exists, "the signal")
     assert cron(lab, "gpu01") == ["repair skipped"]
     (lab.work / "written").touch()
     wait_for(lambda: lab.node_state("gpu01") == {"IDLE", "DRAIN"}, "the job's end")
+    probe("gpu01", "pass")
     assert cron(lab, "gpu01") == ["repair ran"]
     boot(lab, "gpu01")
     assert (cron(lab, "gpu01"), "DRAIN" in lab.node_state("gpu01")) == ([], True)
-    probe(lab, "gpu01", "pass")
+    probe("gpu01", "pass")
     assert cron(lab, "gpu01") == ["release released"]
     lab.wait_for_state(lab.submit("true", "-w", "gpu01"), "COMPLETED")
     assert (cron(lab, "gpu01"), repairs(lab, "gpu01")) == ([], ["reboot gpu01 drained"])
@@ -97,10 +105,10 @@ def test_a_failed_probe_leads_to_signal_drain_repair_and_after_a_pass_to_the_ret
     ]
 
 
-def test_a_fault_that_comes_back_climbs_the_ladder_and_stays_out(lab):
+def test_a_fault_that_comes_back_climbs_the_ladder_and_stays_out(lab, probe):
     def after(result):
         wait_for(lambda: all(run.settled_at < datetime.now(UTC) for run in hook_runs(lab.site.folder)))
-        probe(lab, "gpu02", result)
+        probe("gpu02", result)
         return cron(lab, "gpu02")
 
     assert after("fail") == ["repair skipped", "exclude excluded"]
@@ -121,3 +129,20 @@ def test_a_fault_that_comes_back_climbs_the_ladder_and_stays_out(lab):
     assert ("gpu02", "reboot", "came back") in [
         (each["host"], each["step"], each["result"]) for each in trials
     ]
+
+
+def test_a_host_returns_from_a_power_cycle_that_slurm_took_for_its_death(lab, probe):
+    """No log is loaded, so only Slurm's BootTime shows the boot."""
+    lab.site.write("gpuledger.toml", SETTINGS.replace('"reboot", ', '"bmc", ').replace("2s", "30m"))
+    probe("gpu03", "fail")
+    assert cron(lab, "gpu03") == ["repair skipped", "exclude excluded"]
+    assert cron(lab, "gpu03") == ["repair ran"]
+    lab.stop_daemon("gpu03")
+    wait_for(lambda: "DOWN" in lab.node_state("gpu03"), "Slurm to give up", 120)
+    assert cron(lab, "gpu03") == []
+    lab.start_daemon("gpu03", "slurmd", "-D", "-b", "-N", "gpu03")
+    wait_for(lambda: lab.node_state("gpu03") == {"DOWN", "DRAIN"}, "the boot", 60)
+    assert cron(lab, "gpu03") == []
+    probe("gpu03", "pass")
+    assert cron(lab, "gpu03") == ["release released"], lab.gpuledger("apply").stdout
+    lab.wait_for_state(lab.submit("true", "-w", "gpu03"), "COMPLETED")

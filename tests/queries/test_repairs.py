@@ -1,15 +1,19 @@
 """The repair ladder, which step fixes which fault, and the probe before a host returns."""
 
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
+from gpuledger.ingest.sources.checks import check_event
+from gpuledger.models.ledger.tables.common import EVENTS
 from gpuledger.models.settings import Settings
+from gpuledger.queries.advice import advise
 from gpuledger.queries.advice.fixes import fixes, repair_trials
 from gpuledger.queries.advice.remediation import next_steps
 from gpuledger.queries.exclusions import assess
 from gpuledger.queries.reliability.alerts import current_alerts
-from tests.queries.history import DAYS, HOURS, boot, down, event, every, fleet, given, minute, xid
+from tests.queries.history import DAYS, HOURS, boot, down, event, every, fleet, given, job, minute, xid
 from tests.queries.test_health import check, repair
 
 FLEET = fleet("h[1-9]", days=60)
@@ -30,6 +34,17 @@ def probe(result, when):
     return rows + (check("passed", when, "probe") if result == "passed" else [])
 
 
+def speeds(*shares, start=59 * DAYS, step=HOURS):
+    """Probes of four GPUs that pass, with the first at these shares of the others' speed."""
+    rows = [
+        check_event("probe.memory", minute(when), True, gpu=f"GPU-{gpu}", value=1 if gpu else share)
+        for when, share in zip(count(start, step), shares)
+        for gpu in range(4)
+    ] + [check_event("probe", minute(start + turn * step), True) for turn in range(len(shares))]
+    return [(EVENTS, row | {"host": "h1"}) for row in rows]
+
+
+SLOW = speeds(0.8, 0.8, 0.8, 0.8)
 AGAIN = xid(79, 59 * DAYS)
 FAILED = probe("failed", 59 * DAYS)
 LADDER = {
@@ -43,10 +58,18 @@ LADDER = {
     "a new part starts afresh": (lost(50, "rebuild") + lost(52, "replace") + AGAIN, "reboot", True),
     "failed remapping needs a part at once": (xid(64, 59 * DAYS), "RMA", True),
     "a fault that went by itself was not rebooted": (
-        probe("failed", 50 * DAYS) + probe("passed", 51 * DAYS) + boot(55 * DAYS) + FAILED,
+        check("failed", 50 * DAYS) + check("passed", 51 * DAYS) + boot(55 * DAYS) + FAILED,
         "reboot",
         True,
     ),
+    "a wrong result is due its reboot, whatever passes": (
+        FAILED + probe("passed", 59 * DAYS + 9),
+        "reboot",
+        True,
+    ),
+    "a slow GPU takes a reboot": (SLOW, "reboot", True),
+    "one that stays slow climbs": (SLOW + boot(59 * DAYS + 2 * HOURS + 5), "power cycle", True),
+    "but not before it is probed again": (SLOW + boot(59 * DAYS + 4 * HOURS), "power cycle", False),
     "a reboot has not failed until the check has run again": (
         FAILED + boot(59 * DAYS + 30),
         "power cycle",
@@ -86,7 +109,7 @@ def test_the_ladder_of_an_earlier_time_knows_no_later_step(case):
     on("h4", lost(57), lost(58)),
     # Nobody has probed it since its pass.
     on("h5", probe("failed", 10 * DAYS), boot(10 * DAYS + 30), probe("passed", 10 * DAYS + 60)),
-    on("h6", probe("failed", 10 * DAYS), probe("passed", 11 * DAYS), probe("passed", 20 * DAYS)),
+    on("h6", check("failed", 10 * DAYS), check("passed", 11 * DAYS), check("passed", 20 * DAYS)),
 )
 def test_a_step_has_held_only_after_a_week_in_service_and_watched(case):
     trials = repair_trials(case.ledger, case.scope)
@@ -117,7 +140,16 @@ OURS = down(59 * DAYS, None, reason="gpuledger:repeat_offender", state="drained"
 RETURNS = {
     "a stated repair is no proof": (FAILED + repair("rebuild", NOW - 60), False),
     "a probe after it is": (FAILED + repair("rebuild", NOW - 60) + probe("passed", NOW - 30), True),
-    "one that skipped a GPU is not": (FAILED + check("passed", NOW - 30, "probe.memory"), False),
+    "one that skipped a GPU is not": (
+        FAILED + boot(NOW - 40) + check("passed", NOW - 30, "probe.memory"),
+        False,
+    ),
+    "nor is one from before the boot": (FAILED + probe("passed", NOW - 50) + boot(NOW - 40), False),
+    "nor one with a GPU still slow": (
+        speeds(*[0.8] * 8, step=4) + repair("reboot", 59 * DAYS + 25),
+        False,
+    ),
+    "one at full speed is": (speeds(0.8, 0.8, 0.8, 1, step=10) + repair("reboot", 59 * DAYS + 25), True),
     "nor is a reboot": (NIGHTLY + lost(59), False),
     "unless the host is not probed": (check("passed", 58 * DAYS, "probe.passive") + lost(59), True),
     "or not any longer": (probe("passed", DAYS) + lost(59), True),
@@ -149,6 +181,80 @@ def test_a_host_that_is_probed_returns_only_after_passing(case, may_return):
     free = None, False, "clear"
     assert health(exclusion={"cap": 0}) == (free if may_return else ("awaiting_probe", True, "excluded"))
     assert may_return or health(repair={"require_probe": False}) == free
+
+
+TIMEOUTS = [
+    (EVENTS, {"host": "h1", **check_event("probe.memory", minute(DAYS + turn), False, is_timeout=True)})
+    for turn in range(3)
+]
+CLEARING = {
+    "passes alone leave a wrong result": (probe("failed", DAYS) + NIGHTLY, None),
+    "so does a boot alone": (probe("failed", DAYS) + boot(2 * DAYS), None),
+    "or one from before": (boot(DAYS - 1) + probe("failed", DAYS) + NIGHTLY, None),
+    "a boot and a pass clear it": (probe("failed", DAYS) + boot(2 * DAYS) + NIGHTLY, 57 * DAYS),
+    "in either order": (probe("failed", DAYS) + NIGHTLY + boot(59 * DAYS), 59 * DAYS),
+    "a pass clears timeouts": (TIMEOUTS + NIGHTLY, 57 * DAYS),
+    **{
+        f"and {name}": (check("failed", DAYS, name) + check("passed", 2 * DAYS, name), 2 * DAYS)
+        for name in ("probe.passive", "gemm")
+    },
+}
+
+
+@pytest.mark.parametrize(
+    "end", [pytest.param(end, id=name, marks=given(FLEET, facts)) for name, (facts, end) in CLEARING.items()]
+)
+def test_a_wrong_result_in_a_probe_takes_more_than_a_pass(case, end):
+    rows = case.ledger.rows("select ended_at from unfit_spans where cluster = $cluster", cluster=case.cluster)
+    assert rows == [{"ended_at": end and minute(end)}]
+
+
+@given(FLEET, speeds(*[1] * 18, step=10), probe("failed", 59 * DAYS + 75))
+def test_of_a_hosts_passes_each_hours_first_is_kept_with_the_last_and_the_one_after_trouble(case):
+    sql = "select occurred_at from events where cluster = $cluster and message = 'probe passed' order by all"
+    kept = [row["occurred_at"] for row in case.ledger.rows(sql, cluster=case.cluster)]
+    assert kept == [minute(59 * DAYS + each) for each in (0, 60, 80, 120, 170)]
+
+
+def running(gpus, hours):
+    limit = round(hours * 3600 + DAYS * 60)
+    return job("RUNNING", 59 * DAYS, None, gpus=gpus, time_limit_seconds=limit)
+
+
+MOVES = {
+    "a fatal fault costs a kill": (AGAIN + running(8, 10), "failure trend", 40 * 60),
+    "or the little that is left": (AGAIN + running(8, 0.1), "failure trend", 360),
+    "a wrong result costs all the rest": (FAILED + running(8, 10), "failure trend", 10 * 3600),
+    "a slow GPU only its share": (SLOW + running(8, 10), "throttling", pytest.approx(2 * 3600)),
+    "and is unknown for a job that may not hold it": (SLOW + running(1, 10), "throttling", None),
+}
+
+
+@pytest.mark.parametrize(
+    ("trigger", "seconds"),
+    [pytest.param(*rest, id=name, marks=given(FLEET, facts)) for name, (facts, *rest) in MOVES.items()],
+)
+def test_staying_on_an_unfit_host_costs_what_its_fault_does(case, trigger, seconds):
+    (move,) = advise(case.ledger, replace(case.scope, until=minute(NOW)), Settings().advice).moves
+    assert (move.trigger, move.stay_seconds) == (trigger, seconds)
+
+
+@given(FLEET, FAILED, boot(59 * DAYS + 30), probe("passed", 59 * DAYS + 35))
+def test_a_host_that_was_rebooted_and_has_passed_is_no_longer_flagged(case):
+    assert advise(case.ledger, replace(case.scope, until=minute(NOW)), Settings().advice).flags == []
+
+
+def test_a_host_that_we_keep_out_raises_an_alert_also_without_gpus(site):
+    def firing(hours):
+        alerts = current_alerts(ledger, Settings(), minute(59 * DAYS + hours * HOURS)).firing
+        return [(each.name, each.host) for each in alerts if each.host]
+
+    facts = fleet("cpu[1-2]", days=60, gpus=0) + on("cpu1", check("failed", DAYS), OURS)
+    facts += on("cpu2", check("failed", DAYS))
+    facts += check("failed", 56 * DAYS) + OURS + check("passed", 59 * DAYS + 2 * HOURS)
+    with site.land(*FLEET, *facts).open() as ledger:
+        unfit = [("GpuledgerHostUnfit", "cpu1")]
+        assert (firing(7), firing(9)) == (unfit, [("GpuledgerHostNotReleased", "h1"), *unfit])
 
 
 def test_a_probe_that_does_not_come_raises_an_alert(site):

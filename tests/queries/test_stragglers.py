@@ -22,12 +22,12 @@ BAD = "GPU-h1-0"
 SAMPLES = 24  # of 10 minutes
 
 
-def result(when, host="h1", gpu=0, has_passed=True, **more):
+def result(when, host="h1", gpu=0, has_passed=True, name="gemm", **more):
     uuid = None if gpu is None else f"GPU-{host}-{gpu}"
-    return [(EVENTS, {"host": host, **check_event("gemm", minute(when), has_passed, gpu=uuid, **more)})]
+    return [(EVENTS, {"host": host, **check_event(name, minute(when), has_passed, gpu=uuid, **more)})]
 
 
-def probes(speed, hosts=6, gpus=4, turns=8, step=10, stagger=0, model=lambda _: "H100"):
+def probes(speed, hosts=6, gpus=4, turns=8, step=10, stagger=0, model=lambda _: "H100", name="gemm"):
     """`speed(host, gpu, turn)` is a share of the usual."""
     return fleet(f"h[1-{hosts}]", days=9, gpus=gpus) + every(
         result(
@@ -37,6 +37,7 @@ def probes(speed, hosts=6, gpus=4, turns=8, step=10, stagger=0, model=lambda _: 
             value=600 * speed(host, gpu, turn) * (1 + (host * 7 + gpu * 3 + turn) % 5 / 200),
             unit="TFLOPS",
             model=model(host),
+            name=name,
         )
         for turn in range(turns)
         for host in range(1, hosts + 1)
@@ -101,6 +102,7 @@ STORIES = {
         "slow_gpu",
         [BAD],
     ),
+    "a slow CPU": (probes(slow_hosts(1), name="cpu.memory"), [], None, []),
     "a lone host of four GPUs": (probes(one_gpu(0.8), hosts=1), [], "slow_gpu", [BAD]),
     "too few peers": (probes(one_gpu(0.5), hosts=1, gpus=3), [], None, []),
     "another model": (
@@ -122,6 +124,14 @@ STORIES = {
     "one wrong result": (fleet() + result(10, has_passed=False), [], "failed_check", []),
     "two timeouts at a time": (fleet() + timeouts(1, 2, 4, 5) + result(3), [], None, []),
     "the host passes between timeouts": (fleet() + timeouts(1, 2, 4) + result(3, gpu=None), [], None, []),
+    "the probe's passes of the host are thinned, but not one that clears a GPU": (
+        fleet()
+        + every(result(when, gpu=None, name="probe.passive") for when in range(5, 200, 10))
+        + result(37, has_passed=False, name="probe.passive"),
+        [],
+        None,
+        [],
+    ),
     "three timeouts": (fleet() + result(0) + timeouts(1, 2, 3), [], "failed_check", []),
     "a pass among many mends a fault": (probes(one_gpu(1)) + xid(79, 40, gpu_uuid=BAD), [], None, []),
     "a stuck clock": (JOB, in_job(STUCK), "straggler", [BAD]),
@@ -204,6 +214,14 @@ def test_each_story_gives_its_health_and_time_does_not_clear_a_slow_probe(storie
     assert [later[story] for story in ("daily probes at different hours", "three slow probes")] == [
         "slow_gpu"
     ] * 2
+
+
+def test_a_silent_exporter_alone_drains_no_host(stories):
+    with stories.open() as ledger:
+        own = assess(ledger, Scope(until=minute(5 * HOURS)), stories.settings).hosts
+    for story in ("a silent exporter", "lost series"):
+        host = own[CLUSTERS[story], "h1"]
+        assert (host.health, host.is_listed, host.gate) == ("suspect", False, "clear")
 
 
 def test_updates_in_parts_give_what_a_rebuild_gives(stories):

@@ -19,7 +19,8 @@ with signs as (
 checks as (
     select
         cluster, host, occurred_at, severity, message, incident_id, gpu_uuid, pci, details ->> 'check' as name,
-        checked_gpu(gpu_uuid, pci, message) as gpu
+        checked_gpu(gpu_uuid, pci, message) as gpu,
+        starts_with(name, 'probe.') and name != 'probe.passive' and (details ->> 'is_timeout') is null as computes
     from events
     where kind = 'check' and occurred_at is not null
 ),
@@ -54,9 +55,12 @@ opened as (
         incident_id, gpu_uuid, pci, true
     from signs
     union all
-    select cluster, host, 'failed_check', 'check', occurred_at, passed_at, concat(message, ' (' || gpu_uuid || ')'),
-        incident_id, gpu_uuid, pci, false
-    from failed_checks
+    -- A GPU that computes wrongly gets most probes right, so a pass clears it only together with a boot.
+    select own.cluster, own.host, 'failed_check', 'check', occurred_at,
+        case when computes is not true or passed_at > booted_at then passed_at when passed_at <= booted_at then booted_at end,
+        concat(message, ' (' || gpu_uuid || ')'), incident_id, gpu_uuid, pci, false
+    from failed_checks as own
+    asof left join reboots as boot on boot.cluster = own.cluster and boot.host = own.host and occurred_at < booted_at
     union all
     select cluster, host, 'slow_gpu', 'check', started_at, ended_at, evidence, null, gpu_uuid, null, false
     from slow_gpus

@@ -29,7 +29,8 @@ grouped as materialized (
     join hosts using (cluster, host)
     asof left join driver_spans as driver
         on driver.cluster = own.cluster and driver.host = own.host and occurred_at >= driver.started_at
-    where speed > 0 and isfinite(speed) and occurred_at is not null
+    -- `probe --device cpu` measures whatever else the host is doing.
+    where speed > 0 and isfinite(speed) and occurred_at is not null and not starts_with(check_name, 'cpu.')
 ),
 
 peers as (

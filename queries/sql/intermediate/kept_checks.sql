@@ -25,7 +25,7 @@ followed as (
             is not true as is_last,
         -- It shows that the host was being checked then.
         row_number() over (
-            partition by cluster, host, hour_of(occurred_at) order by occurred_at, check_name, gpu, message, pci
+            partition by cluster, host, hour_of(occurred_at) order by occurred_at, check_name != 'probe', check_name, gpu, message, pci
         ) = 1 as is_first_on_host,
         if(passed_before_at is null, null, abs(speed / nullif(lag(speed) over in_order, 0) - 1)) as speed_change,
         speed is not null and hour_of(occurred_at) is distinct from max(hour_of(occurred_at)) filter (speed is not null)
@@ -36,12 +36,17 @@ followed as (
 
 select
     followed.* exclude (passed_before_at, is_last, is_first_on_host),
-    gpu is null or severity != 'passed' or is_last or is_first_on_host
+    severity != 'passed' or is_last or is_first_on_host
+        -- Another tool's pass of the host may prove to cover only some of its GPUs.
+        or (gpu is null and (split_part(check_name, '.', 1) in ('probe', 'device_count')) is not true)
         or day_of(passed_before_at) is distinct from day_of(occurred_at)
+        -- It lets a host return, also in a list of the past.
+        or (check_name = 'probe' and hour_of(passed_before_at) != hour_of(occurred_at)) is true
         -- The first pass after any other event may show a repair.
         or coalesce(other.moment >= passed_before_at, false) as is_news
 from followed
 asof left join (
-    select distinct cluster, host, coalesce(occurred_at, seen_at) as moment from all_events where kind != 'check'
+    select distinct cluster, host, coalesce(occurred_at, seen_at) as moment from all_events
+    where kind != 'check' or severity != 'passed'
 ) as other on other.cluster = followed.cluster and other.host = followed.host and other.moment < followed.occurred_at
 where is_news or opens_hour
