@@ -78,6 +78,11 @@ groups:
         labels: *relayed
         annotations: {<<: *links, summary: "{{ $labels.host }} is still unfit."}
 
+      - alert: GpuledgerHostNotReleased
+        expr: gpuledger:alert:unsent{alert="GpuledgerHostNotReleased"}
+        labels: *relayed
+        annotations: {<<: *links, summary: "{{ $labels.host }} is no longer listed, and is still drained."}
+
       - alert: GpuledgerBreakerTripped
         expr: gpuledger:alert:unsent{alert="GpuledgerBreakerTripped"}
         labels: *relayed

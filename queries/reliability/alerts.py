@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import product
 from typing import Literal
 
 from gpuledger.models.exclusion.listing import Freshness
@@ -12,11 +13,12 @@ from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import counted, format_range, format_share, format_time
 from gpuledger.queries.advice import open_flags
 from gpuledger.queries.advice.hook_runs import hook_runs
+from gpuledger.queries.advice.present import HOSTS
 from gpuledger.queries.advice.probation import probes_needed
 from gpuledger.queries.advice.remediation import LADDER_MEMORY, reboot_loops
 from gpuledger.queries.advice.repair_history import LADDER
 from gpuledger.queries.doctor.sources import sources
-from gpuledger.queries.exclusions import assess
+from gpuledger.queries.exclusions import Assessment, assess
 from gpuledger.queries.exclusions.freshness import freshness, lags
 from gpuledger.queries.headlines import headlines
 from gpuledger.queries.job_success import JobSuccess, job_success, unknown_cause_advice
@@ -34,10 +36,12 @@ LOOP_QUIET_AFTER = timedelta(hours=24)
 REPAIR_STUCK_AFTER = timedelta(hours=1)
 # Probes that only follow jobs never reach a drained host.
 PROBE_OVERDUE_AFTER = timedelta(hours=6)
+RELEASE_OVERDUE_AFTER = timedelta(hours=6)
 # Failures of unknown cause have surged when a day has this many, at this multiple of the usual rate.
 SURGE_FAILURES, SURGE_FACTOR = 5, 2
 # These are about collection itself, so they need no fresh data.
 SOURCE_STALE, DATA_STALE = ABOUT_COLLECTION = ("GpuledgerSourceStale", "GpuledgerDataStale")
+HOST_UNFIT, NOT_RELEASED = "GpuledgerHostUnfit", "GpuledgerHostNotReleased"
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ def current_alerts(ledger: Ledger, settings: Settings, now: datetime) -> Alerts:
             for rule in (_overdue_drains, _loops, _flags, _health):
                 found += rule(ledger, scope, settings, now)
     left_out = hosts_left_out(ledger, Scope(until=now, is_gpu_only=not settings.slo.all_hosts))
+    # `apply` drains hosts without GPUs too, and none may stay out unnoticed.
+    left_out -= _held_by_us(ledger, Scope(until=now), now) if left_out else set()
     found = [each for each in found if (each.cluster, each.host) not in left_out]
     pools = {(row["cluster"], row["host"]): row["pool"] for row in ledger.rows("select * from hosts")}
     firing = [_owned(replace(each, pool=pools.get((each.cluster, each.host))), settings) for each in found]
@@ -244,30 +250,8 @@ def _health(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> 
         yield Alert("GpuledgerExclusionCapReached", "warning", over[0].cluster, summary)
     for breaker in assessment.listing.breakers:
         yield Alert("GpuledgerBreakerTripped", "critical", breaker.cluster, breaker.complaint)
-    commands = {(run.cluster, run.host): run for run in hook_runs(ledger.folder.root) if run.step in LADDER}
-    for each in assessment.in_fleet():
-        run = commands.get((each.cluster, each.host))
-        since = each.unfit_since
-        if (
-            run
-            and since
-            and since - LADDER_MEMORY <= run.settled_at
-            and now >= max(since, run.settled_at) + REPAIR_STUCK_AFTER
-        ):
-            summary = (
-                f"{each.host} is unfit, and no command has followed that for its {run.step} "
-                f"({run.outcome}, {format_time(run.started_at)}). {each.reason}. `gpuledger apply` says why."
-            )
-            yield Alert("GpuledgerHostUnfit", "warning", each.cluster, summary, each.host)
-        elif (
-            each.unfit_since
-            and now - each.unfit_since >= settings.exclusion.policy_for(each.pool, None).unresolved_for
-        ):
-            summary = (
-                f"{each.host} has been unfit since {format_time(each.unfit_since)}. {each.reason}. "
-                "Repair it, or state its repair with `gpuledger record repair`."
-            )
-            yield Alert("GpuledgerHostUnfit", "warning", each.cluster, summary, each.host)
+    yield from _still_unfit(ledger, assessment, settings, now)
+    yield from _not_released(ledger, scope, assessment, settings, now)
     if waiting := [each for each in assessment.in_fleet() if each.rule == "awaiting_probe"]:
         needs, due_at = probes_needed(ledger, scope), now - PROBE_OVERDUE_AFTER
         if late := [each for each in waiting if needs[each.cluster, each.host]["needed_at"] <= due_at]:
@@ -279,3 +263,58 @@ def _health(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> 
         first = unseen[0]
         summary = f"The health of {counted(len(unseen), 'host')} is unknown. {first.host}: {first.reason}."
         yield Alert(SOURCE_STALE, "warning", first.cluster, summary, subject="hosts")
+
+
+def _still_unfit(
+    ledger: Ledger, assessment: Assessment, settings: Settings, now: datetime
+) -> Iterator[Alert]:
+    commands = {(run.cluster, run.host): run for run in hook_runs(ledger.folder.root) if run.step in LADDER}
+    for each in assessment.in_fleet():
+        if not (since := each.unfit_since):
+            continue
+        run = commands.get((each.cluster, each.host))
+        # A slow GPU takes three probes to clear.
+        patience = PROBE_OVERDUE_AFTER if each.rule == "slow_gpu" else REPAIR_STUCK_AFTER
+        if run and since - LADDER_MEMORY <= run.settled_at and now >= max(since, run.settled_at) + patience:
+            summary = (
+                f"{each.host} is unfit after the command for its {run.step} ({run.outcome}, "
+                f"{format_time(run.started_at)}), and no other has followed. {each.reason}."
+            )
+        elif now - since >= settings.exclusion.policy_for(each.pool, None).unresolved_for:
+            summary = (
+                f"{each.host} has been unfit since {format_time(since)}. {each.reason}. "
+                "Repair it, or state its repair with `gpuledger record repair`."
+            )
+        else:
+            continue
+        yield Alert(HOST_UNFIT, "warning", each.cluster, summary, each.host)
+
+
+def _not_released(
+    ledger: Ledger, scope: Scope, assessment: Assessment, settings: Settings, now: datetime
+) -> Iterator[Alert]:
+    """Alerts for hosts that our drain keeps out, although no list has had them for hours."""
+    before = now - RELEASE_OVERDUE_AFTER
+    fit = {each.host for each in assessment.in_fleet() if each.gate == "clear"}
+    hosts = fit & {host for _, host in _held_by_us(ledger, scope, before)}
+    for name, moment in product((None, *settings.exclusion.classes), (before, now)):
+        if hosts and (name, moment) != (None, now):
+            listing = assess(ledger, replace(scope, until=moment), settings, name).listing
+            hosts -= {entry.host for entry in listing.hosts}
+    for host in hosts:
+        summary = f"{host} is no longer listed, and our drain still keeps it out. `gpuledger apply` says why."
+        yield Alert(NOT_RELEASED, "warning", scope.cluster or "", summary, host)
+
+
+def _held_by_us(ledger: Ledger, scope: Scope, since: datetime) -> set[tuple[str, str]]:
+    """The cluster and name of each host that only our drain keeps out, and has since then."""
+    rows = scope.rows(
+        ledger,
+        f"""
+        select cluster, host from outages
+        semi join (from {HOSTS} where not is_taken_out) using (cluster, host)
+        where family = 'excluded' and started_at <= $held_since and coalesce(ended_at > $until, true)
+        """,
+        held_since=since,
+    )
+    return {(row["cluster"], row["host"]) for row in rows}
