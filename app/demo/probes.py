@@ -35,6 +35,7 @@ class Probes:
             return
         # Something else is at work on the host, such as a backup.
         disturbance = random.uniform(0.6, 0.95) if random.random() < 0.02 else 1
+        results = []
         for gpu in host.gpus:
             if gpu.holder or gpu.is_lost or now - self._probed_at.get(gpu, 0) < HOUR:
                 continue
@@ -47,8 +48,11 @@ class Probes:
                 speed *= disturbance * random.gauss(1, 0.015)
                 speed *= random.uniform(0.5, 0.95) if random.random() < 0.01 else 1
                 result = "timeout" if random.random() < 0.003 else "pass" if is_right else "fail"
+                results.append(result)
                 value = f"{speed:.1f}" if result == "pass" else ""
                 self.lines.append(
                     f"{slurm_time(now)}Z,{host.name},{check},{result},{gpu.uuid},{gpu.pci},{value},{unit},"
                     f"{host.pool.model}"
                 )
+        if results and results.count("pass") == 2 * len(host.gpus):
+            self.lines.append(f"{slurm_time(now)}Z,{host.name},probe,pass,,,,,")
