@@ -11,18 +11,20 @@ from markupsafe import Markup
 from gpuledger.dashboards.charts.timelines import MOST_DRAWN, host_timeline
 from gpuledger.dashboards.kit.blocks import Blocks, Chart
 from gpuledger.dashboards.kit.coverage import FAILURES, JOBS, STATES
-from gpuledger.dashboards.kit.markup import heading, joined, link, note, raw, tabs
+from gpuledger.dashboards.kit.markup import heading, joined, link, note, notice, raw, tabs
 from gpuledger.dashboards.kit.table import LONGEST_CELL, Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, family_name
 from gpuledger.models.errors import Refusal
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import Row
+from gpuledger.queries.availability import clusters_without_inventory
 from gpuledger.queries.browse.host import HostSpan, host_history
 from gpuledger.queries.browse.lists import FAILURE_FILTERS, failure_rows
 from gpuledger.queries.exclusions.freshness import freshness
 from gpuledger.queries.reliability.costs import costliest_incidents
 from gpuledger.queries.schedulers import HowToLoad, how_to_load
+from gpuledger.queries.scope import Scope
 
 Found = TypeVar("Found")
 
@@ -30,6 +32,7 @@ NO_SIGNALS = (
     "Xids and other signals come from `gpuledger ingest kernel LOG_FOLDER` "
     "or `gpuledger ingest prometheus URL`."
 )
+SAMPLE = Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough")
 
 
 def to_load(view: View) -> HowToLoad:
@@ -42,6 +45,15 @@ def no_states(view: View) -> str:
 
 def no_jobs(view: View) -> str:
     return f"No job ended in this period. {to_load(view).jobs}"
+
+
+def inventory_warnings(view: View, scope: Scope) -> Blocks:
+    for name in view.snapshot.ask(clusters_without_inventory, scope):
+        yield notice(
+            f"Cluster {name} has no inventory, so hosts that never failed are missing and availability is "
+            "too low. Load one with `gpuledger ingest hosts FILE`.",
+            "warn",
+        )
 
 
 def as_rows(records: Iterable[Any]) -> list[Row]:

@@ -18,7 +18,19 @@ from gpuledger.queries.browse import MOST_ROWS
 MOST_SHOWN = 500
 LONGEST_CELL = 600
 # What a download's name says, beside its page and table.
-_SELECTIONS = ("cluster", "pool", "job", "host", "failure", "by", "cause", "family", "signal", "status")
+_SELECTIONS = (
+    "cluster",
+    "pool",
+    "job",
+    "host",
+    "failure",
+    "by",
+    "cause",
+    "family",
+    "signal",
+    "status",
+    "step",
+)
 _MEASURES = ("gpu_hours", "availability", "success", "coverage", "gpus")
 
 

@@ -15,7 +15,7 @@ from gpuledger.dashboards.kit.parts import as_rows, judged_at
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, minute, percent
-from gpuledger.dashboards.pages import replay
+from gpuledger.dashboards.pages import domains, replay
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.listing import ExclusionList
 from gpuledger.models.exclusion.selection import Entry
@@ -23,6 +23,7 @@ from gpuledger.models.exports import FORMATS, export, unwritable
 from gpuledger.models.settings import Settings
 from gpuledger.models.text.durations import DAY
 from gpuledger.models.text.tabular import counted, to_csv
+from gpuledger.queries.domains import domain_notes
 from gpuledger.queries.exclusions import exclusion_list, narrowed_to
 from gpuledger.queries.exclusions.audit import diff, last_export
 from gpuledger.queries.schedulers import only_scheduler
@@ -38,9 +39,7 @@ _POLICY_CONTROLS: dict[str, tuple[str, float | timedelta, tuple[float, float, fl
 _USE = {
     "slurm": 'sbatch --exclude="$({exclude})" train.sh',
     "k8s-affinity": "{exclude}  # goes into the pod's spec",
-    **dict.fromkeys(
-        ("slurm-drain", "slurm-resume", "slurm-reservation", "k8s-labels", "k8s-taints"), "{exclude} | sh"
-    ),
+    **{name: "{exclude} | sh" for name, each in FORMATS.items() if each.is_script},
 }
 
 
@@ -106,6 +105,19 @@ def page(view: View) -> Blocks:
     offered = OfferedList(view, replace(view.fleet, until=as_of), settings, workload_class, is_current)
     as_csv = offered.download("exclusion-list.csv", lambda listing: to_csv(as_rows(listing.hosts)))
     yield Table("list", as_rows(listing.hosts), columns, "No host is listed.", download=as_csv)
+    if listing.domains:
+        yield from domains.costs(listing.domains)
+    if listing.devices:
+        yield heading(
+            "One GPU could stay out in place of its host",
+            "All the evidence is about that GPU. Choose the format that taints single GPUs.",
+        )
+        yield Table(
+            "devices",
+            as_rows(listing.devices),
+            [host, Column("name", "Device"), Column("driver", "DRA driver")],
+            shown=5,
+        )
     yield from _how_to_apply(view, settings, workload_class, as_of, is_current, bool(tried))
     yield from _policy_controls(view, tried, classes)
     if tried:
@@ -187,8 +199,8 @@ def _warnings(view: View, listing: ExclusionList, is_current: bool) -> Blocks:
     for age in listing.freshness:
         if age.is_stale:
             yield notice(f"{age.complaint}.", "warn")
-    for text in listing.notes:
-        yield notice(text)
+    in_their_table = domain_notes(listing.domains)
+    yield from (notice(text) for text in listing.notes if text not in in_their_table)
 
 
 def _configured_value(view: View, name: str) -> float:

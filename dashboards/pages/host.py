@@ -11,7 +11,18 @@ from gpuledger.dashboards.kit.blocks import Blocks, Chart, Toolbar
 from gpuledger.dashboards.kit.corrections import changes_table
 from gpuledger.dashboards.kit.coverage import FAILURES, SIGNALS, STATES
 from gpuledger.dashboards.kit.downloads import Download
-from gpuledger.dashboards.kit.markup import Card, answer, cards, facts, heading, note, notice, tabs
+from gpuledger.dashboards.kit.markup import (
+    Card,
+    answer,
+    cards,
+    facts,
+    heading,
+    joined,
+    link,
+    note,
+    notice,
+    tabs,
+)
 from gpuledger.dashboards.kit.parts import (
     NO_SIGNALS,
     evidence_table,
@@ -24,6 +35,7 @@ from gpuledger.dashboards.kit.parts import (
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import family_name, minute, percent, signal_name
+from gpuledger.dashboards.pages import checks, warning_time
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet.hostlist import expand, size
 from gpuledger.models.text.durations import format_duration
@@ -40,12 +52,18 @@ from gpuledger.queries.scope import Row, Scope, by_group
 TABS = {
     "history": "Incidents and outages",
     "jobs": "Jobs",
+    "checks": "Probes and slow GPUs",
     "telemetry": "Telemetry",
     "rma": "GPUs and RMA pack",
     "changes": "Corrections",
 }
 _HEALTHS = {"fit": "fit", "unfit": "unfit", "suspect": "suspect", "unknown": "of unknown health"}
-_GAUGES = {"gpu_temp": "GPU temperature", "memory_temp": "Memory temperature"}
+_GAUGES = {
+    "gpu_temp": ("GPU temperature", "°C"),
+    "memory_temp": ("Memory temperature", "°C"),
+    "sm_clock": ("SM clock", "MHz"),
+    "power": ("Power", "W"),
+}
 
 
 def page(view: View) -> Blocks:
@@ -64,9 +82,13 @@ def page(view: View) -> Blocks:
     if tab == "history":
         yield from _history(view, span, scope)
     else:
-        yield from {"jobs": _jobs, "telemetry": _telemetry, "rma": _gpus, "changes": _changes}[tab](
-            view, span
-        )
+        yield from {
+            "jobs": _jobs,
+            "checks": checks.of_host,
+            "telemetry": _telemetry,
+            "rma": _gpus,
+            "changes": _changes,
+        }[tab](view, span)
 
 
 def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[str, str]) -> Blocks:
@@ -126,9 +148,10 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
             outages,
         ),
         Card(
-            "Next repair" if step.is_unresolved else "Next repair, if the fault returns",
+            "Next repair" if step.is_due else "Next repair, if the fault returns",
             step.step[0].upper() + step.step[1:],
-            f"For the {family_name(step.family)} fault{on_gpu}: {step.why}.",
+            f"For the {family_name(step.family)} fault{on_gpu}: {step.why}."
+            + (f" Tried: {step.tried}." if step.tried and step.tried not in step.why else ""),
             view.link_into("hosts", host["cluster"], host=name, view="rma", gpu=gpu["gpu_key"])
             if gpu
             else incidents,
@@ -145,6 +168,10 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
     )
     if more:
         yield note(escape(f"Its chance also rests on: {'; '.join(more)}."))
+    if health.stragglers and view.get("view") != "checks":
+        slow = link("See the evidence and the jobs slowed.", targets["checks"] + "#stragglers")
+        yield note(joined(["One of its GPUs has been slower than its peers. ", slow]))
+    yield from warning_time.of_host(view, span)
 
 
 def _history(view: View, span: HostSpan, scope: Scope) -> Blocks:
@@ -185,9 +212,9 @@ def _telemetry(view: View, span: HostSpan) -> Blocks:
             "No GPU metrics cover this host in this period. Load them with `gpuledger ingest prometheus URL`."
         )
     for metric, rows in gauges.items():
-        name = _GAUGES.get(metric, signal_name(metric))
+        name, unit = _GAUGES.get(metric, (signal_name(metric), None))
         yield heading(name, "Each GPU's highest reading in each step.")
-        yield Chart(metric, lines_by_gpu(view, rows, f"{name} (°C)" if metric in _GAUGES else name))
+        yield Chart(metric, lines_by_gpu(view, rows, f"{name} ({unit})" if unit else name))
 
 
 def _gpus(view: View, span: HostSpan) -> Blocks:

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from gpuledger.dashboards.charts.fleet_map import fleet_map
 from gpuledger.dashboards.charts.palette import ACCENT, FAINT
 from gpuledger.dashboards.kit.blocks import Blocks
-from gpuledger.dashboards.kit.coverage import SIGNALS, STATES
+from gpuledger.dashboards.kit.coverage import STATES
 from gpuledger.dashboards.kit.markup import (
     Card,
     answer,
@@ -25,9 +25,8 @@ from gpuledger.dashboards.kit.parts import as_rows, filter_note, view_tabs
 from gpuledger.dashboards.kit.table import Column, Table, interval_column
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, minute, percent
-from gpuledger.dashboards.pages import health, host
+from gpuledger.dashboards.pages import checks, domains, health, host, repairs
 from gpuledger.models.text.tabular import Row, counted
-from gpuledger.queries.advice.remediation import next_steps
 from gpuledger.queries.browse.fleet import racks_of_hosts
 from gpuledger.queries.reliability.backtest import MODEL, backtest
 from gpuledger.queries.risk import Ranking, rank_hosts
@@ -35,7 +34,9 @@ from gpuledger.queries.risk import Ranking, rank_hosts
 TABS = {
     "ranking": "Ranking",
     "health": "Health",
+    "checks": "Probes and slow GPUs",
     "map": "Fleet map",
+    "domains": "NVLink domains",
     "repairs": "Repairs",
     "backtest": "Backtest",
 }
@@ -51,15 +52,19 @@ def page(view: View) -> Blocks:
     yield view_tabs(view, TABS, tab)
     if tab == "ranking":
         yield from _ranking(view, ranking)
-    elif tab == "health":
-        yield from health.section(view)
     elif tab == "map":
         yield heading(
             "Chance of failing within 7 days", "Point at a square for its host, and click to open it."
         )
         yield fleet_map(view, view.ask(racks_of_hosts), ranking.rows)
     else:
-        yield from _repairs(view) if tab == "repairs" else _backtest(view)
+        yield from {
+            "health": health.section,
+            "checks": checks.of_fleet,
+            "domains": domains.availability,
+            "repairs": repairs.section,
+            "backtest": _backtest,
+        }[tab](view)
 
 
 def _summary(view: View, risks: Sequence[Row]) -> Blocks:
@@ -132,21 +137,6 @@ def _ranking(view: View, ranking: Ranking) -> Blocks:
     empty = STATES.none(view, "host that is down") if only_down else "No host is known at that time."
     yield from filter_note(view, {"status": only_down})
     yield Table("ranking", chosen(ranking.rows), columns, empty, 15, lambda: chosen(as_rows(ranking.risks())))
-
-
-def _repairs(view: View) -> Blocks:
-    yield heading(
-        "The next step for each host",
-        "Reboot, power cycle, rebuild, RMA: one rung up for each fix that failed.",
-    )
-    columns: list[Column | str] = [
-        Column("host", target=view.host_link),
-        Column("step", "Next step"),
-        Column("is_unresolved", "When", show=lambda now: badge("now", "bad") if now else "if it returns"),
-        "family", "faults", "last_fault_at", "why",
-    ]  # fmt: skip
-    rows = as_rows(view.ask(next_steps))
-    yield Table("repairs", rows, columns, SIGNALS.none(view, "fault that needs a repair"), 15)
 
 
 def _backtest(view: View) -> Blocks:

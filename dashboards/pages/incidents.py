@@ -1,11 +1,16 @@
 """What breaks, how often, and at what cost?"""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
+
+from markupsafe import escape
 
 from gpuledger.dashboards.kit.blocks import Blocks, Control, Toolbar
 from gpuledger.dashboards.kit.coverage import FAILURES, SIGNALS, STATES
 from gpuledger.dashboards.kit.markup import Card, answer, badge, cards, heading, notice
 from gpuledger.dashboards.kit.parts import (
+    SAMPLE,
     as_rows,
     costliest,
     evidence_table,
@@ -18,7 +23,7 @@ from gpuledger.dashboards.kit.parts import (
 from gpuledger.dashboards.kit.table import Column, Table, interval_column
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, family_name, percent
-from gpuledger.dashboards.pages import calculator, incident, warning_time
+from gpuledger.dashboards.pages import calculator, claim, incident, warning_time
 from gpuledger.models.rules.catalog import DOWN_CAUSES
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted
@@ -33,12 +38,14 @@ from gpuledger.queries.browse.lists import (
 )
 from gpuledger.queries.reliability.drivers import compare_drivers
 from gpuledger.queries.reliability.failure_rates import failure_rate, failure_rates_by, shared_events
+from gpuledger.queries.reliability.rollout import rollout_verdict
 
 TABS = {
     "costliest": "Costliest",
     "rates": "Failure rates",
     "signals": "Xids and signals",
     "outages": "Outages",
+    "claim": "SLA claim",
     "shared": "Shared events and loops",
     "warnings": "Warnings and advice",
     "calculator": "Checkpoint calculator",
@@ -58,6 +65,7 @@ def page(view: View) -> Blocks:
         "rates": _rates,
         "signals": _signals,
         "outages": _outages,
+        "claim": claim.section,
         "shared": _shared,
         "warnings": warning_time.section,
         "calculator": calculator.section,
@@ -113,7 +121,7 @@ def _summary(view: View) -> Blocks:
 
 def _rates(view: View) -> Blocks:
     by = view.choice("by", _SPLITS)
-    yield Toolbar([Control("select", "by", "Compare by", by, _SPLITS, clears=tuple(_SPLITS))])
+    yield Toolbar([Control("select", "by", "Compare by", by, _SPLITS, clears=(*_SPLITS, "rollout"))])
 
     def behind(name: str) -> Callable[[Row], str]:
         return lambda row: view.link("incidents", view="rates", by=by, **{by: row[name]})
@@ -137,7 +145,7 @@ def _rates(view: View) -> Blocks:
         Column("per_1000_host_days", "Per 1,000 host-days", show=amount, blank="unknown"),
         interval_column("per_1000_host_days_low", "per_1000_host_days_high", amount),
         Column("mttr_seconds", "Mean time to repair"),
-        Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough"),
+        SAMPLE,
     ]
     yield Table("rates", rows, columns, FAILURES.none(view, "failure"), 15)
     if by == "driver":
@@ -163,7 +171,26 @@ def _rates(view: View) -> Blocks:
         ]
         empty = "Driver versions are unknown. They come from kernel logs or DCGM metrics."
         yield Table("drivers", rows, columns, empty)
+        yield from _rollout(view, [row["driver_version"] for row in rows])
     yield from _failures(view, filters)
+
+
+def _rollout(view: View, versions: list[str]) -> Blocks:
+    if len(versions) < 2:
+        return
+    newest_first = sorted(versions, key=lambda name: [int(n) for n in re.findall("[0-9]+", name)])[::-1]
+    options = {name: name for name in newest_first}
+    version = view.choice("rollout", options)
+    # A period that slides would forget evidence, and with it the limits on error.
+    scope = view.scope if view.get("from") else replace(view.scope, since=None)
+    result = view.snapshot.ask(rollout_verdict, scope, version)
+    verdict, _, evidence = result.summary.partition("\n")
+    yield heading(
+        f"Should the rollout of {version} go on?",
+        f"GPU models: {', '.join(result.models)}. Evidence from before the period counts, unless you set From.",
+    )
+    yield Toolbar([Control("select", "rollout", "Version", version, options)])
+    yield notice(escape(f"{verdict} {evidence}"), "bad" if result.verdict == "stop" else "plain")
 
 
 def _driver_failures(row: Row) -> str | None:
@@ -245,6 +272,6 @@ def _shared(view: View) -> Blocks:
         "rebooted",
         Column("came_back", "Back within 7 days"),
         Column("came_back_share", "Share", show=percent, blank="unknown"),
-        Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough"),
+        SAMPLE,
     ]  # fmt: skip
     yield Table("recurrence", as_rows(view.ask(recurrence)), columns, SIGNALS.none(view, "such fault"))

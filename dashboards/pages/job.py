@@ -11,6 +11,7 @@ from gpuledger.dashboards.kit.parts import NO_SIGNALS, as_rows, evidence_table, 
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import signal_name, some_hosts
+from gpuledger.dashboards.pages.checks import slow_table
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet.hostlist import compress
 from gpuledger.models.text.durations import format_duration
@@ -46,6 +47,11 @@ def page(view: View) -> Blocks:
         yield Code(
             f"--exclude={shlex.quote(compress(job.avoid_hosts))}" if is_slurm else "\n".join(job.avoid_hosts)
         )
+    if report.stragglers:
+        yield heading(
+            "It ran on a slow GPU", "A job whose ranks wait for each other runs at the slowest one's pace."
+        )
+        yield slow_table(view, report.stragglers)
     if len(job.attempts) > 1:
         yield heading("All attempts")
         columns: list[Column | str] = [
@@ -53,7 +59,11 @@ def page(view: View) -> Blocks:
             "state", "started_at", "ended_at", "hosts", "cause", Column("culprit_host", "Culprit"),
         ]  # fmt: skip
         rows = [
-            {name: value for name, value in row.items() if name not in ("timeline", "next_steps")}
+            {
+                name: value
+                for name, value in row.items()
+                if name not in ("timeline", "next_steps", "stragglers")
+            }
             for row in as_rows(job.attempts)
         ]
         yield Table("all_attempts", rows, columns)

@@ -19,17 +19,17 @@ from gpuledger.dashboards.kit.markup import (
     link,
     notice,
 )
-from gpuledger.dashboards.kit.parts import as_rows, costliest, no_jobs, no_states
+from gpuledger.dashboards.kit.parts import as_rows, costliest, inventory_warnings, no_jobs, no_states
 from gpuledger.dashboards.kit.ranges import by_cause, success_column, success_ends, unknown_cause_notice
 from gpuledger.dashboards.kit.table import Column, Table
-from gpuledger.dashboards.kit.view import View, href
+from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, minute, percent
 from gpuledger.dashboards.pages import gpu_hours
 from gpuledger.dashboards.report import as_document
 from gpuledger.models.rules.catalog import EXCLUDED, PLATFORM_CAUSES
 from gpuledger.models.text.durations import HOUR, format_duration
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted, format_range, format_share
-from gpuledger.queries.availability import Availability, availability_by, clusters_without_inventory
+from gpuledger.queries.availability import Availability, availability_by
 from gpuledger.queries.browse.fleet import observed_subjects
 from gpuledger.queries.browse.lists import NOT_USER
 from gpuledger.queries.browse.series import (
@@ -79,12 +79,7 @@ def _summary(view: View) -> Blocks:
         _outage_card(view, hosts),
     )
     yield from unknown_cause_notice(view, jobs, "warn" if statuses[1].status == "unknown" else "plain")
-    for name in view.ask(clusters_without_inventory):
-        yield notice(
-            f"Cluster {name} has no inventory, so hosts that never failed are missing and availability is "
-            "too low. Load one with `gpuledger ingest hosts FILE`.",
-            "warn",
-        )
+    yield from inventory_warnings(view, view.scope)
     yield Columns(*(_budget(view, each) for each in statuses))
     yield from costliest(view, "The five costliest incidents", 5)
     if hours.capacity_gpu_hours is None and hosts.availability is not None:
@@ -191,6 +186,14 @@ def _budget(view: View, status: SloStatus) -> Blocks:
     caption = f"{length(status.spent)} {unit}; the target allows {length(status.budget)}."
     if is_hosts and (status.coverage or 0) < LEAST_COVERAGE:
         caption += f" Only {percent(status.coverage)} of host time was seen."
+    if is_hosts:
+        caption = joined(
+            [
+                caption,
+                link("The app's Incidents page has the SLA claim.", view.link("incidents", view="claim")),
+            ],
+            " ",
+        )
     yield heading(f"{title}: {_budget_state(status.budget_left_share)}", caption)
     steps = view.ask(down_time_by_step if is_hosts else failed_attempts_by_step, view.edges)
     spending = [row for row in steps if is_hosts or row["cause"] != "user"]
@@ -332,8 +335,8 @@ def _whole_record(view: View) -> Blocks:
         )
 
     def whole(page: str, row: Row, **parameters: str) -> str:
-        return href(
-            page, {"cluster": row["cluster"], "pool": view.get("pool"), "period": "all", **parameters}
+        return view.link(
+            page, cluster=row["cluster"], period="all", **{"from": None, "to": None}, **parameters
         )
 
     columns: list[Column | str] = [

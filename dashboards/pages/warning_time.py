@@ -1,24 +1,69 @@
 """How much warning do failures give, and what should be done about each open one?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from gpuledger.dashboards.kit.blocks import Blocks
 from gpuledger.dashboards.kit.coverage import SIGNALS
 from gpuledger.dashboards.kit.markup import badge, heading, notice
-from gpuledger.dashboards.kit.parts import NO_SIGNALS, as_rows, filter_note
+from gpuledger.dashboards.kit.parts import NO_SIGNALS, SAMPLE, as_rows, filter_note
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import family_name, minute, percent, with_family_names
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import Row, counted
-from gpuledger.queries.advice import advise
+from gpuledger.queries.advice import Flag, advise, open_flags
+from gpuledger.queries.browse.host import HostSpan, has_warnings
 from gpuledger.queries.reliability.warning_time import HORIZON, rows_behind, warning_times
+from gpuledger.queries.scope import Scope
+
+_STAGES = {"ticket": "A ticket", "page": "Paging", "drain": "Due for a drain"}
 
 
 def section(view: View) -> Blocks:
     yield from _advice(view)
     yield from _warning_time(view)
+
+
+def of_host(view: View, span: HostSpan) -> Blocks:
+    """A host's open warnings, if it has any."""
+    # Judging one takes the record of the whole cluster, so a host without any is spared that.
+    recent = replace(span, since=span.until - HORIZON)
+    if view.snapshot.ask(has_warnings, recent):
+        scope = Scope(span.cluster)
+        flags = view.snapshot.ask(open_flags, scope, view.settings.advice, span.until)
+        if own := [each for each in flags if each.host == span.host and not each.is_fault]:
+            yield heading("Open warnings", f"As of {minute(span.until, view.zone)}.")
+            yield _flags_table(view, own, span.until)
+
+
+def _flags_table(view: View, flags: Sequence[Flag], now: datetime) -> Table:
+    def stage(row: Row) -> str:
+        """How far it has escalated, and what follows if nobody acts."""
+        if row["action"] == "already draining":
+            return "–"
+        coming = [
+            f"{verb} at {minute(row[name], view.zone)}"
+            for verb, name in (("pages", "page_at"), ("listed for a drain", "drain_at"))
+            if row[name] and row[name] > now
+        ]
+        return f"{_STAGES[row['stage']]}{'; ' * bool(coming)}{', '.join(coming)}"
+
+    columns: list[Column | str] = [
+        Column("host", target=view.host_link),
+        Column("action", "Advice", show=lambda what: badge(what, "bad" if what == "drain now" else "plain")),
+        Column("meaning", "Warning"),
+        Column("flagged_at", "Since"),
+        Column("drain_by", describe=lambda row: "at once" if row["drain_by"] <= now else None),
+        Column("stage", "Escalation", describe=stage),
+        Column("why", show=with_family_names),
+    ]
+    # A drain that takes longer than the warning gives is due when the warning comes, and no sooner.
+    rows = [
+        {**vars(each), "drain_by": each.drain_by and max(each.drain_by, each.flagged_at)} for each in flags
+    ]
+    return Table("flags", rows, columns, "" if rows else SIGNALS.none(view, "open warning"), 5)
 
 
 def _advice(view: View) -> Blocks:
@@ -28,21 +73,8 @@ def _advice(view: View) -> Blocks:
         "Open warnings: ticket, or drain now?",
         f"As of {minute(advice.as_of, view.zone)}. Advice counts the warnings of all time.",
     )
-    columns: list[Column | str] = [
-        host,
-        Column("action", "Advice", show=lambda what: badge(what, "bad" if what == "drain now" else "plain")),
-        Column("meaning", "Warning"),
-        Column("flagged_at", "Since"),
-        Column("drain_by", describe=lambda row: "at once" if row["drain_by"] <= advice.as_of else None),
-        why,
-    ]
     if advice.are_warnings_known:
-        # A drain that takes longer than the warning gives is due when the warning comes, and no sooner.
-        flags = [
-            {**vars(each), "drain_by": each.drain_by and max(each.drain_by, each.flagged_at)}
-            for each in advice.flags
-        ]
-        yield Table("flags", flags, columns, SIGNALS.none(view, "open warning"), 5)
+        yield _flags_table(view, advice.flags, advice.as_of)
     else:
         yield notice(f"Unknown: no log or metric covers the 48 hours before. {NO_SIGNALS}")
     if advice.moves:
@@ -93,7 +125,7 @@ def _warning_time(view: View) -> Blocks:
         Column("median_lead_seconds", "Median warning time"),
         Column("alerts", "First warnings", opening("first_warnings")),
         Column("precision", "Of those, right", show=percent),
-        Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough"),
+        SAMPLE,
     ]
     yield Table("warnings", as_rows(families), columns, shown=15)
     if family := view.get("family"):

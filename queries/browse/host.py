@@ -63,6 +63,14 @@ def host_history(ledger: Ledger, span: HostSpan) -> HostHistory:
     return HostHistory(*(span.rows(ledger, sql) for sql in (states, stays, events)))
 
 
+def has_warnings(ledger: Ledger, span: HostSpan) -> bool:
+    return bool(
+        span.rows(
+            ledger, f"select 1 from warnings where {_OWN} and occurred_at between $since and $until limit 1"
+        )
+    )
+
+
 def host_telemetry(ledger: Ledger, span: HostSpan) -> list[Row]:
     """Each GPU's peak in each step of the span, so that thinning hides no spike."""
     return span.rows(
