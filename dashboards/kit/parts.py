@@ -24,7 +24,6 @@ from gpuledger.queries.browse.lists import FAILURE_FILTERS, failure_rows
 from gpuledger.queries.exclusions.freshness import freshness
 from gpuledger.queries.reliability.costs import costliest_incidents
 from gpuledger.queries.schedulers import HowToLoad, how_to_load
-from gpuledger.queries.scope import Scope
 
 Found = TypeVar("Found")
 
@@ -47,8 +46,8 @@ def no_jobs(view: View) -> str:
     return f"No job ended in this period. {to_load(view).jobs}"
 
 
-def inventory_warnings(view: View, scope: Scope) -> Blocks:
-    for name in view.snapshot.ask(clusters_without_inventory, scope):
+def inventory_warnings(view: View) -> Blocks:
+    for name in view.ask(clusters_without_inventory):
         yield notice(
             f"Cluster {name} has no inventory, so hosts that never failed are missing and availability is "
             "too low. Load one with `gpuledger ingest hosts FILE`.",
@@ -146,6 +145,10 @@ def failures_table(view: View, rows: Sequence[Row]) -> Table:
         Column("shared_hosts", "Hosts hit together"),
     ]
     return Table("failures", rows, columns, "" if rows else FAILURES.none(view, "such failure"))
+
+
+def attempts_link(view: View, **filters: str | None) -> str:
+    return view.link("jobs", view="attempts", **filters) + "#attempts"
 
 
 def attempts_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpuledger.dashboards.kit.blocks import Blocks
 from gpuledger.dashboards.kit.markup import Tone, joined, link, notice, prose
+from gpuledger.dashboards.kit.parts import attempts_link
 from gpuledger.dashboards.kit.table import Column
 from gpuledger.dashboards.kit.view import View
 from gpuledger.models.rules.catalog import EXCLUDED
@@ -39,7 +40,7 @@ def by_cause(column: Column, rows: Sequence[Row]) -> Column:
 
 def unknown_cause_notice(view: View, jobs: JobSuccess, tone: Tone = "plain") -> Blocks:
     if jobs.unknown_failures:
-        target = view.link("jobs", view="attempts", cause="unknown")
+        target = attempts_link(view, cause="unknown")
         # The overview is also the report, which has no links.
         words = "List them" if view.page == "jobs" else "The app's Jobs page lists them."
         yield notice(joined([prose(unknown_cause_advice(jobs)), link(words, target)], " "), tone)

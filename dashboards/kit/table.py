@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 from gpuledger.dashboards.kit.downloads import Download
 from gpuledger.dashboards.kit.markup import cause_label, joined, link, prose, raw
 from gpuledger.dashboards.kit.view import View
-from gpuledger.dashboards.kit.words import ROLES, amount, family_name, signal_name, some_hosts
+from gpuledger.dashboards.kit.words import ROLES, amount, family_name, reason_words, signal_name, some_hosts
 from gpuledger.models.text.tabular import Row, format_value, heading, to_csv
 from gpuledger.queries.browse import MOST_ROWS
 
@@ -191,6 +191,8 @@ def _show(view: View, name: str, value: Any) -> str:
         return raw(value)
     if name == "family":
         return family_name(value)
+    if name == "reason":
+        return reason_words(value)
     if name == "signal":
         return signal_name(value)
     if name == "role":

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, tzinfo
 
+from gpuledger.models.exports.slurm import REASON_PREFIX
 from gpuledger.models.fleet.hostlist import compress
 
 _FAMILIES = {
@@ -13,6 +14,8 @@ _FAMILIES = {
     "gpu": "GPU",
     "nvlink": "NVLink",
     "pcie": "PCIe",
+    "check": "failed check",
+    "exporter": "silent exporter",
     "other": "unclassified",
 }
 # The kernel's own abbreviations.
@@ -28,6 +31,20 @@ _SIGNALS = {
 _CAPITALS = {"amdgpu": "AMD GPU", "gpus": "GPUs", "nic": "NIC", "ras": "RAS", "xid": "Xid"} | {
     word: _FAMILIES[word] for word in ("gpu", "nvlink", "pcie")
 }
+EXCLUSION_RULES = {
+    "unresolved_fault": "a fault with no repair seen",
+    "failed_check": "a failed check",
+    "slow_gpu": "a GPU that is slow in checks",
+    "pending_rma": "awaiting a new part",
+    "pin": "pinned",
+    "repeat_offender": "repeated failures",
+    "reboot_loop": "a reboot loop",
+    "straggler": "a GPU that is slow in jobs",
+    "overdue_warning": "a warning past its deadline",
+    "high_risk": "a high risk of failing",
+    "silent_exporter": "a silent GPU exporter",
+    "awaiting_probe": "awaiting a probe",
+}
 ROLES = {
     "fatal": "ends work",
     "warning": "a warning",
@@ -42,9 +59,20 @@ def family_name(family: str) -> str:
     return _FAMILIES.get(family) or signal_name(family)
 
 
+def fault_name(family: str) -> str:
+    return "the failed check" if family == "check" else f"the {family_name(family)} fault"
+
+
 def signal_name(name: str) -> str:
     """The words for the ledger's name of a signal, a metric or a rule."""
     return _SIGNALS.get(name) or " ".join(_CAPITALS.get(word, word) for word in re.split("[ _]", name))
+
+
+def reason_words(reason: str) -> str:
+    """A scheduler's reason, with the rule spelled out if the drain was ours."""
+    if (ours := re.match(rf"{REASON_PREFIX}(\w+)", reason)) and ours[1] in EXCLUSION_RULES:
+        return f"Excluded by gpuledger ({EXCLUSION_RULES[ours[1]]}){reason[ours.end() :]}"
+    return reason
 
 
 def with_family_names(sentence: str) -> str:

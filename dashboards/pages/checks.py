@@ -48,14 +48,15 @@ def of_fleet(view: View) -> Blocks:
         yield heading("No host has been checked")
         yield notice(_NO_CHECKS)
         return
-    failing = sum(bool(row["not_passed"]) for row in hosts)
+    failing = sum(bool(row["failed"]) for row in hosts)
     yield heading(
-        f"{checked:,} of {counted(len(hosts), 'host')} checked; {failing:,} did not pass",
-        "By each check's last result. Those that did not pass come first, then the longest unchecked.",
+        f"{checked:,} of {counted(len(hosts), 'host')} checked; {failing:,} failed one",
+        "By each check's last result. A timeout fails only after several in a row.",
     )
     columns: list[Column | str] = [
         Column("host", target=lambda row: _checks_link(view, row)),
-        Column("not_passed", "Did not pass", show=", ".join),
+        Column("failed", show=", ".join),
+        Column("unsettled", "Timed out or inconclusive", show=", ".join),
         Column("checked_at", "Last checked", blank="never"),
         Column("checks", "Kinds of check"),
     ]

@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from gpuledger.dashboards.kit.blocks import Blocks
+from gpuledger.dashboards.kit.counted import counted_blocks
+from gpuledger.dashboards.kit.coverage import STATES
 from gpuledger.dashboards.kit.markup import heading, joined, link, note, notice, raw
 from gpuledger.dashboards.kit.parts import as_rows, inventory_warnings, no_states
 from gpuledger.dashboards.kit.table import Column, Table
@@ -13,7 +15,6 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.settings.slo import Contract
 from gpuledger.models.text.tabular import Row, counted, format_range, format_share
 from gpuledger.queries.reliability.claim import Claim, contract_for, sla_claim
-from gpuledger.queries.scope import check_scope
 
 
 def section(view: View) -> Blocks:
@@ -22,15 +23,23 @@ def section(view: View) -> Blocks:
     except Refusal:
         yield heading("Choose a contract", "A claim is for the hosts of exactly one.")
         for each in view.settings.slo.contract:
-            yield note(link(_whose(each).capitalize(), view.here(cluster=each.cluster, pool=each.pool)))
+            yield note(
+                link(f"The contract for {_whose(each)}", view.here(cluster=each.cluster, pool=each.pool))
+            )
         return
-    scope = replace(view.scope, cluster=contract.cluster, pool=contract.pool)
-    view.snapshot.ask(check_scope, scope)
-    claim = view.snapshot.ask(sla_claim, scope, contract, view.zone)
-    if not any(each.measured_seconds or each.excluded_seconds for each in claim.credits):
+    hosts = {"cluster": contract.cluster or "", "pool": contract.pool or ""}
+    view = replace(
+        view, parameters={name: each for name, each in {**view.parameters, **hosts}.items() if each}
+    )
+    yield from counted_blocks(view, _claim(view, contract))
+
+
+def _claim(view: View, contract: Contract) -> Blocks:
+    if not STATES.share(view):
         yield heading("What can be claimed is unknown")
         yield notice(no_states(view))
         return
+    claim = view.ask(sla_claim, contract, view.zone)
     outages = len({(each.cluster, each.host, each.started_at) for each in claim.outages})
     title = f"{counted(outages, 'outage')} to claim for {_whose(contract)}"
     if contract.tiers and contract.monthly_fee is not None:
@@ -43,11 +52,15 @@ def section(view: View) -> Blocks:
             [
                 f"Tiers are for whole months, so it runs from {minute(claim.since, view.zone)} to "
                 f"{minute(claim.until, view.zone)}. ",
-                link("Last full month", view.here(period="last-month", **{"from": None, "to": None})),
+                ""
+                if view.period == "last-month"
+                else link(
+                    "Claim the last full month", view.here(period="last-month", **{"from": None, "to": None})
+                ),
             ]
         ),
     )
-    yield from inventory_warnings(view, scope)
+    yield from inventory_warnings(view)
     if not contract.tiers:
         yield notice("The credit is unknown. Set the contract's `tiers` under `[[slo.contract]]`.")
     if claim.until > view.data_span[1]:
@@ -64,7 +77,7 @@ def section(view: View) -> Blocks:
     yield Table("claimed", as_rows(claim.outages), [*columns, evidence], "None is on record.")
     yield heading("Excluded, and why")
     why = Column("excluded_because", "Excluded because")
-    yield Table("excluded", as_rows(claim.excluded), [*columns, why], "None.", 5)
+    yield Table("excluded", as_rows(claim.excluded), [*columns, why], "No outage was excluded.", 5)
 
 
 def _whose(contract: Contract) -> str:

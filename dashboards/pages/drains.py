@@ -17,7 +17,7 @@ from gpuledger.dashboards.kit.parts import (
 )
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
-from gpuledger.dashboards.kit.words import amount
+from gpuledger.dashboards.kit.words import amount, reason_words
 from gpuledger.models.errors import Refusal
 from gpuledger.models.text.durations import format_duration, parse_duration
 from gpuledger.models.text.tabular import Row, counted, format_time
@@ -280,7 +280,7 @@ def _one_drain(view: View) -> Blocks:
     yield facts(
         {
             "Host": link(host["host"], view.host_link(host)),
-            "Reason": drain["reason"],
+            "Reason": reason_words(drain["reason"] or ""),
             "Pod": drain["blocking_pod"],
         }
         | {name: format_time(moment, view.zone) if moment else "no" for name, moment in times.items()}

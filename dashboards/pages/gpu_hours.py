@@ -5,6 +5,7 @@ from markupsafe import Markup
 from gpuledger.dashboards.charts.palette import ACCENT, CAUSE_COLOURS, STATE_COLOURS
 from gpuledger.dashboards.kit.blocks import Blocks, Columns
 from gpuledger.dashboards.kit.markup import Card, heading, joined, note, swatch
+from gpuledger.dashboards.kit.parts import attempts_link
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, family_name, percent
@@ -22,14 +23,14 @@ _COLOURS = {
     "idle": "#B5D8CF",
     "unknown": STATE_COLOURS["unknown"],
 }
-# The page and the tab that list the rows of each part and each change.
+# The page, the tab and the table that list the rows of each part and each change. Idle time has none.
 _PLACES = {
-    **dict.fromkeys(("lost", "checkpoints", "restarts"), ("jobs", "attempts")),
-    **dict.fromkeys(("down", "excluded", "outages"), ("incidents", "outages")),
-    **dict.fromkeys(("stranded", "drains"), ("drains", None)),
-    **dict.fromkeys(("faulty", "planned", "idle", "repeats"), ("hosts", None)),
-    "useful": ("jobs", None),
-    "unknown": ("data", None),
+    **dict.fromkeys(("lost", "checkpoints", "restarts"), ("jobs", "attempts", "#attempts")),
+    **dict.fromkeys(("down", "excluded", "planned", "outages"), ("incidents", "outages", "#outages")),
+    **dict.fromkeys(("stranded", "drains"), ("drains", "list", "#drains")),
+    **dict.fromkeys(("faulty", "repeats"), ("hosts", "repairs", "#repairs")),
+    "useful": ("jobs", None, ""),
+    "unknown": ("data", None, ""),
 }
 _OTHER_FAMILIES = {None: "no host fault named", "excluded": "excluded by gpuledger"}
 
@@ -73,9 +74,7 @@ def loss_card(view: View, result: Breakdown) -> Card:
         detail += " The high end adds jobs that failed for an unknown cause."
     if (price := slo.gpu_hour_price) is not None:
         detail = f"Worth {format_range(least * price, most * price, amount)} {slo.currency}. {detail}"
-    target = (
-        view.link("incidents") if result.total("down") else view.link("jobs", view="attempts", cause=NOT_USER)
-    )
+    target = view.link("incidents") if result.total("down") else attempts_link(view, cause=NOT_USER)
     return Card("GPU-hours lost", format_range(least, most, amount), detail, target)
 
 
@@ -89,9 +88,11 @@ def _colour(part: str, cause: str | None) -> str:
     )
 
 
-def _rows_of(view: View, name: str, cause: str | None = None) -> str:
-    page, tab = _PLACES[name]
-    return view.link(page, view=tab, cause="excluded" if name == "excluded" else cause)
+def _rows_of(view: View, name: str, cause: str | None = None) -> str | None:
+    if name == "idle":
+        return None
+    page, tab, table = _PLACES[name]
+    return view.link(page, view=tab, cause=name if name in ("excluded", "planned") else cause) + table
 
 
 def strips(figures: Headlines) -> Blocks:
@@ -184,13 +185,13 @@ def _changes(view: View, result: Breakdown) -> Blocks:
 
 
 def _families(view: View, result: Breakdown) -> Blocks:
-    def target(row: Row) -> str:
+    def target(row: Row) -> str | None:
         if row["family"] == "excluded":
             return _rows_of(view, "excluded")
         if row["family"] is None:
             return _rows_of(view, "lost", NOT_USER)
         if row["family"] in with_failures:
-            return view.link("incidents", view="rates", family=row["family"])
+            return view.link("incidents", view="rates", family=row["family"]) + "#failures"
         return _rows_of(view, "down")
 
     with_failures = {row["family"] for row in view.ask(failure_rows, dict.fromkeys(FAILURE_FILTERS))}

@@ -17,7 +17,6 @@ from gpuledger.dashboards.kit.markup import (
     cards,
     facts,
     heading,
-    joined,
     link,
     note,
     notice,
@@ -34,7 +33,7 @@ from gpuledger.dashboards.kit.parts import (
 )
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
-from gpuledger.dashboards.kit.words import family_name, minute, percent, signal_name
+from gpuledger.dashboards.kit.words import fault_name, minute, percent, signal_name
 from gpuledger.dashboards.pages import checks, warning_time
 from gpuledger.models.errors import Refusal
 from gpuledger.models.fleet.hostlist import expand, size
@@ -108,7 +107,7 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
     state = states[-1]["state"] if states and states[-1]["ended_at"] == span.until else "unknown"
     phrase = {"planned": "planned work"}.get(state, state)
     about = [host["gpus"] and counted(host["gpus"], "GPU"), host["model"]]
-    places = {kind: host[kind] for kind in ("rack", "pool", "cluster") if host[kind]}
+    places = {kind: host[kind] for kind in ("rack", "domain", "pool", "cluster") if host[kind]}
     about += [value if value.startswith(kind) else f"{kind} {value}" for kind, value in places.items()]
     about.append(states and states[-1]["driver_version"] and f"driver {states[-1]['driver_version']}")
     as_of, is_now = judged_at(view)
@@ -126,6 +125,12 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
         yield notice(escape(f"{health.reason}.{listed}"), "bad" if health.health == "unfit" else "warn")
     if health.next_step:
         yield note(f"Next step: {health.next_step}")
+    if health.rule == "failed_check":
+        yield note(link("See its latest checks →", targets["checks"] + "#checks"))
+    if any(each.is_open for each in health.stragglers):
+        yield note(
+            link("See its slow GPUs, and the jobs that they slowed →", targets["checks"] + "#stragglers")
+        )
     if health.health == "fit":
         yield from SIGNALS.warning(
             view, "Fit means that no fault is known: one could have gone unseen.", host
@@ -150,7 +155,7 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
         Card(
             "Next repair" if step.is_due else "Next repair, if the fault returns",
             step.step[0].upper() + step.step[1:],
-            f"For the {family_name(step.family)} fault{on_gpu}: {step.why}."
+            f"For {fault_name(step.family)}{on_gpu}: {step.why}."
             + (f" Tried: {step.tried}." if step.tried and step.tried not in step.why else ""),
             view.link_into("hosts", host["cluster"], host=name, view="rma", gpu=gpu["gpu_key"])
             if gpu
@@ -168,9 +173,6 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
     )
     if more:
         yield note(escape(f"Its chance also rests on: {'; '.join(more)}."))
-    if health.stragglers and view.get("view") != "checks":
-        slow = link("See the evidence and the jobs slowed.", targets["checks"] + "#stragglers")
-        yield note(joined(["One of its GPUs has been slower than its peers. ", slow]))
     yield from warning_time.of_host(view, span)
 
 

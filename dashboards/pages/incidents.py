@@ -8,7 +8,7 @@ from markupsafe import escape
 
 from gpuledger.dashboards.kit.blocks import Blocks, Control, Toolbar
 from gpuledger.dashboards.kit.coverage import FAILURES, SIGNALS, STATES
-from gpuledger.dashboards.kit.markup import Card, answer, badge, cards, heading, notice
+from gpuledger.dashboards.kit.markup import Card, answer, badge, cards, heading, link, note, notice
 from gpuledger.dashboards.kit.parts import (
     SAMPLE,
     as_rows,
@@ -22,15 +22,16 @@ from gpuledger.dashboards.kit.parts import (
 )
 from gpuledger.dashboards.kit.table import Column, Table, interval_column
 from gpuledger.dashboards.kit.view import View
-from gpuledger.dashboards.kit.words import amount, family_name, percent
+from gpuledger.dashboards.kit.words import amount, family_name
 from gpuledger.dashboards.pages import calculator, claim, incident, warning_time
 from gpuledger.models.rules.catalog import DOWN_CAUSES
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted
-from gpuledger.queries.advice.remediation import reboot_loops, recurrence
+from gpuledger.queries.advice.remediation import reboot_loops
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.browse.lists import (
     FAILURE_FILTERS,
+    PLANNED,
     failure_rows,
     incident_rows,
     outage_rows,
@@ -187,7 +188,7 @@ def _rollout(view: View, versions: list[str]) -> Blocks:
     verdict, _, evidence = result.summary.partition("\n")
     yield heading(
         f"Should the rollout of {version} go on?",
-        f"GPU models: {', '.join(result.models)}. Evidence from before the period counts, unless you set From.",
+        f"GPU models: {', '.join(result.models)}. Evidence before the period counts, unless From is set.",
     )
     yield Toolbar([Control("select", "rollout", "Version", version, options)])
     yield notice(escape(f"{verdict} {evidence}"), "bad" if result.verdict == "stop" else "plain")
@@ -241,8 +242,11 @@ def _signals(view: View) -> Blocks:
 
 
 def _outages(view: View) -> Blocks:
-    cause = view.choice("cause", dict.fromkeys(("", *DOWN_CAUSES), "")) or None
-    yield heading("Unplanned outages", "Longest first, counting only the time inside this period.")
+    cause = view.choice("cause", dict.fromkeys(("", *DOWN_CAUSES, PLANNED), "")) or None
+    yield heading(
+        "Planned maintenance" if cause == PLANNED else "Unplanned outages",
+        "Longest first, counting only the time inside this period.",
+    )
     yield from filter_note(view, {"cause": cause})
     yield outages_table(view, view.ask(outage_rows, cause), 15)
 
@@ -263,15 +267,9 @@ def _shared(view: View) -> Blocks:
     yield heading("Reboot loops", "More than two reboots of a host within 90 minutes.")
     columns = [Column("host", target=view.host_link), "started_at", "ended_at", "reboots"]
     yield Table("reboot_loops", as_rows(view.ask(reboot_loops)), columns, FAILURES.none(view, "loop"))
-    yield heading(
-        "Does a reboot fix it?", "Faults that were followed by a reboot and then by 7 days of data."
+    yield note(
+        link(
+            "Does a reboot fix it? See which step fixes which fault →",
+            view.link("hosts", view="repairs") + "#fixes",
+        )
     )
-    columns = [
-        Column("group", "Family", lambda row: view.link("incidents", view="rates", family=row["group"]),
-               family_name),
-        "rebooted",
-        Column("came_back", "Back within 7 days"),
-        Column("came_back_share", "Share", show=percent, blank="unknown"),
-        SAMPLE,
-    ]  # fmt: skip
-    yield Table("recurrence", as_rows(view.ask(recurrence)), columns, SIGNALS.none(view, "such fault"))

@@ -66,6 +66,8 @@ def page(view: View) -> Blocks:
             }
             for row in as_rows(job.attempts)
         ]
+        if slowed := {each.attempt for each in job.attempts if each.stragglers}:
+            columns.append(Column("is_slowed", "On a slow GPU", compute=lambda row: row["attempt"] in slowed))
         yield Table("all_attempts", rows, columns)
     if report.started_at and report.hosts:
         yield heading(

@@ -8,7 +8,7 @@ from gpuledger.dashboards.charts.figures import causes_over_time
 from gpuledger.dashboards.kit.blocks import Blocks, Chart, Control, Toolbar
 from gpuledger.dashboards.kit.counted import team_controls
 from gpuledger.dashboards.kit.markup import Card, answer, cards, cause_label, heading, note, notice
-from gpuledger.dashboards.kit.parts import NO_SIGNALS, attempts_table, to_load, view_tabs
+from gpuledger.dashboards.kit.parts import NO_SIGNALS, attempts_link, attempts_table, to_load, view_tabs
 from gpuledger.dashboards.kit.ranges import success_column, success_ends, unknown_cause_notice
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
@@ -75,7 +75,7 @@ def _summary(view: View, total: JobSuccess) -> Blocks:
         else f"No attempt{whose} failed, of {total.attempts:,}.",
         f"{others} Each run of a job that is retried is one attempt.",
     )
-    attempts, is_start_known = view.link("jobs", view="attempts"), view.ask(are_launches_seen)
+    attempts, is_start_known = attempts_link(view), view.ask(are_launches_seen)
     interval = format_range(total.platform_success_low, total.best_case_success_high)
     ends = ", and at the high end those of unknown cause" if total.unknown_failures else ""
     yield cards(
@@ -83,7 +83,7 @@ def _summary(view: View, total: JobSuccess) -> Blocks:
             "Job success",
             format_range(total.platform_success, total.best_case_success),
             f"Without users' own failures{ends}. 95% interval {interval}.",
-            view.link("jobs", view="attempts", cause=NOT_USER),
+            attempts_link(view, cause=NOT_USER),
         ),
         Card(
             "Completed", format_share(total.success), "Of all attempts, whoever's fault the rest.", attempts
@@ -92,18 +92,19 @@ def _summary(view: View, total: JobSuccess) -> Blocks:
             "Started",
             format_share(total.start_success if is_start_known else None),
             "Got as far as running their own code.",
-            view.link("jobs", view="attempts", stage="start"),
+            attempts_link(view, stage="start") if is_start_known else view.link("data"),
         ),
         Card(
             "Lost to the platform",
             format_range(total.platform_lost_gpu_hours, total.platform_lost_gpu_hours_high, amount),
             f"GPU-hours{_worth(view, total)}, in the attempts that it ended or may have.",
-            view.link("jobs", view="attempts", cause=NOT_USER),
+            attempts_link(view, cause=NOT_USER),
         ),
         Card(
-            "GPU-hours lost",
+            "Lost in all",
             amount(total.lost_gpu_hours),
-            f"Work to do again, the users' own too; {amount(total.assumed_lost_gpu_hours)} of it is assumed. "
+            f"GPU-hours of work to do again, the users' own too; "
+            f"{amount(total.assumed_lost_gpu_hours)} of it is assumed. "
             f"Failed attempts ran for {amount(total.failed_gpu_hours)}.",
             attempts,
         ),
@@ -158,7 +159,7 @@ def _teams(view: View) -> Blocks:
 
 
 def _opening(view: View, by: str, cause: str | None = None) -> Callable[[Row], str]:
-    return lambda row: view.link("jobs", view="attempts", cause=cause, **{by: row[by]})
+    return lambda row: attempts_link(view, cause=cause, **{by: row[by]})
 
 
 def _groups_table(view: View, by: str, groups: Sequence[JobSuccess], first: Column) -> Table:

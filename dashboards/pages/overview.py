@@ -19,7 +19,14 @@ from gpuledger.dashboards.kit.markup import (
     link,
     notice,
 )
-from gpuledger.dashboards.kit.parts import as_rows, costliest, inventory_warnings, no_jobs, no_states
+from gpuledger.dashboards.kit.parts import (
+    as_rows,
+    attempts_link,
+    costliest,
+    inventory_warnings,
+    no_jobs,
+    no_states,
+)
 from gpuledger.dashboards.kit.ranges import by_cause, success_column, success_ends, unknown_cause_notice
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
@@ -79,7 +86,7 @@ def _summary(view: View) -> Blocks:
         _outage_card(view, hosts),
     )
     yield from unknown_cause_notice(view, jobs, "warn" if statuses[1].status == "unknown" else "plain")
-    yield from inventory_warnings(view, view.scope)
+    yield from inventory_warnings(view)
     yield Columns(*(_budget(view, each) for each in statuses))
     yield from costliest(view, "The five costliest incidents", 5)
     if hours.capacity_gpu_hours is None and hosts.availability is not None:
@@ -135,7 +142,7 @@ def _objective_card(view: View, status: SloStatus) -> Card:
     if status.objective == "job_success":
         ends = ", and at the high end those of unknown cause" if status.is_range else ""
         detail += f" Users' own failures are left out{ends}."
-        target = view.link("jobs", view="attempts", cause=NOT_USER)
+        target = attempts_link(view, cause=NOT_USER)
     if status.value is None:
         target = view.link("data")
     mark = None if status.value is None else badge(status.status, _TONES.get(status.status, "plain"))
@@ -168,7 +175,7 @@ def _outage_card(view: View, hosts: Availability) -> Card:
     detail = f"{down} host-hours down, of {counted(hosts.hosts, 'host')}."
     if hosts.outage_p50_seconds is not None:
         detail += f" Half ended within {format_duration(hosts.outage_p50_seconds)}."
-    return Card("Outages", f"{hosts.outages:,}", detail, view.link("incidents", view="outages"))
+    return Card("Outages", f"{hosts.outages:,}", detail, view.link("incidents", view="outages") + "#outages")
 
 
 def _budget(view: View, status: SloStatus) -> Blocks:
@@ -250,7 +257,7 @@ def _jobs_by_cause(view: View, jobs: JobSuccess) -> Blocks:
     )
     rows = sorted(as_rows(jobs.causes), key=lambda row: -row["attempts"])
     figures = [
-        Column("attempts", target=lambda row: view.link("jobs", view="attempts", cause=row["cause"])),
+        Column("attempts", target=lambda row: attempts_link(view, cause=row["cause"])),
         Column("attempt_share", "Of failures", show=percent),
     ]
     if jobs.failed and (jobs.coverage or 0) < LEAST_COVERAGE:

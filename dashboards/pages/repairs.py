@@ -8,7 +8,7 @@ from gpuledger.dashboards.kit.markup import badge, heading
 from gpuledger.dashboards.kit.parts import SAMPLE, as_rows, filter_note
 from gpuledger.dashboards.kit.table import Column, Table, interval_column
 from gpuledger.dashboards.kit.view import View
-from gpuledger.dashboards.kit.words import family_name, percent
+from gpuledger.dashboards.kit.words import family_name, fault_name, percent
 from gpuledger.models.text.tabular import Row
 from gpuledger.queries.advice.fixes import fixes, repair_trials
 from gpuledger.queries.advice.hook_runs import CHECKPOINT, HOLD, hook_runs
@@ -58,7 +58,7 @@ def _fixes(view: View) -> Blocks:
         "step",
         Column("tried", target=behind),
         "held", "came_back", "unproven",
-        Column("held_share", "Share that held", show=percent, blank="unknown"),
+        Column("held_share", "Share that held", blank="unknown", describe=lambda row: f"{percent(row['held_share'])} of {row['judged']:,}"),
         interval_column("held_share_low", "held_share_high", percent),
         SAMPLE,
     ]  # fmt: skip
@@ -79,7 +79,7 @@ def _fixes(view: View) -> Blocks:
 
 
 def _subject(row: Row) -> str:
-    return "its running job" if row["step"] == CHECKPOINT else f"the {family_name(row['subject'])} fault"
+    return "its running job" if row["step"] == CHECKPOINT else fault_name(row["subject"])
 
 
 def _hooks(view: View) -> Blocks:

@@ -63,7 +63,7 @@ def _flags_table(view: View, flags: Sequence[Flag], now: datetime) -> Table:
     rows = [
         {**vars(each), "drain_by": each.drain_by and max(each.drain_by, each.flagged_at)} for each in flags
     ]
-    return Table("flags", rows, columns, "" if rows else SIGNALS.none(view, "open warning"), 5)
+    return Table("flags", rows, columns, "" if rows else SIGNALS.none(view, "open warning"))
 
 
 def _advice(view: View) -> Blocks:

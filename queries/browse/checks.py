@@ -33,10 +33,11 @@ def latest_checks(ledger: Ledger, scope: Scope, host: str) -> list[Row]:
 
 
 def checks_by_host(ledger: Ledger, scope: Scope, now: datetime) -> list[Row]:
-    """Each host with the checks that it last did not pass: those first, then the longest unchecked."""
+    """Each host, with the checks that it last did not pass. Failures first, then the longest unchecked."""
     sql = f"""
         select cluster, host, max(occurred_at) as checked_at, count(distinct "check") as checks,
-            list(distinct "check" order by "check") filter (result != 'passed') as not_passed
+            list(distinct "check" order by "check") filter (result = 'failed') as failed,
+            list(distinct "check" order by "check") filter (result not in ('passed', 'failed')) as unsettled
         from (
             from hosts
             where {COUNTED_HOSTS} and is_in_fleet
@@ -44,6 +45,6 @@ def checks_by_host(ledger: Ledger, scope: Scope, now: datetime) -> list[Row]:
         )
         left join {_LATEST} using (cluster, host)
         group by cluster, host
-        order by not_passed is null, checked_at nulls first, cluster, host
+        order by failed is null, unsettled is null, checked_at nulls first, cluster, host
     """
     return scope.rows(ledger, sql, host=None, now=now)

@@ -13,6 +13,7 @@ from gpuledger.queries.scope import COUNTED_HOSTS, SINCE, UNTIL, Row, Scope, as_
 
 # Every cause that counts against the job success objective.
 NOT_USER = "not-user"
+PLANNED = "planned"
 FAILURE_FILTERS = {
     "family": "family",
     **{by: group_of(by) for by in ("model", "driver", "rack")},
@@ -46,7 +47,7 @@ def failed_attempt_rows(
 
 
 def outage_rows(ledger: Ledger, scope: Scope, cause: str | None, host: str | None = None) -> list[Row]:
-    """The unplanned outages that touch the period, longest inside it first."""
+    """The outages that touch the period, longest inside it first. Unplanned, unless `cause` is PLANNED."""
     return scope.rows(
         ledger,
         f"""
@@ -54,13 +55,14 @@ def outage_rows(ledger: Ledger, scope: Scope, cause: str | None, host: str | Non
             overlap_seconds(started_at, coalesce(ended_at, last_at), {SINCE}, {UNTIL}) as down_seconds,
             cause, reason, source, line
         from outages join host_spans using (cluster, host) join clusters using (cluster)
-        where {COUNTED_HOSTS} and not is_planned and started_at < {UNTIL}
+        where {COUNTED_HOSTS} and is_planned = $is_planned and started_at < {UNTIL}
             and {as_it_was(f"greatest(started_at, {SINCE})")}
             and (started_at >= {SINCE} or coalesce(ended_at, distant_future()) > {SINCE})
             and {_OF_CAUSE} and {_fits("host", "host")}
         order by down_seconds desc, cluster, host, started_at limit {MOST_ROWS}
         """,
-        cause=cause,
+        cause=None if cause == PLANNED else cause,
+        is_planned=cause == PLANNED,
         host=host,
     )
 

@@ -5,6 +5,7 @@ from collections import Counter
 from gpuledger.app.demo import Scenario, replace_with_simulation
 from gpuledger.app.pipeline.update import land_files, updating
 from gpuledger.ingest.options import ReadOptions
+from gpuledger.ingest.sources.checks import check_event
 from gpuledger.models.ledger.tables.common import (
     ATTEMPTS,
     COVERAGE,
@@ -140,4 +141,60 @@ def lookalikes(site):
     return site.land(*facts, *((table, {**row, "cluster": "old"}) for table, row in old))
 
 
-EVERY = (demo, slurm, kubernetes, infinitehbd, lanl, gwdg, inventory, kernel_log, unknown_causes, hostile)
+def probed(site):
+    """Two NVLink domains of three hosts, all probed but h6.
+
+    GPU 0 of h1 is slow, h2 fails a check, h3 times out once, and a whole-host pass clears h4.
+    h5 is down for 10 hours, and later for a planned hour. A reboot mends h6, which later gives a warning.
+    """
+
+    def check(when, host, gpu, has_passed=True, name="gemm", **more):
+        uuid = None if gpu is None else f"GPU-{host}-{gpu}"
+        return EVENTS, {"host": host, **check_event(name, history.minute(when), has_passed, gpu=uuid, **more)}
+
+    day = history.DAYS
+    speeds = [
+        check(
+            19 * day + 10 * turn,
+            f"h{host}",
+            gpu,
+            value=420 if (host, gpu) == (1, 0) else 600,
+            unit="TFLOPS",
+            model="H100",
+        )
+        for turn in range(5)
+        for host in range(1, 6)
+        for gpu in range(4)
+    ]
+    return site.land(
+        *history.fleet("h[1-3]", days=20, gpus=4, domain="nvl1"),
+        *history.hosts("h[4-6]", gpus=4, domain="nvl2"),
+        *history.covered(0, 20 * day, "kernel", "h[4-6]"),
+        *speeds,
+        check(19 * day + 100, "h2", 1, False, said=FORMULA),
+        check(19 * day + 100, "h3", 1, False, is_timeout=True),
+        check(19 * day + 100, "h4", 1, False, "burn"),
+        check(19 * day + 200, "h4", None, True, "burn"),
+        *history.job("COMPLETED", 19 * day, 19 * day + 300, "h1", "7", gpus=4),
+        *history.down(day, day + 600, "h5"),
+        *history.down(5 * day, 5 * day + 60, "h5", "scheduled maintenance", "drained"),
+        *history.down(6 * day, 6 * day + 60, "h4", "gpuledger:slow_gpu", "drained"),
+        *history.xid(79, 2 * day, "h6"),
+        *history.boot(2 * day + 30, "h6"),
+        *history.xid(63, 20 * day - 30, "h6"),
+    )
+
+
+EVERY = (
+    demo,
+    slurm,
+    kubernetes,
+    infinitehbd,
+    lanl,
+    gwdg,
+    inventory,
+    kernel_log,
+    unknown_causes,
+    hostile,
+    probed,
+)

@@ -76,9 +76,9 @@ class Shown(HTMLParser):
         ]
 
 
-def crawl(snapshot, settings=None):
+def crawl(snapshot, settings=None, query=""):
     """Every page, and one link of each kind that any of them offers."""
-    waiting, seen = [f"./{page.path}" for page in PAGES], set()
+    waiting, seen = [f"./{page.path}{query}" for page in PAGES], set()
     while waiting:
         url = waiting.pop(0)
         parts = urlsplit(url)

@@ -186,7 +186,7 @@ def test_commands_pages_the_report_and_metrics_give_the_same_headlines(built):
     shown, page = site.show("./", settings), site.show("./jobs", settings)
     assert shown.card("Availability")[0] == format_share(figures[0])
     assert shown.card("Job success")[0] == page.card("Job success")[0] == format_range(*figures[1:])
-    assert page.card("GPU-hours lost")[0] == amount(jobs["lost_gpu_hours"])
+    assert page.card("Lost in all")[0] == amount(jobs["lost_gpu_hours"])
     assert shown.tables["gpu_hours"].rows == [pytest.approx(row) for row in report["parts"]]
     assert sum(row["previous_share"] for row in report["parts"]) == pytest.approx(1)
     document = overview_report(shown.view)

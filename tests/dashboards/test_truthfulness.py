@@ -213,9 +213,14 @@ def test_a_failure_shows_the_lines_before_it(built):
 
 def test_a_trial_policy_shows_who_joins_and_leaves_and_both_costs(built):
     show, priced = built(demo).show, Settings.model_validate({"slo": {"gpu_hour_price": 2}})
-    yours = {row["host"] for row in show("./exclusions").tables["list"].rows}
-    for query, change in (("repeat_failures=1&cap=50", "joins"), ("cap=0", "leaves")):
-        page = show(f"./exclusions?{query}", priced)
+    # Unfit hosts stay out under any policy, so only a lenient one has hosts to let go.
+    lenient = priced.with_exclusion(repeat_failures=1, cap=0.5)
+    for settings, query, change in (
+        (priced, "repeat_failures=1&cap=50", "joins"),
+        (lenient, "cap=0", "leaves"),
+    ):
+        yours = {row["host"] for row in show("./exclusions", settings).tables["list"].rows}
+        page = show(f"./exclusions?{query}", settings)
         trial = {row["host"] for row in page.tables["list"].rows}
         moves = {row["host"]: row["change"] for row in page.tables["trial_hosts"].rows}
         assert moves == dict.fromkeys(trial ^ yours, change) != {}
