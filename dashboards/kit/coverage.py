@@ -23,11 +23,13 @@ class Witness:
 
     def share(self, view: View, host: Row | None = None) -> float:
         """How much of the period it covers, on the chosen hosts or on one."""
-        scope = replace(view.fleet, since=view.window.since, until=view.window.until)
+        # What sources could see is the same for every team.
+        fleet = replace(view.fleet, user=None, account=None, partition=None)
+        scope = replace(fleet, since=view.window.since, until=view.window.until)
         if host:
             scope = replace(scope, cluster=host["cluster"], pool=None, is_gpu_only=False)
             return view.snapshot.ask(seen_share, scope, self.subjects, host["host"])
-        if self.is_of_gpus and view.snapshot.ask(gpus_per_host, view.fleet):
+        if self.is_of_gpus and view.snapshot.ask(gpus_per_host, fleet):
             scope = replace(scope, is_gpu_only=True)
         return view.snapshot.ask(seen_share, scope, self.subjects)
 
@@ -56,6 +58,7 @@ class Witness:
 
 
 STATES = Witness("host states", ("state",))
+DRAINS = Witness("drain requests", ("drains",))
 JOBS = Witness("job records", ("jobs",))
 SIGNALS = Witness("kernel logs or GPU metrics", ("kernel", "metrics"), is_of_gpus=True)
 FAILURES = Witness("host states, kernel logs or GPU metrics", ("state", "kernel", "metrics"))

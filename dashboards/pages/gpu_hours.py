@@ -4,6 +4,7 @@ from markupsafe import Markup
 
 from gpuledger.dashboards.charts.palette import ACCENT, CAUSE_COLOURS, STATE_COLOURS
 from gpuledger.dashboards.kit.blocks import Blocks, Columns
+from gpuledger.dashboards.kit.coverage import DRAINS
 from gpuledger.dashboards.kit.markup import Card, heading, joined, note, swatch
 from gpuledger.dashboards.kit.parts import attempts_link
 from gpuledger.dashboards.kit.table import Column, Table
@@ -47,11 +48,14 @@ def lead(result: Breakdown) -> str:
     ends = (result.lost_gpu_hours / whole, (result.worst_case_lost_gpu_hours or 0) / whole)
     cost = format_range(*ends, percent)
     if _is_lower_bound(result):
-        cost = f"at least {percent(ends[0])}" if ends[0] else "an unknown share"
+        least = percent(ends[0]) if ends[0] >= 0.001 else amount(result.lost_gpu_hours)
+        cost = f"at least {least}" if ends[0] else "an unknown share"
     if useful is None:
         return f"The platform lost {cost} of {amount(whole)} GPU-hours."
     done = percent(useful / whole)
-    return f"Of {amount(whole)} GPU-hours, {done} did useful work and the platform lost {cost}."
+    unseen = (result.total("unknown") or 0) / whole
+    rest = f"; {percent(unseen)} is unknown" if unseen > 0.01 else ""
+    return f"Of {amount(whole)} GPU-hours, {done} did useful work and the platform lost {cost}{rest}."
 
 
 def _is_lower_bound(result: Breakdown) -> bool:
@@ -144,7 +148,9 @@ def _parts(view: View, figures: Headlines) -> Blocks:
     def zero(row: Row) -> str | None:
         # Faults show only in logs and metrics, and any part may hide in unknown time.
         is_open = row["part"] == "faulty" or (_is_lower_bound(result) and row["part"] != "unknown")
-        return NONE_KNOWN if is_open and not row["gpu_hours"] else None
+        if row["gpu_hours"]:
+            return None
+        return NONE_KNOWN if is_open or (row["part"] == "stranded" and DRAINS.gap(view)) else None
 
     caption = "The fleet's capacity is unknown."
     columns = [

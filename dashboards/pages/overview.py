@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpuledger.dashboards.charts.figures import burn_down
 from gpuledger.dashboards.charts.palette import CAUSE_COLOURS
 from gpuledger.dashboards.kit.blocks import Blocks, Chart, Columns, Toolbar
+from gpuledger.dashboards.kit.coverage import JOBS
 from gpuledger.dashboards.kit.downloads import Download
 from gpuledger.dashboards.kit.markup import (
     Card,
@@ -113,13 +114,18 @@ def _verdict(statuses: Sequence[SloStatus]) -> str:
 
 def _doubt(view: View, status: SloStatus) -> str:
     """Why a met target is not shown as good. Empty if nothing speaks against it."""
-    if (
-        status.objective == "job_success"
-        and status.status == "met"
-        and view.ask(observed_subjects) <= {"jobs"}
-    ):
-        return "That is by job records alone, in which a fault or a failed launch can pass for a cancel."
-    return ""
+    if (status.objective, status.status) != ("job_success", "met"):
+        return ""
+    seen = {
+        name: view.snapshot.ask(observed_subjects, replace(view.scope, cluster=name))
+        for name in view.snapshot.ask(cluster_spans, view.fleet)
+    }
+    if alone := [name for name, subjects in seen.items() if subjects == {"jobs"}]:
+        where = f" in {', '.join(alone)}" if len(seen) > 1 else ""
+        return (
+            f"That is by job records alone{where}, in which a fault or a failed launch can pass for a cancel."
+        )
+    return JOBS.gap(view)
 
 
 def _objective_card(view: View, status: SloStatus) -> Card:

@@ -43,6 +43,10 @@ def _when(row: Row) -> str:
     return "if the last step fails" if row["is_unresolved"] else "if it returns"
 
 
+def _held(row: Row) -> str:
+    return f"{percent(row['held_share'])} of {row['judged']:,}"
+
+
 def _fixes(view: View) -> Blocks:
     def behind(row: Row) -> str:
         return view.link("hosts", view="repairs", family=row["group"], step=row["step"]) + "#trials"
@@ -58,7 +62,7 @@ def _fixes(view: View) -> Blocks:
         "step",
         Column("tried", target=behind),
         "held", "came_back", "unproven",
-        Column("held_share", "Share that held", blank="unknown", describe=lambda row: f"{percent(row['held_share'])} of {row['judged']:,}"),
+        Column("held_share", "Share that held", blank="unknown", describe=_held),
         interval_column("held_share_low", "held_share_high", percent),
         SAMPLE,
     ]  # fmt: skip

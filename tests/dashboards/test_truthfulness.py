@@ -323,3 +323,40 @@ def test_a_typo_in_the_calculator_keeps_what_was_typed(built):
 def test_a_downloads_name_says_what_it_holds(built, url, key, name):
     page = built(lookalikes).show(url)
     assert page.tables[key].file_name(page.view) == name
+
+
+def met_by_half_the_fleet(site):
+    """700 jobs complete in `lab`. Cluster `old` fell silent, and `bare` has only job records."""
+    day = history.DAYS
+    done = history.every(
+        history.job("COMPLETED", 11 * day + 50 * n, 11 * day + 50 * n + 40, id=str(n), account="vision")
+        for n in range(700)
+    )
+    others = {
+        "old": history.fleet(days=5, pool="p"),
+        "bare": history.covered(0, 40 * day, "jobs") + history.job("COMPLETED", 20 * day, 21 * day),
+    }
+    elsewhere = ((table, row | {"cluster": name}) for name, facts in others.items() for table, row in facts)
+    return site.land(
+        *history.fleet(days=40, pool="p"), *done, *history.down(38 * day, 38 * day + 10), *elsewhere
+    )
+
+
+def test_job_success_is_not_green_while_a_cluster_is_silent_or_has_job_records_alone(built):
+    show = built(met_by_half_the_fleet).show
+    assert 'Job success<span class="badge good">met' in show("./?cluster=lab").html
+    for url, doubt in (("./", "alone in bare,"), ("./?pool=p", "Only 50% of the period's host time has job")):
+        assert doubt in show(url).text and "badge good" not in show(url).html
+
+
+def test_the_overviews_lead_owns_up_to_unknown_hours_and_unseen_drains_are_no_zero(built):
+    show = built(met_by_half_the_fleet).show
+    assert "the platform lost at least 1.33; 50% is unknown." in show("./?pool=p").text
+    hours = {row[""][0]: row["GPU-hours"][0] for row in show("./?cluster=lab").cells("gpu_hours")}
+    assert hours["Stranded by drains"] == "none known"
+
+
+def test_a_teams_zero_opens_an_empty_list(built):
+    show = built(met_by_half_the_fleet).show
+    count, target = show("./jobs?view=teams&cluster=lab").cells("accounts")[0]["driver"]
+    assert (count, "account=vision" in target, show(target).tables["attempts"].rows) == ("0", True, [])
