@@ -8,11 +8,12 @@ if (!window.gpuledgerLinks) {
     history.replaceState({}, "", wanted);
     window.dispatchEvent(new PopStateEvent("popstate"));
   }
-  // A link's #fragment names a table, which may be yet to be drawn.
+  // A link's #fragment names a table, or the tabs, which may be yet to be drawn.
   let looking;
   const scrollToTable = (key) => {
     looking = setInterval(() => {
-      const table = document.querySelector(`[data-test-script-state="notRunning"] [data-table="${key}"]`);
+      const wanted = key === "tabs" ? "nav.tabs" : `[data-table="${key}"]`;
+      const table = document.querySelector(`[data-test-script-state="notRunning"] ${wanted}`);
       if (!table) return;
       clearInterval(looking);
       table.scrollIntoView({ behavior: "smooth" });

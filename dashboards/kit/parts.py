@@ -148,7 +148,7 @@ def failures_table(view: View, rows: Sequence[Row]) -> Table:
 
 
 def attempts_link(view: View, **filters: str | None) -> str:
-    return view.link("jobs", view="attempts", **filters) + "#attempts"
+    return view.link("jobs", view="attempts", **filters) + "#tabs"
 
 
 def attempts_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:

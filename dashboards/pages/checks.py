@@ -99,4 +99,4 @@ def slow_table(view: View, found: Sequence[Straggler]) -> Table:
 
 
 def _checks_link(view: View, row: Row) -> str:
-    return view.link_into("hosts", row["cluster"], host=row["host"], view="checks") + "#checks"
+    return view.link_into("hosts", row["cluster"], host=row["host"], view="checks") + "#tabs"

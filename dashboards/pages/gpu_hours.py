@@ -26,7 +26,7 @@ _COLOURS = {
 }
 # The page, the tab and the table that list the rows of each part and each change. Idle time has none.
 _PLACES = {
-    **dict.fromkeys(("lost", "checkpoints", "restarts"), ("jobs", "attempts", "#attempts")),
+    **dict.fromkeys(("lost", "checkpoints", "restarts"), ("jobs", "attempts", "#tabs")),
     **dict.fromkeys(("down", "excluded", "planned", "outages"), ("incidents", "outages", "#outages")),
     **dict.fromkeys(("stranded", "drains"), ("drains", "list", "#drains")),
     **dict.fromkeys(("faulty", "repeats"), ("hosts", "repairs", "#repairs")),

@@ -157,7 +157,7 @@ def _summary(view: View, host: Row, span: HostSpan, scope: Scope, targets: dict[
             step.step[0].upper() + step.step[1:],
             f"For {fault_name(step.family)}{on_gpu}: {step.why}."
             + (f" Tried: {step.tried}." if step.tried and step.tried not in step.why else ""),
-            view.link_into("hosts", host["cluster"], host=name, view="rma", gpu=gpu["gpu_key"])
+            view.link_into("hosts", host["cluster"], host=name, view="rma", gpu=gpu["gpu_key"]) + "#tabs"
             if gpu
             else incidents,
         )
@@ -232,7 +232,7 @@ def _gpus(view: View, span: HostSpan) -> Blocks:
         "Those that a log or an exporter has named, over the whole record. Choose one for its RMA pack.",
     )
     columns: list[Column | str] = [
-        Column("gpu_key", "GPU", lambda row: view.here(gpu=row["gpu_key"])),
+        Column("gpu_key", "GPU", lambda row: view.here(gpu=row["gpu_key"]) + "#tabs"),
         Column("pci", "PCI address"), "serial", "fatal_incidents", "warnings", "replaced_at",
     ]  # fmt: skip
     yield Table("gpus", gpus, columns)

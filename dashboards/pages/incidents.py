@@ -24,6 +24,7 @@ from gpuledger.dashboards.kit.table import Column, Table, interval_column
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, family_name
 from gpuledger.dashboards.pages import calculator, claim, incident, warning_time
+from gpuledger.models.errors import Refusal
 from gpuledger.models.rules.catalog import DOWN_CAUSES
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted
@@ -177,21 +178,24 @@ def _rates(view: View) -> Blocks:
 
 
 def _rollout(view: View, versions: list[str]) -> Blocks:
-    if len(versions) < 2:
+    if len(versions) < 2 and not view.get("rollout"):
         return
     newest_first = sorted(versions, key=lambda name: [int(n) for n in re.findall("[0-9]+", name)])[::-1]
-    options = {name: name for name in newest_first}
-    version = view.choice("rollout", options)
+    version = view.get("rollout") or newest_first[0]
+    yield heading(
+        f"Should the rollout of {version} go on?", "Evidence before the period counts, unless From is set."
+    )
+    options = {name: name for name in (*newest_first, version)}
+    yield Toolbar([Control("select", "rollout", "Version", version, options)])
     # A period that slides would forget evidence, and with it the limits on error.
     scope = view.scope if view.get("from") else replace(view.scope, since=None)
-    result = view.snapshot.ask(rollout_verdict, scope, version)
-    verdict, _, evidence = result.summary.partition("\n")
-    yield heading(
-        f"Should the rollout of {version} go on?",
-        f"GPU models: {', '.join(result.models)}. Evidence before the period counts, unless From is set.",
-    )
-    yield Toolbar([Control("select", "rollout", "Version", version, options)])
-    yield notice(escape(f"{verdict} {evidence}"), "bad" if result.verdict == "stop" else "plain")
+    try:
+        result = view.snapshot.ask(rollout_verdict, scope, version)
+    except Refusal as refusal:
+        yield notice(escape(refusal), "warn")
+        return
+    words = f"{result.summary} GPU models: {', '.join(result.models)}."
+    yield notice(escape(words), "bad" if result.verdict == "stop" else "plain")
 
 
 def _driver_failures(row: Row) -> str | None:

@@ -324,7 +324,10 @@ def _coverage(view: View, figures: Headlines) -> Blocks:
     hosts, jobs = figures.objectives
     last = view.data_span[1]
     age = format_duration(max(0, (view.now - last).total_seconds()))
-    parts = [f"Host states are known for {format_share(hosts.coverage or 0)} of host time in this period."]
+    span = "in this period"
+    if hosts.since < view.window.since:
+        span = f"in the objective's window, which opens before the data does, at {minute(hosts.since, view.zone)}"
+    parts = [f"Host states are known for {format_share(hosts.coverage or 0)} of host time {span}."]
     if jobs.coverage is not None:
         parts.append(f"Logs or metrics cover {format_share(jobs.coverage)} of failed attempts.")
     parts.append(f"The newest data is {age} old ({minute(last, view.zone)}).")

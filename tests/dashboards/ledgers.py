@@ -141,6 +141,23 @@ def lookalikes(site):
     return site.land(*facts, *((table, {**row, "cluster": "old"}) for table, row in old))
 
 
+def met_by_half_the_fleet(site):
+    """700 jobs complete in `lab`. Cluster `old` fell silent, and `bare` has only job records."""
+    day = history.DAYS
+    done = history.every(
+        history.job("COMPLETED", 11 * day + 50 * n, 11 * day + 50 * n + 40, id=str(n), account="vision")
+        for n in range(700)
+    )
+    others = {
+        "old": history.fleet(days=5, pool="p"),
+        "bare": history.covered(0, 40 * day, "jobs") + history.job("COMPLETED", 20 * day, 21 * day),
+    }
+    elsewhere = ((table, row | {"cluster": name}) for name, facts in others.items() for table, row in facts)
+    return site.land(
+        *history.fleet(days=40, pool="p"), *done, *history.down(38 * day, 38 * day + 10), *elsewhere
+    )
+
+
 def probed(site):
     """Two NVLink domains of three hosts, all probed but h6.
 

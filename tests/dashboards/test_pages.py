@@ -43,7 +43,7 @@ def test_every_kind_of_link_opens_a_page_that_begins_with_its_answer(built, fill
         )
         # A link to a table further down must find it.
         own = [link.partition("#") for link in each.links if link.startswith(f"{each.view.here()}#")]
-        assert {key for _, _, key in own} <= each.tables.keys(), each.view.here()
+        assert {key for _, _, key in own} <= {*each.tables, "tabs"}, each.view.here()
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,11 @@ def test_the_newest_drivers_rollout_reads_as_the_command_says_whatever_the_perio
     assert f"Should the rollout of {newest} go on?" in page.text and " ".join(said).strip() in page.text
 
 
+def test_a_version_that_these_hosts_never_ran_keeps_the_page(built):
+    page = built(demo).show("./incidents?view=rates&by=driver&rollout=1.2")
+    assert "in service on driver '1.2'" in page.text and page.tables["drivers"].rows
+
+
 def test_every_rule_of_the_list_has_plain_words(built):
     assert EXCLUSION_RULES.keys() == set(get_args(Rule))
     page = built(probed).show("./incidents?view=outages&cause=excluded")

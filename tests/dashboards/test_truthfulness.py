@@ -14,7 +14,7 @@ from gpuledger.models.ledger.failed_loads import noting_failure, read_failed_loa
 from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.settings import Settings
 from gpuledger.queries.reliability.slo import slo_status
-from tests.dashboards.ledgers import demo, lookalikes, sacct, slurm
+from tests.dashboards.ledgers import demo, lookalikes, met_by_half_the_fleet, sacct, slurm
 from tests.dashboards.support import Shown, crawl
 from tests.queries import history
 from tests.support import FIXTURES
@@ -323,23 +323,6 @@ def test_a_typo_in_the_calculator_keeps_what_was_typed(built):
 def test_a_downloads_name_says_what_it_holds(built, url, key, name):
     page = built(lookalikes).show(url)
     assert page.tables[key].file_name(page.view) == name
-
-
-def met_by_half_the_fleet(site):
-    """700 jobs complete in `lab`. Cluster `old` fell silent, and `bare` has only job records."""
-    day = history.DAYS
-    done = history.every(
-        history.job("COMPLETED", 11 * day + 50 * n, 11 * day + 50 * n + 40, id=str(n), account="vision")
-        for n in range(700)
-    )
-    others = {
-        "old": history.fleet(days=5, pool="p"),
-        "bare": history.covered(0, 40 * day, "jobs") + history.job("COMPLETED", 20 * day, 21 * day),
-    }
-    elsewhere = ((table, row | {"cluster": name}) for name, facts in others.items() for table, row in facts)
-    return site.land(
-        *history.fleet(days=40, pool="p"), *done, *history.down(38 * day, 38 * day + 10), *elsewhere
-    )
 
 
 def test_job_success_is_not_green_while_a_cluster_is_silent_or_has_job_records_alone(built):

@@ -178,6 +178,27 @@ def test_a_typo_keeps_the_calculator_and_a_download_has_a_telling_name(lookalike
     assert downloaded(page, "CSV").suggested_filename == "gpuledger-jobs-8-timeline.csv"
 
 
+def test_from_a_slow_gpu_to_its_job_and_from_a_repair_to_its_rma_pack_on_a_phone(browser, site):
+    with serving(ledgers.probed(site).folder) as url, tab(browser, 390, 700) as page:
+        for path in ("incidents?view=claim", "hosts?view=domains", "hosts?view=repairs", "hosts?view=checks"):
+            visit(page, f"{url}/{path}")
+            assert not TROUBLE.search(page.inner_text("body")) and page.evaluate(TOO_WIDE) == [], path
+        page.locator("[data-table=stragglers]").get_by_role("link", name="7", exact=True).click()
+        expect(page.get_by_text("It ran on a slow GPU")).to_be_visible()
+        visit(page, f"{url}/hosts?host=h6")
+        card(page, "Next repair").click()
+        expect(page.get_by_role("heading", name="RMA pack")).to_be_in_viewport()
+
+
+def test_a_teams_zero_opens_an_empty_list_and_job_records_alone_are_not_green(page, site):
+    with serving(ledgers.met_by_half_the_fleet(site).folder) as url:
+        visit(page, url)
+        expect(card(page, "Job success")).to_contain_text("unconfirmed")
+        visit(page, f"{url}/jobs?view=teams&cluster=lab")
+        page.locator("[data-table=accounts] [data-label=driver] a").click()
+        expect(page.locator("[data-table=attempts]")).to_contain_text("No failed attempt")
+
+
 def empty(site):
     return site
 
