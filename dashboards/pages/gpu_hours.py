@@ -152,6 +152,10 @@ def _parts(view: View, figures: Headlines) -> Blocks:
             return None
         return NONE_KNOWN if is_open or (row["part"] == "stranded" and DRAINS.gap(view)) else None
 
+    def zero_before(row: Row) -> str | None:
+        is_open = before and _is_lower_bound(before) and row["part"] != "unknown"
+        return "–" if is_open and not row["previous_share"] else None
+
     caption = "The fleet's capacity is unknown."
     columns = [
         Column(
@@ -165,7 +169,7 @@ def _parts(view: View, figures: Headlines) -> Blocks:
         caption = f"The parts add up to the capacity of {amount(result.capacity_gpu_hours)} GPU-hours."
         columns.append(Column("share", show=_share, describe=lambda row: zero(row) and "–"))
     if any(row["previous_share"] is not None for row in rows):
-        columns.append(Column("previous_share", "Before", show=_share))
+        columns.append(Column("previous_share", "Before", show=_share, describe=zero_before))
     elif any(row["previous_gpu_hours"] is not None for row in rows):
         columns.append(Column("previous_gpu_hours", "Before"))
     else:

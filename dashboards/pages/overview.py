@@ -326,7 +326,7 @@ def _coverage(view: View, figures: Headlines) -> Blocks:
     age = format_duration(max(0, (view.now - last).total_seconds()))
     span = "in this period"
     if hosts.since < view.window.since:
-        span = f"in the objective's window, which opens before the data does, at {minute(hosts.since, view.zone)}"
+        span = f"since {minute(hosts.since, view.zone)}, which is before the data begins"
     parts = [f"Host states are known for {format_share(hosts.coverage or 0)} of host time {span}."]
     if jobs.coverage is not None:
         parts.append(f"Logs or metrics cover {format_share(jobs.coverage)} of failed attempts.")
