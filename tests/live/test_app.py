@@ -117,11 +117,13 @@ def test_the_deadline_slider_and_the_policy_controls_change_the_answer(fleet, pa
     expect(page).to_have_url(re.compile("deadline=10s"))
     cut = fleet.json("drains", "--deadline", "10s")["deadline"]["drains_cut_short"]
     expect(card(page, "Drains cut short").locator("strong")).to_have_text(str(cut))
-    visit(page, f"{fleet.url}/exclusions")
+    visit(page, f"{fleet.url}/exclusions?repeat_failures=1&cap=50")
     page.get_by_label("Cap (% of hosts)").first.fill("0")
     page.keyboard.press("Enter")
     ((unfit,),) = fleet.tuples("select count(*) from health where health = 'unfit'")
-    expect(page.locator("h1")).to_have_text(f"Keep {unfit} of 32 hosts out of scheduling.")
+    # No cap holds for these either.
+    waiting = sum(each["rule"] == "awaiting_probe" for each in fleet.json("exclude")["hosts"])
+    expect(page.locator("h1")).to_have_text(f"Keep {unfit + waiting} of 32 hosts out of scheduling.")
 
 
 def test_the_downloaded_report_draws_its_charts_with_no_server(fleet, page, tmp_path):
