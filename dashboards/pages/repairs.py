@@ -100,7 +100,7 @@ def _hooks(view: View) -> Blocks:
         Column("host", target=view.host_link),
         Column("step", "What", show=lambda step: _HOOKS.get(step, step)),
         Column("subject", "For", describe=_subject),
-        Column("outcome", show=_OUTCOMES.get),
+        Column("outcome", show=lambda outcome: _OUTCOMES[outcome]),
     ]
     if rows := as_rows(each for each in runs if (each.cluster, each.host) in chosen):
         yield heading("What apply ran", "Your repair commands and checkpoint requests, newest first.")

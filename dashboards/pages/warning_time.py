@@ -81,7 +81,7 @@ def _advice(view: View) -> Blocks:
         yield heading(
             "Does moving a job pay?", "What staying is expected to lose, against a checkpoint and a restart."
         )
-        columns = [
+        columns: list[Column | str] = [
             Column("job_id", "Job", lambda row: view.job_link({**row, "attempt": "last"})),
             host,
             Column("stay_seconds", "Staying", blank="unknown"),
