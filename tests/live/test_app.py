@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 
 from gpuledger.dashboards.pages import PAGES
 from gpuledger.models.fleet.hostlist import expand
+from gpuledger.queries.exclusions import exclusion_list
+from gpuledger.queries.scope import Scope
 from tests.dashboards import ledgers
 from tests.dashboards.ledgers import FORMULA, TRAP, TRAP_HOST
 from tests.live.browser import chromium, downloaded, follow, serving, settle, tab, visit
@@ -120,10 +122,9 @@ def test_the_deadline_slider_and_the_policy_controls_change_the_answer(fleet, pa
     visit(page, f"{fleet.url}/exclusions?repeat_failures=1&cap=50")
     page.get_by_label("Cap (% of hosts)").first.fill("0")
     page.keyboard.press("Enter")
-    ((unfit,),) = fleet.tuples("select count(*) from health where health = 'unfit'")
-    # No cap holds for these either.
-    waiting = sum(each["rule"] == "awaiting_probe" for each in fleet.json("exclude")["hosts"])
-    expect(page.locator("h1")).to_have_text(f"Keep {unfit + waiting} of 32 hosts out of scheduling.")
+    with fleet.open() as ledger:
+        uncapped = exclusion_list(ledger, Scope(), fleet.settings.with_exclusion(cap=0)).hosts
+    expect(page.locator("h1")).to_have_text(f"Keep {len(uncapped)} of 32 hosts out of scheduling.")
 
 
 def test_the_downloaded_report_draws_its_charts_with_no_server(fleet, page, tmp_path):
