@@ -11,13 +11,14 @@ from markupsafe import Markup
 from gpuledger.dashboards.charts.timelines import MOST_DRAWN, host_timeline
 from gpuledger.dashboards.kit.blocks import Blocks, Chart
 from gpuledger.dashboards.kit.coverage import FAILURES, JOBS, STATES
-from gpuledger.dashboards.kit.markup import heading, joined, link, note, raw, tabs
+from gpuledger.dashboards.kit.markup import heading, joined, link, note, notice, raw, tabs
 from gpuledger.dashboards.kit.table import LONGEST_CELL, Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, family_name
 from gpuledger.models.errors import Refusal
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import Row
+from gpuledger.queries.availability import clusters_without_inventory
 from gpuledger.queries.browse.host import HostSpan, host_history
 from gpuledger.queries.browse.lists import FAILURE_FILTERS, failure_rows
 from gpuledger.queries.exclusions.freshness import freshness
@@ -30,6 +31,7 @@ NO_SIGNALS = (
     "Xids and other signals come from `gpuledger ingest kernel LOG_FOLDER` "
     "or `gpuledger ingest prometheus URL`."
 )
+SAMPLE = Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough")
 
 
 def to_load(view: View) -> HowToLoad:
@@ -42,6 +44,15 @@ def no_states(view: View) -> str:
 
 def no_jobs(view: View) -> str:
     return f"No job ended in this period. {to_load(view).jobs}"
+
+
+def inventory_warnings(view: View) -> Blocks:
+    for name in view.ask(clusters_without_inventory):
+        yield notice(
+            f"Cluster {name} has no inventory, so hosts that never failed are missing and availability is "
+            "too low. Load one with `gpuledger ingest hosts FILE`.",
+            "warn",
+        )
 
 
 def as_rows(records: Iterable[Any]) -> list[Row]:
@@ -134,6 +145,10 @@ def failures_table(view: View, rows: Sequence[Row]) -> Table:
         Column("shared_hosts", "Hosts hit together"),
     ]
     return Table("failures", rows, columns, "" if rows else FAILURES.none(view, "such failure"))
+
+
+def attempts_link(view: View, **filters: str | None) -> str:
+    return view.link("jobs", view="attempts", **filters) + "#tabs"
 
 
 def attempts_table(view: View, rows: Sequence[Row], shown: int = 10) -> Table:

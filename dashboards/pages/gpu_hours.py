@@ -4,7 +4,9 @@ from markupsafe import Markup
 
 from gpuledger.dashboards.charts.palette import ACCENT, CAUSE_COLOURS, STATE_COLOURS
 from gpuledger.dashboards.kit.blocks import Blocks, Columns
+from gpuledger.dashboards.kit.coverage import DRAINS
 from gpuledger.dashboards.kit.markup import Card, heading, joined, note, swatch
+from gpuledger.dashboards.kit.parts import attempts_link
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, family_name, percent
@@ -22,14 +24,14 @@ _COLOURS = {
     "idle": "#B5D8CF",
     "unknown": STATE_COLOURS["unknown"],
 }
-# The page and the tab that list the rows of each part and each change.
+# The page, the tab and the table that list the rows of each part and each change. Idle time has none.
 _PLACES = {
-    **dict.fromkeys(("lost", "checkpoints", "restarts"), ("jobs", "attempts")),
-    **dict.fromkeys(("down", "excluded", "outages"), ("incidents", "outages")),
-    **dict.fromkeys(("stranded", "drains"), ("drains", None)),
-    **dict.fromkeys(("faulty", "planned", "idle", "repeats"), ("hosts", None)),
-    "useful": ("jobs", None),
-    "unknown": ("data", None),
+    **dict.fromkeys(("lost", "checkpoints", "restarts"), ("jobs", "attempts", "#tabs")),
+    **dict.fromkeys(("down", "excluded", "planned", "outages"), ("incidents", "outages", "#outages")),
+    **dict.fromkeys(("stranded", "drains"), ("drains", "list", "#drains")),
+    **dict.fromkeys(("faulty", "repeats"), ("hosts", "repairs", "#repairs")),
+    "useful": ("jobs", None, ""),
+    "unknown": ("data", None, ""),
 }
 _OTHER_FAMILIES = {None: "no host fault named", "excluded": "excluded by gpuledger"}
 
@@ -46,11 +48,14 @@ def lead(result: Breakdown) -> str:
     ends = (result.lost_gpu_hours / whole, (result.worst_case_lost_gpu_hours or 0) / whole)
     cost = format_range(*ends, percent)
     if _is_lower_bound(result):
-        cost = f"at least {percent(ends[0])}" if ends[0] else "an unknown share"
+        least = percent(ends[0]) if ends[0] >= 0.001 else amount(result.lost_gpu_hours)
+        cost = f"at least {least}" if ends[0] else "an unknown share"
     if useful is None:
         return f"The platform lost {cost} of {amount(whole)} GPU-hours."
     done = percent(useful / whole)
-    return f"Of {amount(whole)} GPU-hours, {done} did useful work and the platform lost {cost}."
+    unseen = (result.total("unknown") or 0) / whole
+    rest = f"; {percent(unseen)} is unknown" if unseen > 0.01 else ""
+    return f"Of {amount(whole)} GPU-hours, {done} did useful work and the platform lost {cost}{rest}."
 
 
 def _is_lower_bound(result: Breakdown) -> bool:
@@ -73,9 +78,7 @@ def loss_card(view: View, result: Breakdown) -> Card:
         detail += " The high end adds jobs that failed for an unknown cause."
     if (price := slo.gpu_hour_price) is not None:
         detail = f"Worth {format_range(least * price, most * price, amount)} {slo.currency}. {detail}"
-    target = (
-        view.link("incidents") if result.total("down") else view.link("jobs", view="attempts", cause=NOT_USER)
-    )
+    target = view.link("incidents") if result.total("down") else attempts_link(view, cause=NOT_USER)
     return Card("GPU-hours lost", format_range(least, most, amount), detail, target)
 
 
@@ -89,9 +92,11 @@ def _colour(part: str, cause: str | None) -> str:
     )
 
 
-def _rows_of(view: View, name: str, cause: str | None = None) -> str:
-    page, tab = _PLACES[name]
-    return view.link(page, view=tab, cause="excluded" if name == "excluded" else cause)
+def _rows_of(view: View, name: str, cause: str | None = None) -> str | None:
+    if name == "idle":
+        return None
+    page, tab, table = _PLACES[name]
+    return view.link(page, view=tab, cause=name if name in ("excluded", "planned") else cause) + table
 
 
 def strips(figures: Headlines) -> Blocks:
@@ -143,7 +148,13 @@ def _parts(view: View, figures: Headlines) -> Blocks:
     def zero(row: Row) -> str | None:
         # Faults show only in logs and metrics, and any part may hide in unknown time.
         is_open = row["part"] == "faulty" or (_is_lower_bound(result) and row["part"] != "unknown")
-        return NONE_KNOWN if is_open and not row["gpu_hours"] else None
+        if row["gpu_hours"]:
+            return None
+        return NONE_KNOWN if is_open or (row["part"] == "stranded" and DRAINS.gap(view)) else None
+
+    def zero_before(row: Row) -> str | None:
+        is_open = before and _is_lower_bound(before) and row["part"] != "unknown"
+        return "–" if is_open and not row["previous_share"] else None
 
     caption = "The fleet's capacity is unknown."
     columns = [
@@ -158,7 +169,7 @@ def _parts(view: View, figures: Headlines) -> Blocks:
         caption = f"The parts add up to the capacity of {amount(result.capacity_gpu_hours)} GPU-hours."
         columns.append(Column("share", show=_share, describe=lambda row: zero(row) and "–"))
     if any(row["previous_share"] is not None for row in rows):
-        columns.append(Column("previous_share", "Before", show=_share))
+        columns.append(Column("previous_share", "Before", show=_share, describe=zero_before))
     elif any(row["previous_gpu_hours"] is not None for row in rows):
         columns.append(Column("previous_gpu_hours", "Before"))
     else:
@@ -184,13 +195,13 @@ def _changes(view: View, result: Breakdown) -> Blocks:
 
 
 def _families(view: View, result: Breakdown) -> Blocks:
-    def target(row: Row) -> str:
+    def target(row: Row) -> str | None:
         if row["family"] == "excluded":
             return _rows_of(view, "excluded")
         if row["family"] is None:
             return _rows_of(view, "lost", NOT_USER)
         if row["family"] in with_failures:
-            return view.link("incidents", view="rates", family=row["family"])
+            return view.link("incidents", view="rates", family=row["family"]) + "#failures"
         return _rows_of(view, "down")
 
     with_failures = {row["family"] for row in view.ask(failure_rows, dict.fromkeys(FAILURE_FILTERS))}

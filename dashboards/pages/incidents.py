@@ -1,11 +1,16 @@
 """What breaks, how often, and at what cost?"""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
+
+from markupsafe import escape
 
 from gpuledger.dashboards.kit.blocks import Blocks, Control, Toolbar
 from gpuledger.dashboards.kit.coverage import FAILURES, SIGNALS, STATES
-from gpuledger.dashboards.kit.markup import Card, answer, badge, cards, heading, notice
+from gpuledger.dashboards.kit.markup import Card, answer, badge, cards, heading, link, note, notice
 from gpuledger.dashboards.kit.parts import (
+    SAMPLE,
     as_rows,
     costliest,
     evidence_table,
@@ -17,15 +22,17 @@ from gpuledger.dashboards.kit.parts import (
 )
 from gpuledger.dashboards.kit.table import Column, Table, interval_column
 from gpuledger.dashboards.kit.view import View
-from gpuledger.dashboards.kit.words import amount, family_name, percent
-from gpuledger.dashboards.pages import calculator, incident, warning_time
+from gpuledger.dashboards.kit.words import amount, family_name
+from gpuledger.dashboards.pages import calculator, claim, incident, warning_time
+from gpuledger.models.errors import Refusal
 from gpuledger.models.rules.catalog import DOWN_CAUSES
 from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted
-from gpuledger.queries.advice.remediation import reboot_loops, recurrence
+from gpuledger.queries.advice.remediation import reboot_loops
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.browse.lists import (
     FAILURE_FILTERS,
+    PLANNED,
     failure_rows,
     incident_rows,
     outage_rows,
@@ -33,12 +40,14 @@ from gpuledger.queries.browse.lists import (
 )
 from gpuledger.queries.reliability.drivers import compare_drivers
 from gpuledger.queries.reliability.failure_rates import failure_rate, failure_rates_by, shared_events
+from gpuledger.queries.reliability.rollout import rollout_verdict
 
 TABS = {
     "costliest": "Costliest",
     "rates": "Failure rates",
     "signals": "Xids and signals",
     "outages": "Outages",
+    "claim": "SLA claim",
     "shared": "Shared events and loops",
     "warnings": "Warnings and advice",
     "calculator": "Checkpoint calculator",
@@ -58,6 +67,7 @@ def page(view: View) -> Blocks:
         "rates": _rates,
         "signals": _signals,
         "outages": _outages,
+        "claim": claim.section,
         "shared": _shared,
         "warnings": warning_time.section,
         "calculator": calculator.section,
@@ -113,7 +123,7 @@ def _summary(view: View) -> Blocks:
 
 def _rates(view: View) -> Blocks:
     by = view.choice("by", _SPLITS)
-    yield Toolbar([Control("select", "by", "Compare by", by, _SPLITS, clears=tuple(_SPLITS))])
+    yield Toolbar([Control("select", "by", "Compare by", by, _SPLITS, clears=(*_SPLITS, "rollout"))])
 
     def behind(name: str) -> Callable[[Row], str]:
         return lambda row: view.link("incidents", view="rates", by=by, **{by: row[name]})
@@ -137,7 +147,7 @@ def _rates(view: View) -> Blocks:
         Column("per_1000_host_days", "Per 1,000 host-days", show=amount, blank="unknown"),
         interval_column("per_1000_host_days_low", "per_1000_host_days_high", amount),
         Column("mttr_seconds", "Mean time to repair"),
-        Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough"),
+        SAMPLE,
     ]
     yield Table("rates", rows, columns, FAILURES.none(view, "failure"), 15)
     if by == "driver":
@@ -163,7 +173,29 @@ def _rates(view: View) -> Blocks:
         ]
         empty = "Driver versions are unknown. They come from kernel logs or DCGM metrics."
         yield Table("drivers", rows, columns, empty)
+        yield from _rollout(view, [row["driver_version"] for row in rows])
     yield from _failures(view, filters)
+
+
+def _rollout(view: View, versions: list[str]) -> Blocks:
+    if len(versions) < 2 and not view.get("rollout"):
+        return
+    newest_first = sorted(versions, key=lambda name: [int(n) for n in re.findall("[0-9]+", name)])[::-1]
+    version = view.get("rollout") or newest_first[0]
+    yield heading(
+        f"Should the rollout of {version} go on?", "Evidence before the period counts, unless From is set."
+    )
+    options = {name: name for name in (*newest_first, version)}
+    yield Toolbar([Control("select", "rollout", "Version", version, options)])
+    # A period that slides would forget evidence, and with it the limits on error.
+    scope = view.scope if view.get("from") else replace(view.scope, since=None)
+    try:
+        result = view.snapshot.ask(rollout_verdict, scope, version)
+    except Refusal as refusal:
+        yield notice(escape(refusal), "warn")
+        return
+    words = f"{result.summary} GPU models: {', '.join(result.models)}."
+    yield notice(escape(words), "bad" if result.verdict == "stop" else "plain")
 
 
 def _driver_failures(row: Row) -> str | None:
@@ -214,8 +246,11 @@ def _signals(view: View) -> Blocks:
 
 
 def _outages(view: View) -> Blocks:
-    cause = view.choice("cause", dict.fromkeys(("", *DOWN_CAUSES), "")) or None
-    yield heading("Unplanned outages", "Longest first, counting only the time inside this period.")
+    cause = view.choice("cause", dict.fromkeys(("", *DOWN_CAUSES, PLANNED), "")) or None
+    yield heading(
+        "Planned maintenance" if cause == PLANNED else "Unplanned outages",
+        "Longest first, counting only the time inside this period.",
+    )
     yield from filter_note(view, {"cause": cause})
     yield outages_table(view, view.ask(outage_rows, cause), 15)
 
@@ -236,15 +271,9 @@ def _shared(view: View) -> Blocks:
     yield heading("Reboot loops", "More than two reboots of a host within 90 minutes.")
     columns = [Column("host", target=view.host_link), "started_at", "ended_at", "reboots"]
     yield Table("reboot_loops", as_rows(view.ask(reboot_loops)), columns, FAILURES.none(view, "loop"))
-    yield heading(
-        "Does a reboot fix it?", "Faults that were followed by a reboot and then by 7 days of data."
+    yield note(
+        link(
+            "Does a reboot fix it? See which step fixes which fault →",
+            view.link("hosts", view="repairs") + "#fixes",
+        )
     )
-    columns = [
-        Column("group", "Family", lambda row: view.link("incidents", view="rates", family=row["group"]),
-               family_name),
-        "rebooted",
-        Column("came_back", "Back within 7 days"),
-        Column("came_back_share", "Share", show=percent, blank="unknown"),
-        Column("is_too_few", "Sample", show=lambda is_few: "too few to tell" if is_few else "enough"),
-    ]  # fmt: skip
-    yield Table("recurrence", as_rows(view.ask(recurrence)), columns, SIGNALS.none(view, "such fault"))

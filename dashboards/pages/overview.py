@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpuledger.dashboards.charts.figures import burn_down
 from gpuledger.dashboards.charts.palette import CAUSE_COLOURS
 from gpuledger.dashboards.kit.blocks import Blocks, Chart, Columns, Toolbar
+from gpuledger.dashboards.kit.coverage import JOBS
 from gpuledger.dashboards.kit.downloads import Download
 from gpuledger.dashboards.kit.markup import (
     Card,
@@ -19,17 +20,24 @@ from gpuledger.dashboards.kit.markup import (
     link,
     notice,
 )
-from gpuledger.dashboards.kit.parts import as_rows, costliest, no_jobs, no_states
+from gpuledger.dashboards.kit.parts import (
+    as_rows,
+    attempts_link,
+    costliest,
+    inventory_warnings,
+    no_jobs,
+    no_states,
+)
 from gpuledger.dashboards.kit.ranges import by_cause, success_column, success_ends, unknown_cause_notice
 from gpuledger.dashboards.kit.table import Column, Table
-from gpuledger.dashboards.kit.view import View, href
+from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, minute, percent
 from gpuledger.dashboards.pages import gpu_hours
 from gpuledger.dashboards.report import as_document
 from gpuledger.models.rules.catalog import EXCLUDED, PLATFORM_CAUSES
 from gpuledger.models.text.durations import HOUR, format_duration
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted, format_range, format_share
-from gpuledger.queries.availability import Availability, availability_by, clusters_without_inventory
+from gpuledger.queries.availability import Availability, availability_by
 from gpuledger.queries.browse.fleet import observed_subjects
 from gpuledger.queries.browse.lists import NOT_USER
 from gpuledger.queries.browse.series import (
@@ -79,12 +87,7 @@ def _summary(view: View) -> Blocks:
         _outage_card(view, hosts),
     )
     yield from unknown_cause_notice(view, jobs, "warn" if statuses[1].status == "unknown" else "plain")
-    for name in view.ask(clusters_without_inventory):
-        yield notice(
-            f"Cluster {name} has no inventory, so hosts that never failed are missing and availability is "
-            "too low. Load one with `gpuledger ingest hosts FILE`.",
-            "warn",
-        )
+    yield from inventory_warnings(view)
     yield Columns(*(_budget(view, each) for each in statuses))
     yield from costliest(view, "The five costliest incidents", 5)
     if hours.capacity_gpu_hours is None and hosts.availability is not None:
@@ -111,13 +114,18 @@ def _verdict(statuses: Sequence[SloStatus]) -> str:
 
 def _doubt(view: View, status: SloStatus) -> str:
     """Why a met target is not shown as good. Empty if nothing speaks against it."""
-    if (
-        status.objective == "job_success"
-        and status.status == "met"
-        and view.ask(observed_subjects) <= {"jobs"}
-    ):
-        return "That is by job records alone, in which a fault or a failed launch can pass for a cancel."
-    return ""
+    if (status.objective, status.status) != ("job_success", "met"):
+        return ""
+    seen = {
+        name: view.snapshot.ask(observed_subjects, replace(view.scope, cluster=name))
+        for name in view.snapshot.ask(cluster_spans, view.fleet)
+    }
+    if alone := [name for name, subjects in seen.items() if subjects == {"jobs"}]:
+        where = f" in {', '.join(alone)}" if len(seen) > 1 else ""
+        return (
+            f"That is by job records alone{where}, in which a fault or a failed launch can pass for a cancel."
+        )
+    return JOBS.gap(view)
 
 
 def _objective_card(view: View, status: SloStatus) -> Card:
@@ -140,7 +148,7 @@ def _objective_card(view: View, status: SloStatus) -> Card:
     if status.objective == "job_success":
         ends = ", and at the high end those of unknown cause" if status.is_range else ""
         detail += f" Users' own failures are left out{ends}."
-        target = view.link("jobs", view="attempts", cause=NOT_USER)
+        target = attempts_link(view, cause=NOT_USER)
     if status.value is None:
         target = view.link("data")
     mark = None if status.value is None else badge(status.status, _TONES.get(status.status, "plain"))
@@ -173,7 +181,7 @@ def _outage_card(view: View, hosts: Availability) -> Card:
     detail = f"{down} host-hours down, of {counted(hosts.hosts, 'host')}."
     if hosts.outage_p50_seconds is not None:
         detail += f" Half ended within {format_duration(hosts.outage_p50_seconds)}."
-    return Card("Outages", f"{hosts.outages:,}", detail, view.link("incidents", view="outages"))
+    return Card("Outages", f"{hosts.outages:,}", detail, view.link("incidents", view="outages") + "#outages")
 
 
 def _budget(view: View, status: SloStatus) -> Blocks:
@@ -191,6 +199,14 @@ def _budget(view: View, status: SloStatus) -> Blocks:
     caption = f"{length(status.spent)} {unit}; the target allows {length(status.budget)}."
     if is_hosts and (status.coverage or 0) < LEAST_COVERAGE:
         caption += f" Only {percent(status.coverage)} of host time was seen."
+    if is_hosts:
+        caption = joined(
+            [
+                caption,
+                link("The app's Incidents page has the SLA claim.", view.link("incidents", view="claim")),
+            ],
+            " ",
+        )
     yield heading(f"{title}: {_budget_state(status.budget_left_share)}", caption)
     steps = view.ask(down_time_by_step if is_hosts else failed_attempts_by_step, view.edges)
     spending = [row for row in steps if is_hosts or row["cause"] != "user"]
@@ -247,7 +263,7 @@ def _jobs_by_cause(view: View, jobs: JobSuccess) -> Blocks:
     )
     rows = sorted(as_rows(jobs.causes), key=lambda row: -row["attempts"])
     figures = [
-        Column("attempts", target=lambda row: view.link("jobs", view="attempts", cause=row["cause"])),
+        Column("attempts", target=lambda row: attempts_link(view, cause=row["cause"])),
         Column("attempt_share", "Of failures", show=percent),
     ]
     if jobs.failed and (jobs.coverage or 0) < LEAST_COVERAGE:
@@ -308,7 +324,10 @@ def _coverage(view: View, figures: Headlines) -> Blocks:
     hosts, jobs = figures.objectives
     last = view.data_span[1]
     age = format_duration(max(0, (view.now - last).total_seconds()))
-    parts = [f"Host states are known for {format_share(hosts.coverage or 0)} of host time in this period."]
+    span = "in this period"
+    if hosts.since < view.window.since:
+        span = f"since {minute(hosts.since, view.zone)}, which is before the data begins"
+    parts = [f"Host states are known for {format_share(hosts.coverage or 0)} of host time {span}."]
     if jobs.coverage is not None:
         parts.append(f"Logs or metrics cover {format_share(jobs.coverage)} of failed attempts.")
     parts.append(f"The newest data is {age} old ({minute(last, view.zone)}).")
@@ -332,8 +351,8 @@ def _whole_record(view: View) -> Blocks:
         )
 
     def whole(page: str, row: Row, **parameters: str) -> str:
-        return href(
-            page, {"cluster": row["cluster"], "pool": view.get("pool"), "period": "all", **parameters}
+        return view.link(
+            page, cluster=row["cluster"], period="all", **{"from": None, "to": None}, **parameters
         )
 
     columns: list[Column | str] = [

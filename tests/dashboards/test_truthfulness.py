@@ -14,7 +14,7 @@ from gpuledger.models.ledger.failed_loads import noting_failure, read_failed_loa
 from gpuledger.models.ledger.storage import LedgerFolder
 from gpuledger.models.settings import Settings
 from gpuledger.queries.reliability.slo import slo_status
-from tests.dashboards.ledgers import demo, lookalikes, sacct, slurm
+from tests.dashboards.ledgers import demo, lookalikes, met_by_half_the_fleet, sacct, slurm
 from tests.dashboards.support import Shown, crawl
 from tests.queries import history
 from tests.support import FIXTURES
@@ -213,9 +213,14 @@ def test_a_failure_shows_the_lines_before_it(built):
 
 def test_a_trial_policy_shows_who_joins_and_leaves_and_both_costs(built):
     show, priced = built(demo).show, Settings.model_validate({"slo": {"gpu_hour_price": 2}})
-    yours = {row["host"] for row in show("./exclusions").tables["list"].rows}
-    for query, change in (("repeat_failures=1&cap=50", "joins"), ("cap=0", "leaves")):
-        page = show(f"./exclusions?{query}", priced)
+    # Unfit hosts stay out under any policy, so only a lenient one has hosts to let go.
+    lenient = priced.with_exclusion(repeat_failures=1, cap=0.5)
+    for settings, query, change in (
+        (priced, "repeat_failures=1&cap=50", "joins"),
+        (lenient, "cap=0", "leaves"),
+    ):
+        yours = {row["host"] for row in show("./exclusions", settings).tables["list"].rows}
+        page = show(f"./exclusions?{query}", settings)
         trial = {row["host"] for row in page.tables["list"].rows}
         moves = {row["host"]: row["change"] for row in page.tables["trial_hosts"].rows}
         assert moves == dict.fromkeys(trial ^ yours, change) != {}
@@ -318,3 +323,23 @@ def test_a_typo_in_the_calculator_keeps_what_was_typed(built):
 def test_a_downloads_name_says_what_it_holds(built, url, key, name):
     page = built(lookalikes).show(url)
     assert page.tables[key].file_name(page.view) == name
+
+
+def test_job_success_is_not_green_while_a_cluster_is_silent_or_has_job_records_alone(built):
+    show = built(met_by_half_the_fleet).show
+    assert 'Job success<span class="badge good">met' in show("./?cluster=lab").html
+    for url, doubt in (("./", "alone in bare,"), ("./?pool=p", "Only 50% of the period's host time has job")):
+        assert doubt in show(url).text and "badge good" not in show(url).html
+
+
+def test_the_overviews_lead_owns_up_to_unknown_hours_and_unseen_drains_are_no_zero(built):
+    show = built(met_by_half_the_fleet).show
+    assert "the platform lost at least 1.33; 50% is unknown." in show("./?pool=p").text
+    hours = {row[""][0]: row["GPU-hours"][0] for row in show("./?cluster=lab").cells("gpu_hours")}
+    assert hours["Stranded by drains"] == "none known"
+
+
+def test_a_teams_zero_opens_an_empty_list(built):
+    show = built(met_by_half_the_fleet).show
+    count, target = show("./jobs?view=teams&cluster=lab").cells("accounts")[0]["driver"]
+    assert (count, "account=vision" in target, show(target).tables["attempts"].rows) == ("0", True, [])

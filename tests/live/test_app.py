@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 
 from gpuledger.dashboards.pages import PAGES
 from gpuledger.models.fleet.hostlist import expand
+from gpuledger.queries.exclusions import exclusion_list
+from gpuledger.queries.scope import Scope
 from tests.dashboards import ledgers
 from tests.dashboards.ledgers import FORMULA, TRAP, TRAP_HOST
 from tests.live.browser import chromium, downloaded, follow, serving, settle, tab, visit
@@ -117,11 +119,12 @@ def test_the_deadline_slider_and_the_policy_controls_change_the_answer(fleet, pa
     expect(page).to_have_url(re.compile("deadline=10s"))
     cut = fleet.json("drains", "--deadline", "10s")["deadline"]["drains_cut_short"]
     expect(card(page, "Drains cut short").locator("strong")).to_have_text(str(cut))
-    visit(page, f"{fleet.url}/exclusions")
+    visit(page, f"{fleet.url}/exclusions?repeat_failures=1&cap=50")
     page.get_by_label("Cap (% of hosts)").first.fill("0")
     page.keyboard.press("Enter")
-    ((unfit,),) = fleet.tuples("select count(*) from health where health = 'unfit'")
-    expect(page.locator("h1")).to_have_text(f"Keep {unfit} of 32 hosts out of scheduling.")
+    with fleet.open() as ledger:
+        uncapped = exclusion_list(ledger, Scope(), fleet.settings.with_exclusion(cap=0)).hosts
+    expect(page.locator("h1")).to_have_text(f"Keep {len(uncapped)} of 32 hosts out of scheduling.")
 
 
 def test_the_downloaded_report_draws_its_charts_with_no_server(fleet, page, tmp_path):
@@ -176,6 +179,27 @@ def test_a_typo_keeps_the_calculator_and_a_download_has_a_telling_name(lookalike
     expect(page.get_by_label("GPUs", exact=True)).to_have_value("512")
     visit(page, f"{lookalikes.url}/jobs?job=8")
     assert downloaded(page, "CSV").suggested_filename == "gpuledger-jobs-8-timeline.csv"
+
+
+def test_from_a_slow_gpu_to_its_job_and_from_a_repair_to_its_rma_pack_on_a_phone(browser, site):
+    with serving(ledgers.probed(site).folder) as url, tab(browser, 390, 700) as page:
+        for path in ("incidents?view=claim", "hosts?view=domains", "hosts?view=repairs", "hosts?view=checks"):
+            visit(page, f"{url}/{path}")
+            assert not TROUBLE.search(page.inner_text("body")) and page.evaluate(TOO_WIDE) == [], path
+        page.locator("[data-table=stragglers]").get_by_role("link", name="7", exact=True).click()
+        expect(page.get_by_text("It ran on a slow GPU")).to_be_visible()
+        visit(page, f"{url}/hosts?host=h6")
+        card(page, "Next repair").click()
+        expect(page.get_by_role("heading", name="RMA pack")).to_be_in_viewport()
+
+
+def test_a_teams_zero_opens_an_empty_list_and_job_records_alone_are_not_green(page, site):
+    with serving(ledgers.met_by_half_the_fleet(site).folder) as url:
+        visit(page, url)
+        expect(card(page, "Job success")).to_contain_text("unconfirmed")
+        visit(page, f"{url}/jobs?view=teams&cluster=lab")
+        page.locator("[data-table=accounts] [data-label=driver] a").click()
+        expect(page.locator("[data-table=attempts]")).to_contain_text("No failed attempt")
 
 
 def empty(site):
