@@ -229,7 +229,8 @@ def _deadline(view: View, times: DrainTimes, drains: Sequence[Row]) -> Blocks:
             Card(
                 "Jobs killed",
                 killed,
-                f"They had run for {amount(effect.killed_gpu_hours)} GPU-hours.",
+                f"They had run for {amount(effect.killed_gpu_hours)} GPU-hours, "
+                f"and would lose about {amount(effect.lost_gpu_hours)}.",
                 view.here() + "#killed",
             ),
         )
@@ -240,7 +241,7 @@ def _deadline(view: View, times: DrainTimes, drains: Sequence[Row]) -> Blocks:
             Column("host", "Drain of", view.host_link),
             "killed_at",
             Column("run_seconds", "Had run for"),
-            "gpu_hours",
+            "gpu_hours", "lost_gpu_hours",
         ]  # fmt: skip
         empty = (
             "No job." if effect.killed_jobs == 0 else "Unknown: no record says which jobs held these drains."

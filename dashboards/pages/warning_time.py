@@ -59,10 +59,7 @@ def _flags_table(view: View, flags: Sequence[Flag], now: datetime) -> Table:
         Column("stage", "Escalation", describe=stage),
         Column("why", show=with_family_names),
     ]
-    # A drain that takes longer than the warning gives is due when the warning comes, and no sooner.
-    rows = [
-        {**vars(each), "drain_by": each.drain_by and max(each.drain_by, each.flagged_at)} for each in flags
-    ]
+    rows = [vars(each) for each in flags]
     return Table("flags", rows, columns, "" if rows else SIGNALS.none(view, "open warning"))
 
 

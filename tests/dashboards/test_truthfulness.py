@@ -193,7 +193,8 @@ def test_a_deadline_lists_each_job_that_it_would_kill_once(built):
         ("8", 1, "h3", pytest.approx(16 * 160 / 60)),
         ("7", 2, "h2", pytest.approx(8 * 160 / 60)),
     ]
-    assert "They had run for 64 GPU-hours" in page.text
+    # 24 GPUs lose half an hour since a checkpoint, and ten minutes to restart.
+    assert "They had run for 64 GPU-hours, and would lose about 16." in page.text
 
 
 def test_a_drivers_ratio_stands_beside_the_count_that_it_is_of(built):
