@@ -81,8 +81,8 @@ class Breakdown:
     hosts_without_gpu_count: int
     parts: list[Part]
     # What the platform is known to have cost, and that with the work lost for an unknown cause.
-    lost_gpu_hours: float | None
-    worst_case_lost_gpu_hours: float | None
+    wasted_gpu_hours: float | None
+    worst_case_wasted_gpu_hours: float | None
     # The first of those by cause, with `stranded` and `excluded` as causes of their own.
     lost_by_cause: dict[str, float]
     # Of the part `lost`, what rests on the site's checkpoint interval.
@@ -124,8 +124,8 @@ def breakdown(ledger: Ledger, scope: Scope) -> Breakdown:
         capacity_gpu_hours=capacity,
         hosts_without_gpu_count=sum(row["hosts"] or 0 for row in rows),
         parts=parts,
-        lost_gpu_hours=least if is_measured else None,
-        worst_case_lost_gpu_hours=least + unexplained if is_measured else None,
+        wasted_gpu_hours=least if is_measured else None,
+        worst_case_wasted_gpu_hours=least + unexplained if is_measured else None,
         lost_by_cause={
             cause: _sum(own)
             for cause, own in by_group(row | {"group": row["cause"] or row["part"]} for row in ours).items()

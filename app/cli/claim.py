@@ -81,7 +81,7 @@ def _money(amount: float | None) -> str:
 
 def _credit_row(credit: "Credit", is_each: bool) -> Row:
     names = ("month", *(("cluster", "host") if is_each else ()), "availability")
-    times = ("measured_seconds", "down_seconds", "excluded_seconds", "unknown_seconds")
+    times = ("measured_seconds", "down_seconds", "unclaimed_seconds", "unknown_seconds")
     return {
         **pick([credit], *names, *times)[0],
         "with_unknown_time": format_range(credit.availability_low, credit.availability_high),

@@ -101,7 +101,7 @@ def _credits(view: View, contract: Contract, claim: Claim) -> Blocks:
         *[Column("host", target=view.host_link)] * is_each,
         "availability",
         Column("down_seconds", "Host time claimed"),
-        "excluded_seconds",
+        "unclaimed_seconds",
     ]
     if has_gaps:
         columns += [

@@ -39,16 +39,16 @@ _OTHER_FAMILIES = {None: "no host fault named", "excluded": "excluded by gpuledg
 def lead(result: Breakdown) -> str:
     """One sentence. Empty if nothing is known of the GPU-hours."""
     whole, useful = result.capacity_gpu_hours, result.total("useful")
-    if result.lost_gpu_hours is None:
+    if result.wasted_gpu_hours is None:
         return ""
     if not whole:
         lost = result.total("lost") or 0
         ran = amount((useful or 0) + lost)
         return f"Jobs ran for {ran} GPU-hours, of which {amount(lost)} must be done again."
-    ends = (result.lost_gpu_hours / whole, (result.worst_case_lost_gpu_hours or 0) / whole)
+    ends = (result.wasted_gpu_hours / whole, (result.worst_case_wasted_gpu_hours or 0) / whole)
     cost = format_range(*ends, percent)
     if _is_lower_bound(result):
-        least = percent(ends[0]) if ends[0] >= 0.001 else amount(result.lost_gpu_hours)
+        least = percent(ends[0]) if ends[0] >= 0.001 else amount(result.wasted_gpu_hours)
         cost = f"at least {least}" if ends[0] else "an unknown share"
     if useful is None:
         return f"The platform lost {cost} of {amount(whole)} GPU-hours."
@@ -64,7 +64,7 @@ def _is_lower_bound(result: Breakdown) -> bool:
 
 
 def loss_card(view: View, result: Breakdown) -> Card:
-    least, most, slo = result.lost_gpu_hours, result.worst_case_lost_gpu_hours, view.settings.slo
+    least, most, slo = result.wasted_gpu_hours, result.worst_case_wasted_gpu_hours, view.settings.slo
     if least is None or most is None or (not most and _is_lower_bound(result)):
         return Card(
             "GPU-hours lost", "unknown", "It needs GPU counts, host states and jobs.", view.link("data")

@@ -79,7 +79,7 @@ def _summary(view: View) -> Blocks:
     )
     yield answer(first, " ".join(rest))
     yield from gpu_hours.strips(figures)
-    if hours.lost_gpu_hours is not None:
+    if hours.wasted_gpu_hours is not None:
         yield from gpu_hours.tables(view, figures)
     yield cards(
         *(_objective_card(view, each) for each in statuses),

@@ -95,7 +95,7 @@ class Credit:
     measured_seconds: float
     # The sums of the outages that are claimed, and of those that are excluded.
     down_seconds: float
-    excluded_seconds: float
+    unclaimed_seconds: float
     unknown_seconds: float
     availability: float | None
     availability_low: float | None
@@ -226,7 +226,7 @@ def _credit(time: Row, outages: list[ClaimOutage], contract: Contract) -> Credit
         host=time["host"],
         measured_seconds=measured,
         down_seconds=down,
-        excluded_seconds=sum(each.seconds for each in outages if each.excluded_because),
+        unclaimed_seconds=sum(each.seconds for each in outages if each.excluded_because),
         unknown_seconds=unknown,
         availability=share(measured - down, measured),
         availability_low=worst,

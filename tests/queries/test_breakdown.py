@@ -115,7 +115,7 @@ def test_the_parts_add_up_to_capacity_and_each_is_what_a_count_by_the_minute_giv
         assert sum(found.values()) == pytest.approx(result.capacity_gpu_hours)
         assert found == pytest.approx(dict(+counted))
         assert min(found.values()) > 0
-        assert sum(each.gpu_hours for each in result.families) == pytest.approx(result.lost_gpu_hours or 0)
+        assert sum(each.gpu_hours for each in result.families) == pytest.approx(result.wasted_gpu_hours or 0)
 
 
 @given(

@@ -105,7 +105,7 @@ def test_the_listed_outages_add_up_to_the_down_and_planned_time(case, _):
     planned = sum(each.seconds for each in claim.excluded if each.excluded_because == "planned")
     assert planned == seconds["planned"]
     assert sum(each.seconds for each in claim.outages) == credit.down_seconds > 0
-    assert credit.down_seconds + credit.excluded_seconds - planned == seconds["down"]
+    assert credit.down_seconds + credit.unclaimed_seconds - planned == seconds["down"]
     assert credit.unknown_seconds == seconds["unknown"] > 0
 
 
