@@ -48,6 +48,7 @@ def site(tmp_path_factory):
         "mixed": [
             *fleet("gpu[1-2]", days=7, gpus=4),
             *hosts("cpu[1-98]", 0, pool="cpu", domain="block1"),
+            *covered(0, 7 * DAYS, "drains"),
             *down(0, 3.5 * DAYS, "gpu1"),
             *job("COMPLETED", on="gpu2", id="1"),
             *job("COMPLETED", on="gpu2", id="2", gpus=0),

@@ -141,8 +141,9 @@ def test_the_newest_drivers_rollout_reads_as_the_command_says_whatever_the_perio
     site = built(demo)
     page = site.show("./incidents?view=rates&by=driver&period=14d")
     newest = max(row["driver_version"] for row in page.tables["drivers"].rows)
-    said = site.run("drivers", "--rollout", newest).stdout.splitlines()[:2]
-    assert f"Should the rollout of {newest} go on?" in page.text and " ".join(said).strip() in page.text
+    said = site.run("drivers", "--rollout", newest).stdout.partition("Period: ")[0].splitlines()
+    assert f"Should the rollout of {newest} go on?" in page.text
+    assert said and " ".join(said).strip() in page.text
 
 
 def test_a_version_that_these_hosts_never_ran_keeps_the_page(built):
