@@ -77,7 +77,7 @@ AccountingStoragePass={root}/munge/socket
 AccountingStorageTRES=gres/gpu,gres/gpu:h100
 AccountingStoreFlags=job_comment
 NodeName=gpu[01-{count:02}] NodeHostname=ctl NodeAddr=127.0.0.1 Port=[17001-{last_port}] \
-CPUs=16 RealMemory=64000 Gres=gpu:h100:8 Features=h100,healthy
+CPUs=16 RealMemory=64000 Gres=gpu:h100:{gpus} Features=h100,healthy
 PartitionName=train Nodes=ALL Default=YES PriorityTier=1 PreemptMode=REQUEUE
 PartitionName=spot Nodes=ALL PriorityTier=1 PreemptMode=CANCEL
 PartitionName=urgent Nodes=ALL PriorityTier=10 PreemptMode=OFF
@@ -86,14 +86,14 @@ PartitionName=urgent Nodes=ALL PriorityTier=10 PreemptMode=OFF
 
 
 @contextmanager
-def slurm_lab(hosts=8, more="", requeue_seconds=20, database=""):
+def slurm_lab(hosts=8, more="", requeue_seconds=20, database="", gpus=8):
     """`more` has further lines for slurm.conf, where {root} is the lab's folder; `database` for slurmdbd."""
     assert os.geteuid() == 0, "the Slurm lab needs root"
     missing = [name for name in PROGRAMS if not shutil.which(name, path=SEARCH_PATH)]
     assert not missing, f"{missing} not installed; run .ci/install/debian.sh"
     # Socket paths must be short, and the users must reach them, so pytest's folder will not do.
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as folder:
-        lab = SlurmLab(Path(folder), hosts, more, requeue_seconds, database)
+        lab = SlurmLab(Path(folder), hosts, more, requeue_seconds, database, gpus)
         try:
             lab.start()
             yield lab
@@ -102,10 +102,10 @@ def slurm_lab(hosts=8, more="", requeue_seconds=20, database=""):
 
 
 class SlurmLab:
-    def __init__(self, root, hosts, more, requeue_seconds, database):
+    def __init__(self, root, hosts, more, requeue_seconds, database, gpus):
         self.root = root
         self._database = database
-        self._choices = {"more": more.format(root=root), "requeue_seconds": requeue_seconds}
+        self._choices = {"more": more.format(root=root), "requeue_seconds": requeue_seconds, "gpus": gpus}
         self.hosts = [f"gpu{number:02}" for number in range(1, hosts + 1)]
         self.work = root / "work"
         self.controller_log = root / "log" / "slurmctld.log"
@@ -282,7 +282,8 @@ class SlurmLab:
             (root / name).mkdir(parents=True)
         self.work.chmod(0o1777)
         # Slurm hands out a GPU only if it is a device; these are copies of the null device.
-        for index in range(8):
+        gpus = self._choices["gpus"]
+        for index in range(gpus):
             os.mknod(root / "dev" / f"nvidia{index}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
         files = {
             "etc/passwd": Path("/etc/passwd").read_text()
@@ -292,7 +293,7 @@ class SlurmLab:
             "etc/hosts": "127.0.0.1 localhost ctl\n",
             "etc/resolv.conf": "",
             "slurm.conf": SLURM_CONF.format(root=root, count=count, last_port=17000 + count, **self._choices),
-            "gres.conf": f"Name=gpu Type=h100 File={root}/dev/nvidia[0-7]\n",
+            "gres.conf": f"Name=gpu Type=h100 File={root}/dev/nvidia[0-{gpus - 1}]\n",
             # For `more` to name: it runs what a test has put in the work folder under the same name.
             "hook.sh": f'#!/bin/sh\n[ ! -e "{self.work}/hook.sh" ] || exec sh "{self.work}/hook.sh"\n',
             "prolog.sh": f'#!/bin/sh\n[ ! -e "{root}/prolog-fails-$SLURMD_NODENAME" ]\n',

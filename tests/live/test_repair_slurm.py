@@ -41,7 +41,8 @@ touch ready; sleep 600 & wait"""
 
 @pytest.fixture(scope="module")
 def lab():
-    with slurm_lab(hosts=3, more="SlurmdTimeout=30") as lab:
+    # As many GPUs as the probe finds: a pass of fewer would return no host.
+    with slurm_lab(hosts=3, more="SlurmdTimeout=30", gpus=2) as lab:
         lab.site = Site(lab.work)
         lab.site.write("gpuledger.toml", SETTINGS)
         lab.site.write("repair.sh", REPAIR).chmod(0o755)
@@ -82,7 +83,7 @@ def repairs(lab, host):
 
 
 def test_a_failed_probe_leads_to_signal_drain_repair_and_after_a_pass_to_the_return(lab, probe):
-    job = lab.submit(TRAINING, "-w", "gpu01", "--gres=gpu:8", "--time=600")
+    job = lab.submit(TRAINING, "-w", "gpu01", "--gres=gpu:2", "--time=600")
     lab.wait_for_state(job, "RUNNING")
     wait_for((lab.work / "ready").exists, "the job's trap")
     probe("gpu01", "fail")
