@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any
 
 from gpuledger.models.rules.catalog import CAUSES
-from gpuledger.models.text.durations import DAY, HOUR, format_duration
+from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.tabular import counted
+from gpuledger.queries.gpu_time import LONG_DRAIN_SECONDS, LONG_OUTAGE_SECONDS, gpu_time
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.lost_work import JOBS, assumption_note
-from gpuledger.queries.scope import HOST_TIME, SINCE, UNTIL, Row, Scope, by_group, in_period
+from gpuledger.queries.lost_work import assumption_note
+from gpuledger.queries.scope import Row, Scope, by_group
 
 PARTS = {
     "useful": "Useful work",
@@ -31,14 +31,6 @@ _NEEDS = {
     **dict.fromkeys(("down", "excluded", "planned"), "with_state_known"),
     "unknown": "capacity",
 }
-LONG_OUTAGE_SECONDS = DAY
-LONG_DRAIN_SECONDS = 4 * HOUR
-_SQL = (
-    files(__package__)
-    .joinpath("breakdown.sql")
-    .read_text()
-    .format(host_time=HOST_TIME, jobs=JOBS, since=SINCE, until=UNTIL, in_period=in_period("started_at"))
-)
 
 
 @dataclass(frozen=True)
@@ -101,8 +93,7 @@ class Breakdown:
 
 def breakdown(ledger: Ledger, scope: Scope) -> Breakdown:
     """Each GPU-hour of the period in exactly one part. Work counts when it ran, not when its job ended."""
-    rows = scope.rows(ledger, _SQL, long_outage=LONG_OUTAGE_SECONDS, long_drain=LONG_DRAIN_SECONDS)
-    rows.sort(key=repr)
+    rows = sorted(gpu_time(ledger, scope), key=repr)
 
     def hours(part: str, cause: str | None = None) -> float:
         return _sum(rows, lambda row: row["part"] == part and cause in (None, row["cause"]))

@@ -7,6 +7,8 @@ from datetime import datetime
 from difflib import get_close_matches
 from typing import Any, Literal
 
+import polars as pl
+
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings.advice import AdviceSettings
 from gpuledger.queries.ledger import Ledger
@@ -71,9 +73,12 @@ class Scope:
     restart_seconds: float = AdviceSettings().restart.total_seconds()
 
     def rows(self, ledger: Ledger, sql: str, **parameters: Any) -> list[Row]:
+        return self.frame(ledger, sql, **parameters).to_dicts()
+
+    def frame(self, ledger: Ledger, sql: str, **parameters: Any) -> pl.DataFrame:
         if self.team and COUNTED_HOSTS in sql:
             raise Refusal(f"Hosts are shared, so this figure cannot be given for {self.team} alone.")
-        return ledger.rows(sql, **asdict(self), **parameters)
+        return ledger.frame(sql, **asdict(self), **parameters)
 
     def with_checkpoints(self, site: AdviceSettings) -> "Scope":
         every, restart = site.checkpoint_every.total_seconds(), site.restart.total_seconds()
