@@ -31,7 +31,8 @@ class Sighting:
         return f"Its {self.source} has been stale since {format_time(self.fresh_until)}"
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would make one several times slower to build.
+@dataclass(slots=True)
 class HostHealth:
     cluster: str
     host: str

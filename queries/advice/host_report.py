@@ -50,7 +50,7 @@ limit {MOST_ENTRIES}
 """
 
 
-@dataclass(frozen=True)
+@dataclass
 class HostReport(HostHealth):
     as_of: datetime
     next_step: str | None

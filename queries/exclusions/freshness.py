@@ -92,10 +92,12 @@ steady as (
     from seen join feeds using (cluster, subject) left join last_outages using (cluster, host)
 ),
 
+unsteady as materialized (from fleet anti join (select distinct cluster from steady) using (cluster)),
+
 problems as (
     select cluster, started_at as seen_at from incidents
-    semi join (from fleet where is_current) using (cluster, host)
-    union select cluster, started_at from outages
+    semi join (from unsteady where is_current) using (cluster, host)
+    union select cluster, started_at from outages semi join unsteady using (cluster)
 ),
 
 -- With nothing steady, any host's trouble shows that the log or list is kept, however rare that is.
@@ -108,8 +110,7 @@ sparse as (
         from (
             select cluster, host, seen_at from seen union all select cluster, host, logged_at from last_events
         )
-        semi join (from fleet where is_current) using (cluster, host)
-        anti join steady using (cluster)
+        semi join (from unsteady where is_current) using (cluster, host)
         group by cluster
     )
     left join (
@@ -119,7 +120,7 @@ sparse as (
                 seconds_between(lag(seen_at) over (partition by cluster order by seen_at), seen_at) as seconds
             from (
                 select cluster, unnest(max(seen_at, $remembered + 1)) as seen_at
-                from problems anti join steady using (cluster) where seen_at <= $now group by cluster
+                from problems where seen_at <= $now group by cluster
             )
         )
         group by all

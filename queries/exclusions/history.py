@@ -10,6 +10,7 @@ import polars as pl
 from gpuledger.models.exclusion.claims import Lookback
 from gpuledger.models.exclusion.history import NEVER, HostHistory, Sign
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.reliability.risk_history import REPLACEMENTS
 
 _HOSTS = """
 -- One row per host. It is still there at the last moment of its service.
@@ -49,11 +50,10 @@ shared_events as (
 signs as not materialized (
     select
         'failures' as list, failures.cluster, failures.host, started_at as "at",
-        least(replaced_at, shared_at, repaired_at) as until,
+        least(replaced_at, shared_at, first_after(replaced_ats, started_at)) as until,
         coalesce(reason, 'an outage with no reason given') as text, null as rule
     from failures
-    asof left join (from repairs where step = 'replace') as repair
-        on repair.cluster = failures.cluster and repair.host = failures.host and started_at < repaired_at
+    left join {replacements} using (cluster, host)
     left join replacements using (incident_id)
     left join shared_events using (shared_event_id, family)
     union all
@@ -133,7 +133,8 @@ def _histories(
 ) -> list[HostHistory]:
     if not clusters:
         return []
-    rows = ledger.frame(_SIGNS.format(signs=signs), clusters=clusters, until=until, never=NEVER, **parameters)
+    sql = _SIGNS.format(signs=signs, replacements=REPLACEMENTS)
+    rows = ledger.frame(sql, clusters=clusters, until=until, never=NEVER, **parameters)
     lists: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
     for cluster, host, name, *sign in rows_of(rows):
         lists[cluster, host].setdefault(name, []).append(Sign(*sign))

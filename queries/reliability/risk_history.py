@@ -17,6 +17,9 @@ from gpuledger.queries.scope import IN_FLEET, Scope
 
 _Arrays = dict[str, NDArray[Any]]
 
+REPLACEMENTS = """(
+    select cluster, host, list(repaired_at) as replaced_ats from repairs where step = 'replace' group by all
+)"""
 # All clusters are read at once, since a query for each would cost more than its rows.
 _KNOWN_HOSTS = """
 asked as (
@@ -65,9 +68,8 @@ select cluster_index, number, occurred_at, weight::double as weight, reason,
         if(repaired_at < until, repaired_at, null)
     ) as forgotten_at
 from (
-    select signs.*, repaired_at from signs
-    asof left join (from repairs where step = 'replace') as repair
-        on repair.cluster = signs.cluster and repair.host = signs.host and occurred_at < repaired_at
+    select signs.*, first_after(replaced_ats, occurred_at) as repaired_at
+    from signs left join {REPLACEMENTS} using (cluster, host)
 )
 join known_hosts using (cluster, host)
 left join (select cluster, host, gpu_uuid, replaced_at from gpus where replaced_at is not null)

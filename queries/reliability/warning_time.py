@@ -117,17 +117,16 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> pl.DataFrame:
     warnings = ledger.frame(
         f"""
         with own as (
-            select warnings.*, {group} as "group", last_at
+            select warnings.*, {group} as "group", hash(cluster, host) as host_id
             from warnings join host_spans using (cluster, host) join clusters using (cluster)
             where {COUNTED_HOSTS} and occurred_at >= {SINCE}
                 and {as_it_was("occurred_at")}
                 and plus_seconds(occurred_at, $horizon) <= least(last_at, {UNTIL})
         )
-        select own.cluster, own.host, "group", meaning, epoch(occurred_at) as "at",
-            hash(own.cluster, own.host) as host_id,
+        select cluster, host, "group", meaning, epoch(occurred_at) as "at", own.host_id,
             seconds_between(occurred_at, next.started_at) as lead_seconds
-        from own asof left join failures as next
-            on next.cluster = own.cluster and next.host = own.host and own.occurred_at < next.started_at
+        from own asof left join (select hash(cluster, host) as host_id, started_at from failures) as next
+            on next.host_id = own.host_id and own.occurred_at < next.started_at
         order by occurred_at, "group"
         """,
         horizon=(horizon := HORIZON.total_seconds()),
@@ -135,7 +134,7 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> pl.DataFrame:
     )
     alerted_at: dict[int, float] = {}
     alerts = []
-    for index, (host, at) in enumerate(zip(warnings["host_id"], warnings["at"], strict=True)):
+    for index, (host, at) in enumerate(zip(warnings["host_id"].to_list(), warnings["at"].to_list(), strict=True)):
         if host not in alerted_at or at - alerted_at[host] >= horizon:
             alerted_at[host] = at
             alerts.append(index)

@@ -20,6 +20,8 @@ create or replace macro series_key(gpu_uuid, gpu, pci, metric, scraper, detail) 
 -- Of the earliest row. Sorting by a number is many times quicker than by a pair.
 create or replace macro first_source(source, moment) as
     arg_min(source, (epoch_us(moment)::hugeint << 64) + hash(source));
+-- The first of a few moments that is later than another. An as-of join would sort all its rows to find it.
+create or replace macro first_after(moments, moment) as list_min(list_filter(moments, lambda each: each > moment));
 create or replace macro is_platform(cause) as coalesce(cause in ('hardware', 'driver', 'scheduler'), false);
 -- Shorter silences lie between any two rotated logs, and are not worth reporting.
 create or replace macro is_gap(seconds) as coalesce(seconds > 600, false);
