@@ -103,7 +103,7 @@ class _Refresh(Derivation):
             own = Bound(window.key, step.head.get("time"))
             inputs = self._inputs(name, window)
             if carry := step.head.get("carry"):
-                inputs |= _past(self.table(name), window, own, *carry.split(" to "))
+                inputs["carried"] = _carried(self.table(name), window, own, *carry.split(" to "))
             self._replace(name, window, own, window.part(f"({self.query(name, inputs)})", own))
 
     def _changed_keys(self, name: str) -> Window | None:
@@ -133,7 +133,7 @@ class _Refresh(Derivation):
 
     def _inputs(self, name: str, window: Window) -> dict[str, str]:
         """Makes the temporary steps that it reads. Returns the window's part of its other inputs."""
-        step, inputs = self.steps[name], {}
+        step, inputs = self.steps[name], {"sealed": f"from {window.table}"}
         for each in sorted(step.reads - {"carried", "sealed"}):
             if self._is_temporary(each):
                 if self.made.get(each) != window.digest:
@@ -162,14 +162,15 @@ class _Refresh(Derivation):
         stored = window.part(f"(select *, rowid as row_id from {table})", own)
         self.connection.execute(
             f"""
-            create or replace temp table compared as
-            select *, hash({columns}) as row_hash
-            from (
-                select *, false as is_added from ({stored})
-                union all by name
-                select *, true as is_added from ({fresh})
-            );
             create temp table changes_{name} as
+            with compared as materialized (
+                select *, hash({columns}) as row_hash
+                from (
+                    select *, false as is_added from ({stored})
+                    union all by name
+                    select *, true as is_added from ({fresh})
+                )
+            )
             from compared
             semi join (select row_hash from compared group by all having sum(if(is_added, 1, -1)) != 0)
                 using (row_hash);
@@ -186,14 +187,13 @@ class _Refresh(Derivation):
             self.changed.add(name)
 
 
-def _past(table: str, window: Window, own: Bound, start: str, end: str) -> dict[str, str]:
+def _carried(table: str, window: Window, own: Bound, start: str, end: str) -> str:
     """What a step carries over: its own rows that began in the sealed time, cut off where that ends."""
-    carried = f"""
+    return f"""
         select own.* replace (least({end}, sealed_until) as {end})
         from ({window.part(table, own)}) as own
         join {window.table} as part on {same_key(window.key)}
         where {start} < sealed_until"""
-    return {"carried": carried, "sealed": f"from {window.table}"}
 
 
 def _changed_tables(connection: DuckDBPyConnection) -> list[str]:

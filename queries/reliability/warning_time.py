@@ -134,7 +134,9 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> pl.DataFrame:
     )
     alerted_at: dict[int, float] = {}
     alerts = []
-    for index, (host, at) in enumerate(zip(warnings["host_id"].to_list(), warnings["at"].to_list(), strict=True)):
+    for index, (host, at) in enumerate(
+        zip(warnings["host_id"].to_list(), warnings["at"].to_list(), strict=True)
+    ):
         if host not in alerted_at or at - alerted_at[host] >= horizon:
             alerted_at[host] = at
             alerts.append(index)

@@ -2,15 +2,11 @@
 -- window: metric_states
 -- time: last_at
 -- carry: first_at to last_at
-with unsealed as (
-    select stretch.* replace (greatest(first_at, sealed_until) as first_at)
-    from metric_stretches as stretch
-    left join sealed on sealed.cluster = stretch.cluster and sealed.host is not distinct from stretch.host
+with pieces as materialized (
+    select * replace (greatest(first_at, sealed_until) as first_at) from metric_stretches
     where last_at >= coalesce(sealed_until, last_at)
-),
-
-pieces as materialized (
-    from unsealed union all by name from carried
+    union all by name
+    from carried
 ),
 
 -- Most series simply go on, and need no sorting.

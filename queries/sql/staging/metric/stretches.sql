@@ -14,16 +14,19 @@ with runs as (
         -- The agent cannot always read the UUID of a GPU that it has lost.
         if(run.metric like 'agent_%', coalesce(gpu, pci, gpu_uuid), coalesce(gpu_uuid, pci, gpu)) as gpu_key,
         usual_seconds,
-        gap_seconds
+        gap_seconds,
+        sealed_until
     from fact_metric_runs as run
+    left join sealed on sealed.cluster = run.cluster and sealed.host is not distinct from run.host
     join metric_cadence as cadence
         on cadence.cluster = run.cluster and cadence.host is not distinct from run.host and cadence.metric = run.metric
+    where last_at >= coalesce(sealed_until, last_at)
 ),
 
 numbered as materialized (
     select
         cluster, host, gpu_key, metric, detail, reason, value, gpu_uuid, gpu, pci, first_at, last_at, samples,
-        step_seconds, usual_seconds, gap_seconds, source,
+        step_seconds, usual_seconds, gap_seconds, source, sealed_until,
         hash(concat(cluster, '/', host, '/', gpu_key, '/', metric, '/', detail)) as series_id
     from runs
 ),
