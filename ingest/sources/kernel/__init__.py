@@ -66,6 +66,8 @@ class Log(msgspec.Struct):
 
 
 def recognises(file: InputFile) -> bool:
+    from gpuledger.ingest.sources.job_logs import is_named_for_a_job
+
     head = file.head().replace("\N{NO-BREAK SPACE}", " ")
     if "nvidia-bug-report" in head[:4096]:
         return True
@@ -77,7 +79,12 @@ def recognises(file: InputFile) -> bool:
     texts = pl.DataFrame({"text": lines}, {"text": pl.String})
     records = records_in([texts.with_columns(line=pl.int_range(pl.len()), heading=pl.lit(None, pl.String))])
     # Job output can quote a few kernel lines.
-    return records is not None and records.filter(_IS_LOG_LINE).height * 4 > len(lines)
+    if records is None or len(records := records.filter(_IS_LOG_LINE)) * 4 <= len(lines):
+        return False
+    # Megatron and DeepSpeed also begin their lines with a time in brackets.
+    is_dmesgs = ~pl.col("stamp").str.contains(r"^\d{4}-\d\d-\d\d ").fill_null(False)
+    is_dmesgs &= not is_named_for_a_job(file)
+    return not records.filter(is_dmesgs | _kind.is_not_null() | ~pl.col("is_dmesg")).is_empty()
 
 
 def read(file: InputFile, landing: Landing) -> None:

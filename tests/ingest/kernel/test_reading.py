@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from gpuledger.ingest.io.files import InputFile
+from gpuledger.ingest.sources import recognise
 from gpuledger.models.errors import Refusal
 from tests.ingest.kernel.support import UUID, XID, events, load
 from tests.ingest.tables import is_recognised
@@ -301,6 +303,22 @@ def test_localhost_and_a_task_number_are_no_hosts(tmp_path):
     load(site, {"told": [(early, {"host": "n9"})], "untold": [early], "task": [f"0: {SYSLOG}{XID}\n"]})
     found = [events(site, cluster, "host, occurred_at") for cluster in ("told", "untold", "task")]
     assert found == [[("n9", NOON)], [(None, NOON)], [("n1", NOON)]]
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "kind"),
+    [
+        ("slurm-1.out", " [2026-03-02 08:01:00] iteration 1/ 100 | lm loss: 2.1E+00 |", "job-logs"),
+        ("slurm-1.out", "[2026-03-02 08:01:00,123] [INFO] [logging.py:107:log_dist] step=1", "job-logs"),
+        ("slurm-1.out", "[Mon Mar  2 08:01:00 2026] Finished job 3.", "job-logs"),
+        ("train.log", " [2026-03-02 08:01:00] iteration 1/ 100 | lm loss: 2.1E+00 |", None),
+        ("slurm-1.out", f"[Mon Mar  2 08:01:00 2026] {XID}", "kernel"),
+        ("gpu01.log", "[Mon Mar  2 08:01:00 2026] usb 1-1: new device", "kernel"),
+        ("console.log", f"[2026-03-02 08:01:00] {XID}", "kernel"),
+    ],
+)
+def test_a_time_in_brackets_makes_no_kernel_log_of_job_output(site, name, line, kind):
+    assert recognise(InputFile(site.write(name, f"{line}\n" * 5), name)) == kind
 
 
 def test_a_log_pasted_with_no_break_spaces_is_recognised():
