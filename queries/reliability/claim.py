@@ -13,6 +13,7 @@ from gpuledger.models.text.durations import format_duration
 from gpuledger.models.text.redaction import redacted
 from gpuledger.models.text.tabular import format_time
 from gpuledger.models.text.windows import calendar, months
+from gpuledger.queries.availability import clusters_without_inventory
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.scope import EVERYTHING, HOST_TIME, Row, Scope, data_span
 
@@ -26,26 +27,58 @@ _CUT = f"""(
 )"""
 _OUTAGES = f"""
 with planned as (select cluster, host, started_at, outage_id as planned_id from outages where is_planned),
-counted as (
-    select month, coalesce(outage_id, planned_id) as outage_id, sum(month_seconds) as seconds
+spans as (
+    select month, coalesce(outage_id, planned_id) as outage_id,
+        greatest(span.started_at, opens_at) as opens_at, least(ended_at, closes_at) as closes_at
     from (from {_CUT} where state in ('down', 'planned')) as span
     asof left join planned
         on planned.cluster = span.cluster and planned.host = span.host
             and span.started_at >= planned.started_at
-    group by all
 ),
-listed as (from outages where outage_id in (select outage_id from counted)),
-records as (
-    select outage_id,
-        list({{'source': record.source, 'line': record.line}}
-            order by record.started_at, record.source, record.line) as places
+listed as (from outages where outage_id in (select outage_id from spans)),
+own_records as (
+    select outage_id, record.source, record.line, record.started_at,
+        coalesce(record.ended_at, distant_future()) as ended_at,
+        -- A record that names no cause goes with its outage.
+        if(
+            record.cause = 'unknown' or listed.cause = '{EXCLUDED}',
+            {{'cause': listed.cause, 'reason': listed.reason}},
+            {{'cause': record.cause, 'reason': record.reason}}
+        ) as said,
+        not list_contains($excluded_causes::varchar[], said['cause']) as is_claimable
     from listed
     join outage_records as record
         on record.cluster = listed.cluster and record.host = listed.host
             and record.is_planned = listed.is_planned
             and (record.family = '{EXCLUDED}') = (listed.family = '{EXCLUDED}')
             and record.started_at between listed.started_at and coalesce(listed.ended_at, distant_future())
+),
+-- An outage's time is claimable while any claimable record of it is open.
+claimable as (
+    select month, outage_id, sum(overlap_seconds(opens_at, closes_at, starts_at, ended_at)) as seconds
+    from (
+        select outage_id, ended_at, greatest(started_at, max(ended_at) over (
+            partition by outage_id order by started_at, ended_at
+            rows between unbounded preceding and 1 preceding
+        )) as starts_at
+        from own_records where is_claimable
+    )
+    join spans using (outage_id)
+    where starts_at < ended_at
     group by all
+),
+records as (
+    select outage_id, is_claimable,
+        unnest(first(said order by said['cause'] = 'unknown', started_at, said)),
+        list({{'source': source, 'line': line}} order by started_at, source, line) as places
+    from own_records group by outage_id, is_claimable
+),
+counted as (
+    select month, outage_id, cause, reason, places,
+        if(is_claimable, 0, total) + if(is_claimable, 1, -1) * coalesce(claimable.seconds, 0) as seconds
+    from (select month, outage_id, sum(seconds_between(opens_at, closes_at)) as total from spans group by all)
+    join records using (outage_id)
+    left join claimable using (month, outage_id)
 ),
 signals as (
     select outage_id,
@@ -58,11 +91,11 @@ signals as (
 select month, cluster, host, started_at, ended_at, seconds, cause, reason, is_planned, places, signal,
     seconds_between(started_at, coalesce(ended_at, last_at)) as whole_seconds
 from counted
-join listed using (outage_id)
+join (select * exclude (cause, reason) from listed) using (outage_id)
 join clusters using (cluster)
-left join records using (outage_id)
 left join signals using (outage_id)
-order by month, started_at, cluster, host, is_planned
+where seconds > 0.001
+order by month, started_at, cluster, host, is_planned, cause
 """
 
 
@@ -150,8 +183,10 @@ def sla_claim(ledger: Ledger, scope: Scope, contract: Contract, zone: tzinfo) ->
         replace(scope, since=since, until=ends[-1]),
         {"names": names, "starts": starts, "ends": ends},
     )
-    outages = [_outage(row, contract, zone) for row in scope.rows(ledger, _OUTAGES, **cuts)]
+    rows = scope.rows(ledger, _OUTAGES, excluded_causes=contract.excluded_causes, **cuts)
+    outages = [_outage(row, contract, zone) for row in rows]
     is_each = contract.per == "host"
+    lacks_hosts = not is_each and bool(clusters_without_inventory(ledger, scope))
     unit = "cluster, host" if is_each else f"$cluster::varchar as cluster, '{EVERYTHING}' as host"
     times = scope.rows(
         ledger,
@@ -171,7 +206,10 @@ def sla_claim(ledger: Ledger, scope: Scope, contract: Contract, zone: tzinfo) ->
     return Claim(
         since,
         ends[-1],
-        [_credit(row, outages_of[row["month"], row["cluster"], row["host"]], contract) for row in times],
+        [
+            _credit(row, outages_of[row["month"], row["cluster"], row["host"]], contract, lacks_hosts)
+            for row in times
+        ],
         [each for each in outages if not each.excluded_because],
         [each for each in outages if each.excluded_because],
     )
@@ -209,11 +247,14 @@ def _why_excluded(outage: Row, contract: Contract) -> str | None:
     return None
 
 
-def _credit(time: Row, outages: list[ClaimOutage], contract: Contract) -> Credit:
+def _credit(time: Row, outages: list[ClaimOutage], contract: Contract, lacks_hosts: bool) -> Credit:
     unknown = time["unknown_seconds"]
     measured = time["seconds"] - unknown - (0 if contract.maintenance == "up" else time["planned_seconds"])
     down = sum(each.seconds for each in outages if not each.excluded_because)
     worst, best = (share(measured - down + up, measured + unknown) for up in (0, unknown))
+    if lacks_hosts:
+        # Any number of hosts that never failed may be missing.
+        best = 1.0
     low, high = _tier(contract, best), _tier(contract, worst)
     settled = low if low == high else None
 

@@ -58,6 +58,33 @@ def test_a_claim_lists_each_outage_with_its_evidence_and_says_why_others_are_exc
     assert as_up.availability == pytest.approx(1 - 3 / HOST_HOURS)
 
 
+@given(
+    MARCH,
+    down(0, HOURS, "h1", "fork bomb", cause="user"),
+    down(HOURS, 49 * HOURS, "h1", "GPU dead", cause="hardware"),
+    down(2 * HOURS, 3 * HOURS, "h1", "fan", cause="hardware", origin="list"),
+    down(0, 2 * HOURS, "h2", "PSU", cause="hardware"),
+    down(HOURS, 30 * HOURS, "h2", "kept by a user", cause="user", origin="list"),
+)
+def test_an_outage_is_claimed_for_the_time_in_which_its_cause_is_the_suppliers(case):
+    claim = claim_of(case)
+    assert [(each.host, each.reason, each.seconds / 3600) for each in (*claim.outages, *claim.excluded)] == [
+        ("h1", "GPU dead", 48),
+        ("h2", "PSU", 2),
+        ("h1", "fork bomb", 1),
+        ("h2", "kept by a user", 28),
+    ]
+    assert claim_of(case, excluded_causes=[]).credits[0].down_seconds == 79 * 3600
+
+
+@given(every(down(day * DAYS, (day + 1) * DAYS, origin="list") for day in (-5, 3, 35)))
+def test_without_an_inventory_no_credit_for_the_fleet_is_certain(case):
+    fleet, host = (
+        claim_of(case, scope=case.during(0, DAYS), per=per).credits[0] for per in ("fleet", "host")
+    )
+    assert (fleet.credit, fleet.credit_low, fleet.credit_high, host.credit) == (None, 0, 250, 250)
+
+
 @given(hosts("h[1-2]"), covered(-DAYS, 10 * DAYS), down(0, 2 * HOURS))
 def test_unknown_time_is_not_up_so_part_of_a_month_gives_a_range(case):
     (credit,) = claim_of(case).credits
