@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 JOBS_SHOWN = 5
+_UNWATCHED = "No fault is known, but no recent kernel log or GPU metric covers it, so one could go unseen."
 
 
 @commands.command()
@@ -42,6 +43,7 @@ def host(
     lines = [
         f"{report.host} in {report.cluster} is {report.health} as of {format_time(report.as_of)}.",
         report.reason and f"{report.reason}.",
+        _UNWATCHED * (report.health == "fit" and not report.is_watched),
         f"It is on the exclusion list until {until}." * report.is_listed,
         report.next_step and f"Next step: {report.next_step}",
     ]

@@ -48,11 +48,18 @@ where cluster = $cluster and host = $host and "at" between $since and $until
 order by "at" desc, what
 limit {MOST_ENTRIES}
 """
+_WATCHED = """
+from coverage
+where cluster = $cluster and host = $host and subject in ('kernel', 'metrics')
+    and started_at <= $until and ended_at >= $since
+"""
 
 
 @dataclass(frozen=True)
 class HostReport(HostHealth):
     as_of: datetime
+    # Whether kernel logs or metrics cover any of its timeline. Without them, a GPU's fault goes unseen.
+    is_watched: bool
     next_step: str | None
     stragglers: list[Straggler]
     # Newest first, back to when it turned unfit or for 28 days.
@@ -67,6 +74,7 @@ def host_report(ledger: Ledger, scope: Scope, settings: Settings, name: str, now
     return HostReport(
         **asdict(own),
         as_of=now,
+        is_watched=bool(scope.rows(ledger, _WATCHED, host=own.host)),
         next_step=_next_step(ledger, scope, own),
         stragglers=stragglers(ledger, scope, host=own.host),
         timeline=scope.rows(ledger, _TIMELINE, host=own.host),
