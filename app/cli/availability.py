@@ -206,7 +206,7 @@ def _objective_row(slo: "SloStatus") -> Row:
         "value": format_range(slo.value, slo.best_case_value),
         "before": format_range(slo.previous_value, slo.best_case_previous_value),
         "target": slo.target,
-        "status": slo.status,
+        "status": slo.verdict,
         "budget_left_share": range_cell("share", slo.budget_left_share, slo.best_case_budget_left_share),
         "burn_rate": _burn_cell(slo.best_case_burn_rate, slo.burn_rate),
         "burn_rate_24h": _burn_cell(slo.best_case_burn_rate_24h, slo.burn_rate_24h),
@@ -231,7 +231,7 @@ def _spending_row(slo: "SloStatus") -> Row:
 
 
 def _reasons(statuses: list["SloStatus"], *, is_split: bool) -> list[str]:
-    """Why each objective is unknown. Its rows would say much the same, so the first speaks for them."""
+    """Why each objective is unknown or unconfirmed. Its rows say much the same, so the first is given."""
     first = {each.objective: each for each in reversed(statuses) if each.reason}
     return [
         f"{f'{each.group}, ' if is_split else ''}{each.window}: {each.reason}"
@@ -268,8 +268,7 @@ def downtime(
     if claim and by:
         raise Refusal("A claim is split as its contract says, not by --by. Leave out one of them.")
     with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
-        # Its months are those of the table.
-        chosen = workspace.headlines(ledger, scope, period, str(zone), "all")
+        chosen = workspace.headlines(ledger, scope, period, tz, "all")
         scope = chosen.job_scope
         if claim:
             report_claim(ledger, scope, gpu_hosts, workspace.settings.slo, zone, output)

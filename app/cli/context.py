@@ -15,7 +15,7 @@ import typer
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.ledger.storage import DEFAULT_LEDGER, LedgerFolder
-from gpuledger.models.text.times import parse_time, zone_named
+from gpuledger.models.text.times import parse_time
 
 if TYPE_CHECKING:
     from gpuledger.app.settings.watching import SettingsWatcher
@@ -123,12 +123,8 @@ class Workspace:
             self.open().close()
 
     def zone(self, name: str | None = None) -> tzinfo:
-        if name := name or self.settings.timezone:
-            return zone_named(name)
-        from tzlocal import get_localzone
-
-        zone = get_localzone()
-        if "UTC" not in str(zone):
+        zone = self.settings.zone(name)
+        if not (name or self.settings.timezone or "UTC" in str(zone)):
             notify(
                 f"Using this machine's time zone, {zone}. Set `timezone` in gpuledger.toml to choose another."
             )
@@ -149,12 +145,11 @@ class Workspace:
         zone_name: str | None,
         default: Literal["all"] | None = None,
     ) -> "Headlines":
-        """A report's period, and its headlines. Months are in UTC unless a zone is set, as in the app."""
+        """A report's period, and its headlines."""
         from gpuledger.queries.headlines import headlines
 
-        zone = zone_named(zone_name or self.settings.timezone or "UTC")
         period = period or (None if scope.since or scope.until else default)
-        return headlines(ledger, scope, self.settings.slo, period, zone)
+        return headlines(ledger, scope, self.settings.slo, period, self.settings.zone(zone_name))
 
     @contextmanager
     def reading(

@@ -77,7 +77,7 @@ def report(
         raise Refusal(f"--output is for HTML. Redirect the {kind} with > FILE.")
     workspace = workspace_of(context)
     settings = workspace.settings.model_copy(update={"timezone": tz or workspace.settings.timezone})
-    with workspace.reading(cluster, pool, since, until, settings.timezone or "UTC") as (ledger, scope):
+    with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
         hosts = "gpu" if narrowed(ledger, scope, gpu_hosts).is_gpu_only else "all"
         chosen = {"cluster": cluster, "pool": pool, "period": period, "from": since, "to": until}
         parameters = {name: value for name, value in chosen.items() if value} | {"hosts": hosts}

@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
 from gpuledger.models.text.durations import DAY, HOUR
-from gpuledger.models.text.times import parse_time, zone_named
+from gpuledger.models.text.times import parse_time
 from gpuledger.models.text.windows import Window
 from gpuledger.queries.browse.fleet import cluster_names, find_host
 from gpuledger.queries.headlines import period_window
@@ -117,7 +117,7 @@ class View:
 
     @cached_property
     def zone(self) -> tzinfo:
-        return zone_named(self.settings.timezone or "UTC")
+        return self.settings.zone()
 
     @property
     def clusters(self) -> list[str]:

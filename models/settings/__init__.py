@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from datetime import tzinfo
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +26,7 @@ from gpuledger.models.settings.signatures import SiteSignature
 from gpuledger.models.settings.slo import Objectives
 from gpuledger.models.settings.slurm import SlurmSource
 from gpuledger.models.settings.web import Web
+from gpuledger.models.text.times import zone_named
 
 
 class Settings(Section):
@@ -60,6 +62,12 @@ class Settings(Section):
     def origin(self) -> Origin | None:
         """None for settings that a program made, which are used as they are."""
         return self._origin
+
+    def zone(self, name: str | None = None) -> tzinfo:
+        """The zone of months, and of times that carry none: the named one, the setting or the machine's."""
+        from tzlocal import get_localzone
+
+        return zone_named(name) if (name := name or self.timezone) else get_localzone()
 
     def with_origin(self, origin: Origin) -> Self:
         settings = self.model_copy()

@@ -1,5 +1,7 @@
 """The period of each report: its default, its name in the output, and that the app has the same."""
 
+import json
+
 import pytest
 
 from gpuledger.dashboards.kit.view import Snapshot
@@ -35,6 +37,22 @@ def test_a_report_says_its_period_and_takes_another(site, command):
     report = as_json(site, command, "--period=last-month")
     report = report[0] if command == "downtime" else report
     assert [report[name][:10] for name in ("since", "until")] == ["2026-04-01", "2026-05-01"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "availability --period=last-month",
+        "report --period=last-month",
+        "report --from=2026-04-01 --to=2026-05-01",
+        "downtime --claim --period=last-month",
+        "slo --window=month --as-of=2026-05-01",
+    ],
+)
+def test_a_month_is_the_machines_in_every_report_unless_a_zone_is_set(site, command):
+    report = json.loads(site.run(*command.split(), "--format=json", env={"TZ": "Asia/Tokyo"}).stdout)
+    report = report["objectives"][0] if command.startswith("slo") else report
+    assert [report[name][:16] for name in ("since", "until")] == ["2026-03-31T15:00", "2026-04-30T15:00"]
 
 
 def test_failures_and_drains_are_those_of_their_pages_by_default(site):
