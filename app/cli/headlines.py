@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _judged(slo: "SloStatus") -> str:
-    status = "cannot be judged" if slo.status == "unknown" else slo.status
+    status = "cannot be judged" if slo.status == "unknown" else slo.verdict
     return "unknown" if slo.value is None else f"{format_range(slo.value, slo.best_case_value)} ({status})"
 
 

@@ -120,7 +120,7 @@ def _figures(ledger: Ledger, settings: Settings, age: Freshness, now: datetime) 
         yield "slo_best_case_ratio", slo.best_case_value, objective
         yield "slo_best_case_burn_rate_24h", slo.best_case_burn_rate_24h, objective
         yield "slo_alert_burn_rate_24h", slo.alert_burn_rate_24h, objective
-        yield "slo_met", {"met": 1, "missed": 0}.get(slo.status), objective
+        yield "slo_met", {"met": 1, "missed": 0}.get(slo.verdict), objective
     yield from _gpu_time(figures.gpu_hours)
     drains = drain_times(ledger, figures.job_scope)
     for mark in (50, 90, 99):
@@ -155,7 +155,7 @@ def _figures(ledger: Ledger, settings: Settings, age: Freshness, now: datetime) 
             entry.expires_at.timestamp() if entry.expires_at else inf,
             labels,
         )
-    yield from pool_samples(figures, hosts)
+    yield from pool_samples(figures, hosts, [each for each in assessment.in_fleet() if each.is_listed])
 
 
 def _gpu_time(hours: Breakdown) -> Iterator[Sample]:

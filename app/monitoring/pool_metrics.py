@@ -28,7 +28,7 @@ POOL_MEANINGS = {
 Sample = tuple[str, float | None, dict[str, str]]
 
 
-def pool_samples(figures: Headlines, hosts: list[HostHealth]) -> Iterator[Sample]:
+def pool_samples(figures: Headlines, hosts: list[HostHealth], listed: list[HostHealth]) -> Iterator[Sample]:
     """The samples of a cluster, over the period of its headlines. `hosts` are those that count."""
     ledger, period = figures.ledger, figures.job_scope
     for slo in slo_status(ledger, period, figures.targets, figures.window, "pool"):
@@ -36,7 +36,7 @@ def pool_samples(figures: Headlines, hosts: list[HostHealth]) -> Iterator[Sample
         yield "pool_slo_ratio", slo.value, labels
         yield "pool_slo_best_case_ratio", slo.best_case_value, labels
         yield "pool_slo_coverage_ratio", slo.coverage, labels
-        yield "pool_slo_met", {"met": 1, "missed": 0}.get(slo.status), labels
+        yield "pool_slo_met", {"met": 1, "missed": 0}.get(slo.verdict), labels
         # As for the cluster's budget: where little was seen, no downtime would read as good news.
         if slo.objective == "availability" and slo.status != "unknown":
             for cause, seconds in slo.spent_by_cause.items():
@@ -51,8 +51,10 @@ def pool_samples(figures: Headlines, hosts: list[HostHealth]) -> Iterator[Sample
             labels = {"pool": drains.group, "percentile": mark}
             yield "pool_drain_seconds", getattr(drains, f"p{mark}_seconds"), labels
     healths = Counter((each.pool or "unknown", each.health) for each in hosts)
-    listed = Counter(each.pool or "unknown" for each in hosts if each.is_listed)
-    for pool in sorted({pool for pool, _ in healths}):
+    pools = sorted({pool for pool, _ in healths})
+    for pool in pools:
         for health in get_args(Health):
             yield "pool_hosts", healths[pool, health], {"pool": pool, "health": health}
-        yield "pool_excluded_hosts", listed[pool], {"pool": pool}
+    excluded = Counter(each.pool or "unknown" for each in listed)
+    for pool in sorted({*pools, *excluded}):
+        yield "pool_excluded_hosts", excluded[pool], {"pool": pool}

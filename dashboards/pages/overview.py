@@ -6,7 +6,6 @@ from dataclasses import replace
 from gpuledger.dashboards.charts.figures import burn_down
 from gpuledger.dashboards.charts.palette import CAUSE_COLOURS
 from gpuledger.dashboards.kit.blocks import Blocks, Chart, Columns, Toolbar
-from gpuledger.dashboards.kit.coverage import JOBS
 from gpuledger.dashboards.kit.downloads import Download
 from gpuledger.dashboards.kit.markup import (
     Card,
@@ -38,7 +37,6 @@ from gpuledger.models.rules.catalog import EXCLUDED, PLATFORM_CAUSES
 from gpuledger.models.text.durations import HOUR, format_duration
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted, format_range, format_share
 from gpuledger.queries.availability import Availability, availability_by
-from gpuledger.queries.browse.fleet import observed_subjects
 from gpuledger.queries.browse.lists import NOT_USER
 from gpuledger.queries.browse.series import (
     down_time_by_step,
@@ -74,9 +72,8 @@ def headlines_of(view: View) -> Headlines:
 def _summary(view: View) -> Blocks:
     figures = headlines_of(view)
     statuses, hosts, jobs, hours = figures.objectives, figures.hosts, figures.jobs, figures.gpu_hours
-    first, *rest = filter(
-        None, (gpu_hours.lead(hours), _verdict(statuses), _doubt(view, statuses[1]), _biggest_loss(figures))
-    )
+    doubt = statuses[1].reason if statuses[1].status == "met" else None
+    first, *rest = filter(None, (gpu_hours.lead(hours), _verdict(statuses), doubt, _biggest_loss(figures)))
     yield answer(first, " ".join(rest))
     yield from gpu_hours.strips(figures)
     if hours.wasted_gpu_hours is not None:
@@ -112,22 +109,6 @@ def _verdict(statuses: Sequence[SloStatus]) -> str:
     return f"Availability {first}, and job success {second}."
 
 
-def _doubt(view: View, status: SloStatus) -> str:
-    """Why a met target is not shown as good. Empty if nothing speaks against it."""
-    if (status.objective, status.status) != ("job_success", "met"):
-        return ""
-    seen = {
-        name: view.snapshot.ask(observed_subjects, replace(view.scope, cluster=name))
-        for name in view.snapshot.ask(cluster_spans, view.fleet)
-    }
-    if alone := [name for name, subjects in seen.items() if subjects == {"jobs"}]:
-        where = f" in {', '.join(alone)}" if len(seen) > 1 else ""
-        return (
-            f"That is by job records alone{where}, in which a fault or a failed launch can pass for a cancel."
-        )
-    return JOBS.gap(view)
-
-
 def _objective_card(view: View, status: SloStatus) -> Card:
     detail = f"Target {status.target * 100:g}%."
     is_range = status.is_range or status.previous_value != status.best_case_previous_value
@@ -151,9 +132,7 @@ def _objective_card(view: View, status: SloStatus) -> Card:
         target = attempts_link(view, cause=NOT_USER)
     if status.value is None:
         target = view.link("data")
-    mark = None if status.value is None else badge(status.status, _TONES.get(status.status, "plain"))
-    if _doubt(view, status):
-        mark = badge("unconfirmed", "plain")
+    mark = None if status.value is None else badge(status.verdict, _TONES.get(status.verdict, "plain"))
     value = format_range(status.value, status.best_case_value)
     return Card(NAMES[status.objective], value, detail, target, mark)
 

@@ -69,18 +69,21 @@ class Alerts:
 def current_alerts(ledger: Ledger, settings: Settings, now: datetime) -> Alerts:
     """The alerts, most severe first. Old data raises none about a host, whenever it was loaded."""
     ages = freshness(ledger, now, settings.exclusion.max_age)
-    found = list(_collection(ledger, ages, now))
+    found, unfit = list(_collection(ledger, ages, now)), set[tuple[str, str]]()
     for age in ages:
         if age.newest_at and not age.is_stale:
             scope = Scope(age.cluster, until=now, is_gpu_only=not settings.slo.all_hosts)
             for slo in cluster_headlines(ledger, settings, age.cluster, now).objectives:
                 found += _budget_burn(slo, age.cluster, settings, now)
                 found += _unknown_failures(ledger, slo, age.cluster, settings, now)
-            for rule in (_overdue_drains, _loops, _flags, _health):
+            for rule in (_overdue_drains, _loops, _flags):
                 found += rule(ledger, scope, settings, now)
+            assessment = assess(ledger, scope, settings)
+            found += _health(ledger, scope, assessment, settings, now)
+            unfit |= {(each.cluster, each.host) for each in assessment.in_fleet() if each.health == "unfit"}
     left_out = hosts_left_out(ledger, Scope(until=now, is_gpu_only=not settings.slo.all_hosts))
-    # `apply` drains hosts without GPUs too, and none may stay out unnoticed.
-    left_out -= _held_by_us(ledger, Scope(until=now), now) if left_out else set()
+    # The list and `apply` keep out hosts without GPUs too, and none may stay out for good unnoticed.
+    left_out -= unfit | _held_by_us(ledger, Scope(until=now), now) if left_out else set()
     found = [each for each in found if (each.cluster, each.host) not in left_out]
     pools = {(row["cluster"], row["host"]): row["pool"] for row in ledger.rows("select * from hosts")}
     firing = [_owned(replace(each, pool=pools.get((each.cluster, each.host))), settings) for each in found]
@@ -240,8 +243,9 @@ def _flags(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> I
             )
 
 
-def _health(ledger: Ledger, scope: Scope, settings: Settings, now: datetime) -> Iterator[Alert]:
-    assessment = assess(ledger, scope, settings)
+def _health(
+    ledger: Ledger, scope: Scope, assessment: Assessment, settings: Settings, now: datetime
+) -> Iterator[Alert]:
     if over := [each for each in assessment.listing.left_out if each.why == "cap"]:
         summary = f"The exclusion list is full. Hosts left out: {len(over):,}, first {over[0].host}."
         yield Alert("GpuledgerExclusionCapReached", "warning", over[0].cluster, summary)

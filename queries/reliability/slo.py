@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Literal, cast
 
 from gpuledger.models.rules.catalog import EXCLUDED
@@ -10,10 +11,11 @@ from gpuledger.models.stats.statistics import TOO_FEW, share
 from gpuledger.models.text.tabular import format_share
 from gpuledger.models.text.windows import Window
 from gpuledger.queries.availability import Availability, availability_by
+from gpuledger.queries.browse.fleet import observed_subjects, seen_share
 from gpuledger.queries.job_success import JobSuccess, job_success, job_success_by, unknown_cause_advice
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.schedulers import HowToLoad, how_to_load
-from gpuledger.queries.scope import TEAMS, Scope, Split, Team, data_span
+from gpuledger.queries.scope import TEAMS, Scope, Split, Team, cluster_spans, data_span
 
 Objective = Literal["availability", "job_success"]
 # Below this, the unseen time could hide too much to call the objective met.
@@ -40,7 +42,7 @@ class SloStatus:
     value: float | None
     previous_value: float | None
     status: str  # met, missed, unknown or "too few to tell"
-    # Why a measured objective's status is unknown, and what to load.
+    # Why a measured objective's status is unknown, and what to load; or why a met one is unconfirmed.
     reason: str | None
     unit: str  # of the sample, the budget and what was spent
     sample_size: float
@@ -68,6 +70,11 @@ class SloStatus:
     @property
     def is_range(self) -> bool:
         return self.best_case_sample_size != self.sample_size
+
+    @property
+    def verdict(self) -> str:
+        """The status, or `unconfirmed` for a `met` that missing data could have made."""
+        return "unconfirmed" if self.status == "met" and self.reason else self.status
 
     @property
     def can_judge_best_case(self) -> bool:
@@ -136,10 +143,12 @@ def slo_status(
         )
     )
     statuses, to_load = [], how_to_load(ledger, scope.cluster)
+    doubt = cache(lambda: _doubt_of_jobs(ledger, replace(scope, since=window.since, until=window.until)))
     for (objective, group), measure in now.items():
         target = getattr(objectives, objective)
         previous, recent = (each.get((objective, group), _Measure()) for each in (before, lately))
         best, status = measure.best_case, _status(objective, measure, target)
+        reason = _why_unknown(measure, target, to_load) if status == "unknown" and measure.size else None
         statuses.append(
             SloStatus(
                 objective=objective,
@@ -151,9 +160,7 @@ def slo_status(
                 value=measure.value,
                 previous_value=previous.value,
                 status=status,
-                reason=_why_unknown(measure, target, to_load)
-                if status == "unknown" and measure.size
-                else None,
+                reason=doubt() if (objective, status) == ("job_success", "met") else reason,
                 unit="host-seconds" if objective == "availability" else "attempts",
                 sample_size=measure.size,
                 coverage=measure.coverage,
@@ -198,6 +205,23 @@ def _why_unknown(measure: _Measure, target: float, to_load: HowToLoad) -> str:
     if _is_too_few(measure.best_case.size, measure.best_case.bad, target):
         why = "Without the failures of unknown cause, there are too few attempts to judge job success."
     return f"{why} {unknown_cause_advice(measure.jobs)}"
+
+
+def _doubt_of_jobs(ledger: Ledger, period: Scope) -> str | None:
+    """Why failures could have gone unseen in the period, for any team. None if nothing suggests it."""
+    period = replace(period, user=None, account=None, partition=None)
+    clusters = cluster_spans(ledger, period)
+    if alone := [
+        name for name in clusters if observed_subjects(ledger, replace(period, cluster=name)) == {"jobs"}
+    ]:
+        where = f" in {', '.join(alone)}" if len(clusters) > 1 else ""
+        return (
+            f"Job success is judged by job records alone{where}, in which a fault or a failed launch "
+            "can pass for a cancel."
+        )
+    if (seen := seen_share(ledger, period, ("jobs",))) < LEAST_COVERAGE:
+        return f"Job success is judged by records that cover only {format_share(seen)} of the period."
+    return None
 
 
 def _is_too_few(attempts: float, failed: float, target: float) -> bool:

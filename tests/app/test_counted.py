@@ -150,6 +150,17 @@ def test_alerts_and_metrics_count_gpu_hosts_unless_the_settings_say_all(site):
         assert f'gpuledger_slo_ratio{{cluster="mixed",objective="availability"}} {expected}' in lines
 
 
+def test_an_unfit_host_without_gpus_raises_its_alerts_and_counts_in_its_pool(site):
+    ledger, now = site.snapshot.ledger, at(7)
+    firing = current_alerts(ledger, Settings(), now).firing
+    assert [(each.name, each.severity) for each in firing if each.host == "c1"] == [
+        ("GpuledgerHostFlagged", "critical")
+    ]
+    lines = metrics_text(ledger, Settings(), now).splitlines()
+    assert 'gpuledger_excluded_hosts{cluster="cpus"} 1.0' in lines
+    assert 'gpuledger_pool_excluded_hosts{cluster="cpus",pool="unknown"} 1.0' in lines
+
+
 def test_pages_count_gpu_hosts_and_offer_the_rest_where_there_are_any(site):
     usual, every_host = site.show("./?cluster=mixed"), site.show("./?cluster=mixed&hosts=all")
     assert (usual.card("Availability")[0], every_host.card("Availability")[0]) == ("75.0%", "99.500%")

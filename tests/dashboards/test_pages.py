@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from gpuledger.app.monitoring.own_metrics import own_metrics
+from gpuledger.app.monitoring.own_metrics import metrics_text, own_metrics
 from gpuledger.dashboards.charts.palette import CAUSE_COLOURS
 from gpuledger.dashboards.kit.words import amount
 from gpuledger.dashboards.pages import PAGES
@@ -16,6 +16,7 @@ from gpuledger.dashboards.pages.overview import report as overview_report
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings, load_settings
 from gpuledger.models.text.tabular import format_range, format_share
+from tests.app.test_reports import run
 from tests.dashboards import ledgers
 from tests.dashboards.ledgers import FORMULA, TRAP, TRAP_HOST, demo, hostile, slurm
 from tests.dashboards.support import crawl
@@ -210,6 +211,17 @@ def test_the_overview_shows_neither_job_records_alone_nor_a_silent_cluster_as_go
     assert "Host states are known for 50.0% of host time" in both.text
     assert {row["cluster"]: row["coverage"] for row in both.tables["groups"].rows}["silent"] == 0.5
     assert "badge good" not in alone.html + both.html
+
+
+def test_job_success_is_unconfirmed_in_commands_and_metrics_where_it_is_in_the_app(built):
+    site = built(job_records_and_a_silent_cluster)
+    assert "unconfirmed" in site.show("./?cluster=lab").html
+    for command in ("slo", "report"):
+        assert "unconfirmed" in run(site, command, "--cluster=lab", "--format=table").stdout
+    with site.open() as ledger:
+        metrics = metrics_text(ledger, Settings(), history.minute(60))
+    assert 'gpuledger_slo_ratio{cluster="lab",objective="job_success"} 1.0' in metrics
+    assert "slo_met{" not in metrics
 
 
 def test_the_ranking_downloads_as_the_command_prints_it(built):

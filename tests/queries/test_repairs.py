@@ -247,13 +247,15 @@ def test_a_host_that_was_rebooted_and_has_passed_is_no_longer_flagged(case):
 def test_a_host_that_we_keep_out_raises_an_alert_also_without_gpus(site):
     def firing(hours):
         alerts = current_alerts(ledger, Settings(), minute(59 * DAYS + hours * HOURS)).firing
-        return [(each.name, each.host) for each in alerts if each.host]
+        return [
+            (each.name, each.host) for each in alerts if each.host and each.name != "GpuledgerHostFlagged"
+        ]
 
     facts = fleet("cpu[1-2]", days=60, gpus=0) + on("cpu1", check("failed", DAYS), OURS)
     facts += on("cpu2", check("failed", DAYS))
     facts += check("failed", 56 * DAYS) + OURS + check("passed", 59 * DAYS + 2 * HOURS)
     with site.land(*FLEET, *facts).open() as ledger:
-        unfit = [("GpuledgerHostUnfit", "cpu1")]
+        unfit = [("GpuledgerHostUnfit", "cpu1"), ("GpuledgerHostUnfit", "cpu2")]
         assert (firing(7), firing(9)) == (unfit, [("GpuledgerHostNotReleased", "h1"), *unfit])
 
 
