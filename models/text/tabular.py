@@ -90,6 +90,8 @@ def format_share(share: float | None) -> str:
         return "unknown"
     if 0.9999995 <= share < 1:
         return ">99.9999%"
+    if 0 < share < 0.000001:
+        return "<0.0001%"
     digits = 0 if share in (0, 1) else 4 if 0.9999 < share < 1 else 3 if 0.9 < share < 1 else 1
     return f"{share:.{digits}%}" if not 0 < share < 0.001 else f"{share * 100:.2g}%"
 

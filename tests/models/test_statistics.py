@@ -98,6 +98,7 @@ def test_what_is_no_window_is_refused(name):
 def test_less_than_all_is_never_shown_as_all_nor_unknown_as_a_number():
     shares = (None, 0, 0.9994, 0.99999999, 1)
     assert [format_share(share) for share in shares] == ["unknown", "0%", "99.940%", ">99.9999%", "100%"]
+    assert [format_share(share) for share in (8.9e-7, 1e-6)] == ["<0.0001%", "0.0001%"]
     assert (plain(nan), format_value("p50_seconds", None)) == (None, "-")
 
 
