@@ -22,7 +22,7 @@ FALSE_ALARM_CHANCE = 0.01
 LEAST_RATIO = 1.5
 MEASURES = ("driver_failures", "failures")
 # A shared event, such as a rack's power, says nothing of a driver that did not cause it.
-COMPARED_FAILURES = f"(from {FAILURES} where is_covered and (shared_event_id is null or cause = 'driver'))"
+_COMPARED_FAILURES = f"(from {FAILURES} where is_covered and (shared_event_id is null or cause = 'driver'))"
 _STRATUM = ("cluster", "model")
 
 
@@ -60,7 +60,7 @@ def compare_drivers(ledger: Ledger, scope: Scope, by: Split | None = None) -> li
             select cluster, host, driver_version, count(*) as failures,
                 count(*) filter (cause = 'driver') as driver_failures,
                 count(*) filter (cause = 'unknown') as unknown_failures
-            from {COMPARED_FAILURES} group by all
+            from {_COMPARED_FAILURES} group by all
         )
         select exposure.*, coalesce(failures, 0) as failures,
             coalesce(driver_failures, 0) as driver_failures, coalesce(unknown_failures, 0) as unknown_failures
