@@ -329,7 +329,10 @@ def test_a_downloads_name_says_what_it_holds(built, url, key, name):
 def test_job_success_is_not_green_while_a_cluster_is_silent_or_has_job_records_alone(built):
     show = built(met_by_half_the_fleet).show
     assert 'Job success<span class="badge good">met' in show("./?cluster=lab").html
-    for url, doubt in (("./", "alone in bare,"), ("./?pool=p", "Only 50% of the period's host time has job")):
+    for url, doubt in (
+        ("./", "alone in bare,"),
+        ("./?pool=p", "records that cover only 50.0% of the period"),
+    ):
         assert doubt in show(url).text and "badge good" not in show(url).html
 
 
