@@ -29,8 +29,11 @@ spans as materialized (
     left join repeats using (failure_id)
     asof left join (from drains where requested_at is not null) as drain
         on drain.cluster = span.cluster and drain.host = span.host and span.started_at >= drain.requested_at
-    asof left join faults as fault
-        on fault.cluster = span.cluster and fault.host = span.host and span.started_at >= fault.started_at
+    left join faults as fault
+        on fault.cluster = span.cluster and fault.host = span.host
+            and fault.started_at <= span.started_at and span.started_at < coalesce(fault.ended_at, distant_future())
+    -- Of several open faults, the newest.
+    qualify row_number() over (partition by host_key, from_at order by fault.started_at desc, fault.incident_id) = 1
 ),
 
 fleet as (

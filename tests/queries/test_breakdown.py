@@ -17,8 +17,10 @@ from tests.queries.history import (
     covered,
     down,
     drain,
+    event,
     every,
     fleet,
+    gauge,
     given,
     hosts,
     job,
@@ -167,6 +169,26 @@ def test_what_jobs_claim_beyond_a_host_is_reported_and_takes_nothing_from_idle_t
     assert (result.total("useful"), result.total("idle"), result.overbooked_gpu_hours) == pytest.approx(
         (12, 180, 4)
     )
+
+
+@given(
+    fleet(days=3),
+    down(0, HOURS, reason="asked for", origin="list", cause="user"),
+    down(HOURS, 49 * HOURS, reason="GPU dead", origin="list", cause="hardware"),
+)
+def test_a_users_hour_does_not_hide_the_outage_that_follows_it(case):
+    assert parts(breakdown(case.ledger, case.scope))["down", "hardware"] == pytest.approx(49 * 8)
+
+
+@given(
+    fleet(days=1),
+    covered(0, DAYS, "jobs"),
+    event("driver_mismatch", 60),
+    gauge(79, 119, 120, cleared_at=minute(180)),
+)
+def test_faulty_time_goes_to_a_fault_that_is_still_open(case):
+    costs = {each.family: each.gpu_hours for each in breakdown(case.ledger, case.scope).families}
+    assert costs == pytest.approx({"driver": 22 * 8, "gpu_lost": 8})
 
 
 @given(

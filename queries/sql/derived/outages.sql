@@ -30,10 +30,10 @@ merged as (
         min(started_at) as started_at,
         nullif(max(until), distant_future()) as ended_at,
         count(*) as records,
-        -- The earliest record that names a cause speaks for the outage.
+        -- The earliest record that names a cause speaks for the outage, but a user's cannot hide the platform's.
         first(
             {'cause': cause, 'family': family, 'reason': reason, 'source': source, 'line': line}
-            order by cause = 'unknown', started_at, reason, cause, source, line
+            order by cause = 'unknown', cause = 'user', started_at, reason, cause, source, line
         ) as lead
     from numbered
     group by cluster, host, is_planned, is_ours, number
