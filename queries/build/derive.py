@@ -23,7 +23,7 @@ Stage = Callable[[DuckDBPyConnection, Settings], None]
 # A rebuild has no past to carry over.
 _NO_PAST = {
     "carried": "select null::varchar as cluster where false",
-    "sealed": "select null::varchar as cluster, null::varchar as host, now() as sealed_until where false",
+    "sealed": "select '' as cluster, '' as host, now() as sealed_until, now() as read_from where false",
 }
 
 

@@ -6,7 +6,7 @@ from duckdb import DuckDBPyConnection
 
 from gpuledger.queries.build.steps import Bound
 
-_MOMENTS = ("since", "sealed_until")
+_MOMENTS = ("since", "sealed_until", "read_from")
 
 
 @dataclass(frozen=True)

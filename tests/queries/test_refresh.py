@@ -15,6 +15,8 @@ from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.ledger.tables import landed_tables
 from gpuledger.models.ledger.tables.common import OVERRIDES
+from gpuledger.models.ledger.tables.kernel import KERNEL_EDGES
+from gpuledger.models.ledger.tables.metric import RUNS
 from gpuledger.models.ledger.tables.slurm import PROVISIONAL_ATTEMPTS
 from gpuledger.models.ledger.tables.table import TIME
 from gpuledger.models.settings import Settings
@@ -44,6 +46,8 @@ from tests.support.troubles import lost_line
 from tests.tools.save_ledger import fill
 
 NAMES = ("cluster", "host", "hosts", "origin")
+# A log's two edges come and go together.
+LOG = ("cluster", "log_id", "named_host")
 VERDICT = {"job_id": "1", "submitted_at": minute(10), "cause": "driver", "note": "known", "author": "ana"}
 SAVE = output("checkpoint_saved", "none", 90, details='{"times": [["YYYY-03-02 01:00:00 UTC"]]}')
 NEWS = {
@@ -98,10 +102,11 @@ def assert_as_if_rebuilt(site):
     shutil.rmtree(copy)
 
 
-def land_frames(site, frames):
+def land_turn(site, frames, turn):
     with updating(site.folder, site.settings) as batch:
         for table, frame in frames:
-            batch.hold(table, frame)
+            own = pl.col("turn").min().over(LOG) if table is KERNEL_EDGES else pl.col("turn")
+            batch.hold(table, frame.filter(own == turn).drop("turn"))
 
 
 def test_any_fact_of_any_verdict_may_arrive_last(site, in_parts):
@@ -147,7 +152,7 @@ def test_rows_of_every_source_may_arrive_in_any_order(site, landed, in_parts, se
             (table, frame.with_columns(turn=pl.when(names.is_first_distinct()).then(0).otherwise(turns)))
         )
     for turn in range(3):
-        land_frames(site, [(table, frame.filter(turn=turn).drop("turn")) for table, frame in rounds])
+        land_turn(site, rounds, turn)
         if turn:
             assert_as_if_rebuilt(site)
             continue
@@ -167,12 +172,13 @@ def take_back(site, chance, share):
     def remove(connection, settings):
         for table in landed_tables():
             names = ", ".join(name for name in NAMES if name in table.columns)
+            row = f"hash({', '.join(LOG)}) >> 1" if table is KERNEL_EDGES else "rowid"
             connection.execute(
                 f"""
                 create temp table leaving as
                 select rowid as row_id from landed.{table.name}
-                qualify row_number() over (partition by {names} order by rowid) > 1
-                    and hash(rowid + {chance.randrange(10**6)}) % 1000 < {share * 1000};
+                qualify dense_rank() over (partition by {names} order by {row}) > 1
+                    and hash(({row}) + {chance.randrange(10**6)}) % 1000 < {share * 1000};
                 create temp table changed_{table.name} as
                 select * exclude (load_id), false as is_added
                 from landed.{table.name} where rowid in (from leaving);
@@ -200,10 +206,42 @@ def test_rows_of_every_source_may_arrive_in_the_order_of_time_and_be_taken_back(
             (table, frame.with_columns(turn=pl.when(names.is_first_distinct()).then(0).otherwise("turn")))
         )
     for turn in range(4):
-        land_frames(site, [(table, frame.filter(turn=turn).drop("turn")) for table, frame in turns])
+        land_turn(site, turns, turn)
         in_parts()
     assert_as_if_rebuilt(site)
     take_back(site, random.Random(3), 0.05)
+    assert_as_if_rebuilt(site)
+
+
+def test_logs_and_samples_that_go_on_break_off_or_come_late_give_the_same_spans(site, in_parts):
+    """Each host has its own run of luck, with silences just under and over the longest that is no gap."""
+    chance, rounds = random.Random(4), [[] for _ in range(4)]
+    for host in (f"h{number}" for number in range(300)):
+        logged = sampled = 0
+        for number in range(12):
+            facts = rounds[number // 3 if number == 0 or chance.random() < 0.9 else chance.randrange(4)]
+            start = logged + chance.choice([-200, 0, 60, 61])
+            logged = start + chance.choice([0, 30, 500])
+            for log, is_last, when in ((number, False, start), (number, True, logged)):
+                edge = {"log_id": str(log), "is_last": is_last, "seen_at": minute(when)}
+                facts.append((KERNEL_EDGES, edge | {"host": host, "named_host": host}))
+            first, samples = sampled + chance.choice([-10, 0, 10, 10, 10, 30]), chance.choice([1, 4])
+            sampled = first + 10 * (samples - 1)
+            run = {
+                "host": host,
+                "gpu": "0",
+                "metric": "xid",
+                "origin": "metric",
+                "scraper": chance.choice("ab"),
+            }
+            run |= {"first_at": minute(first), "last_at": minute(sampled), "value": chance.choice([0, 0, 79])}
+            facts.append((RUNS, run | {"samples": samples, "step_seconds": 600 if samples > 1 else None}))
+    site.land(*rounds[0], *xid(13, 0, origin="kernel"))
+    in_parts()
+    for facts in rounds[1:]:
+        site.land(*facts)
+    assert_as_if_rebuilt(site)
+    take_back(site, chance, 0.1)
     assert_as_if_rebuilt(site)
 
 

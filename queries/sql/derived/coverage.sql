@@ -55,13 +55,13 @@ marked as (
     from spans
     where ended_at >= started_at
     window earlier as (
-        partition by cluster, host, subject order by started_at, ended_at
+        partition by hash(cluster, host, subject) order by started_at, ended_at
         rows between unbounded preceding and 1 preceding
     )
 ),
 
 numbered as (
-    select *, sum(starts_span::int) over (partition by cluster, host, subject order by started_at) as span
+    select *, sum(starts_span::int) over (partition by hash(cluster, host, subject) order by started_at) as span
     from marked
 )
 

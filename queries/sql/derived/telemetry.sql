@@ -7,7 +7,7 @@ with pieces as (
         *,
         -- Overlapping input lands a sample both alone and within a larger piece.
         last_at <= max(last_at) over (
-            partition by cluster, host, gpu_uuid, gpu, pci, metric, scraper, bucket_at
+            partition by hash(cluster, host, gpu_uuid, gpu, pci, metric, scraper, bucket_at)
             order by first_at, samples desc
             rows between unbounded preceding and 1 preceding
         ) as is_repeat

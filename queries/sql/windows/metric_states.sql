@@ -23,5 +23,5 @@ reaches as (
 )
 
 select cluster, host, if(is_appended, first_at, plus_seconds(first_at, -reach_seconds)) as sealed_until,
-    plus_seconds(sealed_until, -reach_seconds) as since
+    plus_seconds(sealed_until, -reach_seconds) as since, if(is_appended, sealed_until, since) as read_from
 from reaches

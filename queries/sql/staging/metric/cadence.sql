@@ -9,7 +9,7 @@ with weighed as (
 
 -- Missed samples make steps look longer and never shorter, so the shortest common one is the true one.
 common as (
-    select * from weighed qualify 4 * weight >= max(weight) over (partition by cluster, host, metric)
+    select * from weighed qualify 4 * weight >= max(weight) over (partition by hash(cluster, host, metric))
 )
 
 select

@@ -15,7 +15,7 @@ followed as (
     select
         *,
         max(last_at) over (
-            partition by cluster, host, metric, series order by first_at nulls first, last_at, step_seconds
+            partition by hash(cluster, host, metric, series) order by first_at nulls first, last_at, step_seconds
             rows between unbounded preceding and 1 preceding
         ) as earlier_at
     from runs

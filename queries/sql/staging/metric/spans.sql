@@ -40,7 +40,7 @@ numbered as (
 )
 
 select
-    any_value(cluster) as cluster, any_value(host) as host, any_value(scope) as scope, any_value(name) as name,
+    cluster, host, scope, name,
     min(gpu_uuid) as gpu_uuid,
     min(gpu) as gpu,
     min(pci) as pci,
@@ -50,4 +50,4 @@ select
     max(gap_seconds) as gap_seconds,
     first_source(source, first_at) as source
 from numbered
-group by subject_id, number
+group by cluster, host, scope, name, number

@@ -35,13 +35,10 @@ numbered as (
 )
 
 select
-    series_id,
-    any_value(cluster) as cluster, any_value(host) as host, any_value(gpu_key) as gpu_key,
-    any_value(metric) as metric, any_value(detail) as detail, any_value(reason) as reason, any_value(value) as value,
-    any_value(usual_seconds) as usual_seconds, any_value(gap_seconds) as gap_seconds,
+    series_id, cluster, host, gpu_key, metric, detail, reason, value, usual_seconds, gap_seconds,
     min(gpu_uuid) as gpu_uuid, min(gpu) as gpu, min(pci) as pci,
     min(first_at) as first_at,
     max(last_at) as last_at,
     first_source(source, first_at) as source
 from numbered
-group by series_id, number
+group by series_id, number, cluster, host, gpu_key, metric, detail, reason, value, usual_seconds, gap_seconds

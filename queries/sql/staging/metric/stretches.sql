@@ -20,7 +20,7 @@ with runs as (
     left join sealed on sealed.cluster = run.cluster and sealed.host is not distinct from run.host
     join metric_cadence as cadence
         on cadence.cluster = run.cluster and cadence.host is not distinct from run.host and cadence.metric = run.metric
-    where last_at >= coalesce(sealed_until, last_at)
+    where last_at >= coalesce(read_from, last_at)
 ),
 
 numbered as materialized (
