@@ -38,11 +38,9 @@ SCHEDULER = hosts(NAMES) + covered(0, NOW) + covered(0, NOW, "jobs")
 LOST = FLEET + xid(79, 100)
 
 
-def check(result, when, name="gemm", where=""):
-    details = f'{{"check": "{name}"}}'
-    return event(
-        "check", when, origin="check", severity=result, message=f"{name} {result}{where}", details=details
-    )
+def check(result, when, name="gemm", where="", **more):
+    more |= {"message": f"{name} {result}{where}", "details": f'{{"check": "{name}"}}'}
+    return event("check", when, origin="check", severity=result, **more)
 
 
 def repair(step, when, order=0):
@@ -101,6 +99,30 @@ CASES = {
     ),
     "a passed test of the GPUs is": (LOST + check("passed", 200), "fit"),
     "but no other check": (LOST + check("passed", 200, "home-mounted"), "unfit"),
+    **{
+        f"nor {name}, of the host or of that GPU": (
+            FLEET
+            + xid(79, 100, gpu_uuid="GPU-a")
+            + check("passed", 200, name)
+            + check("passed", 300, name, gpu_uuid="GPU-a"),
+            "unfit",
+        )
+        for name in ("gpu_temp", "nvidia-persistenced", "http_probe", "cpu-gemm", "nccl_version", "serial")
+    },
+    "a test of that GPU is": (
+        FLEET + xid(79, 100, gpu_uuid="GPU-a") + check("passed", 200, "GPU-Burn", gpu_uuid="GPU-a"),
+        "fit",
+    ),
+    "products show nothing of an NVLink": (
+        FLEET + xid(74, 100) + check("passed", 200) + check("passed", 200, "probe"),
+        "unfit",
+    ),
+    "traffic between GPUs does": (FLEET + xid(74, 100) + check("passed", 200, "nvbandwidth"), "fit"),
+    "as does loading the driver": (FLEET + xid(74, 100) + driver("570.1", 200), "fit"),
+    "a test of the GPUs shows nothing of the board": (
+        FLEET + event("apei", 100, severity="fatal") + check("passed", 200),
+        "unfit",
+    ),
     "nor a pass on some GPU": (LOST + check("passed", 200, where=" on GPU 5"), "unfit"),
     "the reboots of a repair are no loop": (
         LOST + every(boot(NOW - when) for when in (90, 70, 50)) + repair("replace", NOW - 30),

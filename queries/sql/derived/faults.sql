@@ -9,29 +9,36 @@
 -- retained: (known_ended_at < horizon()) is not true
 with broken as (
     select incident_id, cluster, host, started_at, last_fault_at, cleared_at, cause, family, gpu_uuids, pcis,
-        if(family in ('network', 'disk'), family, 'gpu') as part
+        if(family in ('network', 'disk', 'nvlink', 'host'), family, 'gpu') as part
     from incidents
     where needs_repair
     union all
     select min(event_id), cluster, host, seen_at, seen_at, if(count(cleared_at) = count(*), max(cleared_at), null),
-        min(cause), family, list(distinct gpu_uuid), list(distinct pci), 'gpu'
+        min(cause), family, list(distinct gpu_uuid), list(distinct pci), if(family = 'nvlink', family, 'gpu')
     from events
     where seen_at is not null and needs_repair and role = 'fatal'
     group by cluster, host, seen_at, family
 ),
 
+-- One row per pass and part that its name shows it to have put work on. A reading, such as `gpu_temp`, shows no repair.
 passes as (
-    select cluster, host, occurred_at, gpu_uuid, pci, contains(message, ' passed on GPU ') as names_index,
-        unnest(['gpu', 'network', 'disk']) as part,
-        unnest([
-            regexp_matches(name, '(?i)gpu|dcgm|diag|gemm|matmul|burn|cuda|nccl|hpl|nvidia|nvlink|rocm|probe'),
-            regexp_matches(name, '(?i)nccl|infiniband|\bib[_\W]|rdma|network|fabric'),
-            regexp_matches(name, '(?i)disk|nvme|\bfio|smart')
-        ]) as tests_part
-    from (select *, details ->> 'check' as name from events where kind = 'check' and severity = 'passed')
-    semi join broken using (cluster, host)
-    -- A reading, or one part of a probe or a diagnostic, shows no repair. The whole does: `probe` or `dcgmi.diag`.
-    where name = 'dcgmi.diag' or not regexp_matches(name, '^(probe|nvidia-smi|dcgmi|nccl)\.')
+    from (
+        select cluster, host, occurred_at, gpu_uuid, pci, contains(message, ' passed on GPU ') as names_index,
+            unnest(['gpu', 'nvlink', 'network', 'disk']) as part,
+            unnest([
+                regexp_matches(name, 'gemm|matmul|nccl|all.?reduce|^probe$|^burn.?in$|^hpl$|field.?diag'
+                    || '|(gpu|cuda|dcgm|rocm|inference).*(burn|stress|diag|memtest|hpl|probe)'),
+                regexp_matches(name, 'nccl|all.?reduce|p2p|nvbandwidth|nvlink.*(bw|bandwidth)|dcgm.*diag|field.?diag|^probe.peers$'),
+                regexp_matches(name, 'nccl|infiniband|\bib[_\W]|rdma|network'),
+                regexp_matches(name, 'disk|nvme|\bfio|smart')
+            ]) as tests_part
+        from (select *, lower(details ->> 'check') as name from events where kind = 'check' and severity = 'passed')
+        semi join broken using (cluster, host)
+        -- One part of a probe or a diagnostic does not stand for the whole.
+        where (name in ('dcgmi.diag', 'probe.peers') or not regexp_matches(name, '^(probe|nvidia-smi|dcgmi|nccl)\.'))
+            and not regexp_matches(name, 'cpu|version|install|config|firmware|temp|space|usage|quota')
+    )
+    where tests_part
 ),
 
 -- While a Kubernetes node still reports the fault, only new hardware ends it.
@@ -54,12 +61,13 @@ recoveries as (
     union all
     select cluster, host, null, ended_at, 'reboot', ended_at from outage_records where state = 'reboot'
     union all
-    select cluster, host, 'gpu', occurred_at, 'reboot', occurred_at from events where kind = 'driver_load' and origin = 'kernel'
+    select cluster, host, unnest(['gpu', 'nvlink']), occurred_at, 'reboot', occurred_at
+    from events where kind = 'driver_load' and origin = 'kernel'
     union all
     select cluster, host, null, repaired_at, replace(step, '-', ' '), repaired_at from repairs where step != 'rma'
     union all
     select cluster, host, part, occurred_at, 'passed a check', occurred_at
-    from passes where tests_part and not names_index and coalesce(gpu_uuid, pci) is null
+    from passes where not names_index and coalesce(gpu_uuid, pci) is null
     union all
     -- A job that took every GPU and completed shows that they work, unless its script only swallowed the error.
     select cluster, host, null, started_at, 'completed a whole-host job', job_ended_at
