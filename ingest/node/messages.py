@@ -22,11 +22,15 @@ class GpuReading:
     values: dict[str, float] = field(default_factory=dict)
     processes: int | None = None
     used_bytes: int | None = None
+    is_numa_node: bool = False
     is_split_by_mig: bool = False
     prohibits_compute: bool = False
     nvlinks_up: int = 0
     is_on_nvswitch: bool = False
     awaits_fabric: bool = False
+    fabric_error: int | None = None
+    # In watts, if someone has set another than the default.
+    power_limit: int | None = None
 
 
 @dataclass

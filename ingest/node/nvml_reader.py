@@ -38,21 +38,22 @@ _ACTIONS_NEEDING_RESET = (
     nvml.NVML_GPU_RECOVERY_ACTION_BUS_RESET,
     nvml.NVML_GPU_RECOVERY_ACTION_SYSTEM_REBOOT,
 )
+_JOINING = nvml.NVML_GPU_FABRIC_STATE_NOT_STARTED, nvml.NVML_GPU_FABRIC_STATE_IN_PROGRESS
+_NO_ERROR = nvml.NVML_SUCCESS, nvml.NVML_ERROR_NOT_SUPPORTED
 _CORRECTED, _UNCORRECTED = nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
 
 
-def _recovery_action(handle: Any) -> int:
-    (field,) = nvml.nvmlDeviceGetFieldValues(handle, [nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])
+def _field(handle: Any, field_id: int, scope: int = 0) -> int:
+    (field,) = nvml.nvmlDeviceGetFieldValues(handle, [(field_id, scope)])
     if field.nvmlReturn != nvml.NVML_SUCCESS:
         raise nvml.NVMLError(field.nvmlReturn)
     return int(field.value.uiVal)
 
 
-def _awaits_fabric(handle: Any) -> bool:
-    """From Hopper on, CUDA cannot start on such a GPU, as when the fabric manager is not running."""
+def _fabric(handle: Any) -> Any:
     fabric = nvml.c_nvmlGpuFabricInfo_t()
     nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(fabric))
-    return fabric.state in (nvml.NVML_GPU_FABRIC_STATE_NOT_STARTED, nvml.NVML_GPU_FABRIC_STATE_IN_PROGRESS)
+    return fabric
 
 
 def _ecc(kind: int, counter: int) -> Callable[[Any], int]:
@@ -84,7 +85,7 @@ _FIELDS: tuple[tuple[str, Callable[[Any], float]], ...] = (
     ("PCIE_MAX_LINK_GEN", nvml.nvmlDeviceGetMaxPcieLinkGeneration),
     ("PCIE_MAX_LINK_WIDTH", nvml.nvmlDeviceGetMaxPcieLinkWidth),
     ("PCIE_REPLAY_COUNTER", nvml.nvmlDeviceGetPcieReplayCounter),
-    ("GET_GPU_RECOVERY_ACTION", _recovery_action),
+    ("GET_GPU_RECOVERY_ACTION", lambda handle: _field(handle, nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)),
 )
 _REMAPPING = (
     "CORRECTABLE_REMAPPED_ROWS",
@@ -155,10 +156,11 @@ def _read_gpu(index: int, subject: Subject, listener: XidListener) -> GpuReading
     if subject == "use":
         return gpu
     if subject == "all":
-        up = [link for link in range(nvml.NVML_NVLINK_MAX_LINKS) if ask(nvml.nvmlDeviceGetNvLinkState, link)]
-        far_ends = [ask(nvml.nvmlDeviceGetNvLinkRemoteDeviceType, link) for link in up[:1]]
-        gpu.nvlinks_up, gpu.is_on_nvswitch = len(up), nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH in far_ends
-        gpu.awaits_fabric = gpu.is_on_nvswitch and bool(ask(_awaits_fabric))
+        _read_links(gpu, ask)
+        # Not the enforced limit, which a failed power supply lowers too.
+        limit = ask(nvml.nvmlDeviceGetPowerManagementLimit)
+        if limit and ask(nvml.nvmlDeviceGetPowerManagementDefaultLimit) not in (limit, None):
+            gpu.power_limit = round(limit / 1000)
     gpu.is_watched_for_xids = listener.watch(handle, uuid)
     gpu.pci = ask(lambda handle: nvml.nvmlDeviceGetPciInfo(handle).busId)
     gpu.model, gpu.serial = ask(nvml.nvmlDeviceGetName), ask(nvml.nvmlDeviceGetSerial)
@@ -171,6 +173,24 @@ def _read_gpu(index: int, subject: Subject, listener: XidListener) -> GpuReading
     return gpu
 
 
+def _read_links(gpu: GpuReading, ask: Callable[..., Any]) -> None:
+    up = [
+        link
+        for link in range(nvml.NVML_NVLINK_MAX_LINKS)
+        # An idle link may sleep to save power. Only the field has a state for that.
+        if ask(nvml.nvmlDeviceGetNvLinkState, link)
+        or ask(_field, nvml.NVML_FI_DEV_NVLINK_GET_STATE, link) == nvml.NVML_NVLINK_STATE_SLEEP
+    ]
+    far_ends = [ask(nvml.nvmlDeviceGetNvLinkRemoteDeviceType, link) for link in up[:1]]
+    gpu.nvlinks_up, gpu.is_on_nvswitch = len(up), nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH in far_ends
+    # From Hopper on, CUDA cannot start on a GPU that has not joined its fabric.
+    if gpu.is_on_nvswitch and (fabric := ask(_fabric)):
+        gpu.awaits_fabric = fabric.state in _JOINING
+        # "Completed" says only that the attempt is over.
+        if fabric.state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED and fabric.status not in _NO_ERROR:
+            gpu.fabric_error = fabric.status
+
+
 def _read_use(gpu: GpuReading, ask: Callable[..., Any]) -> None:
     # The second calls are for older drivers. Version 2 of the memory leaves out what the driver reserves.
     for call in (nvml.nvmlDeviceGetComputeRunningProcesses_v3, nvml.nvmlDeviceGetComputeRunningProcesses_v2):
@@ -178,6 +198,7 @@ def _read_use(gpu: GpuReading, ask: Callable[..., Any]) -> None:
             gpu.processes = len(processes)
     if memory := ask(nvml.nvmlDeviceGetMemoryInfo, nvml.nvmlMemory_v2) or ask(nvml.nvmlDeviceGetMemoryInfo):
         gpu.used_bytes = memory.used
+    gpu.is_numa_node = ask(nvml.nvmlDeviceGetNumaNodeId) not in (None, -1)
     gpu.is_split_by_mig = (ask(nvml.nvmlDeviceGetMigMode) or [None])[0] == nvml.NVML_DEVICE_MIG_ENABLE
     gpu.prohibits_compute = ask(nvml.nvmlDeviceGetComputeMode) == nvml.NVML_COMPUTEMODE_PROHIBITED
 

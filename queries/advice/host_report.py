@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from gpuledger.models.errors import Refusal
 from gpuledger.models.exclusion.health import HostHealth
 from gpuledger.models.settings import Settings
+from gpuledger.queries.advice.probation import probes_needed
 from gpuledger.queries.advice.remediation import next_steps
 from gpuledger.queries.exclusions.gate import healths_of
 from gpuledger.queries.exclusions.stragglers import Straggler, stragglers
@@ -78,7 +79,8 @@ def _next_step(ledger: Ledger, scope: Scope, own: HostHealth) -> str | None:
     if own.rule == "pending_rma":
         return f"Have the part replaced, then run `{record} replace`."
     if own.rule == "awaiting_probe":
-        return "Run `gpuledger probe --level compute` on it, and load the result."
+        level = probes_needed(ledger, scope)[own.cluster, own.host]["level"]
+        return f"Run `gpuledger probe --level {level}` on it, and load the result."
     if own.rule == "straggler":
         return f"Check its cooling, clocks and power under a long load. Once mended, run `{record} STEP`."
     if own.rule == "silent_exporter":

@@ -15,11 +15,13 @@ PROBED_WITHIN = timedelta(days=28)
 END_OF_MAINTENANCE = timedelta(hours=1)
 
 _PROBES = """
--- One row per host and day with a probe that computes. Only the row named `probe` vouches for the whole host.
+-- One row per host and day with a probe that computes. Only these rows vouch for the whole host.
 select cluster, host, min(occurred_at) as probed_at,
-    max(occurred_at) filter (name = 'probe' and severity = 'passed' and not is_slow) as passed_at
+    max(occurred_at) filter (name in ('probe', 'probe.usable') and is_of_host and not is_slow) as passed_at,
+    max(occurred_at) filter (name = 'probe.full' and is_of_host and not is_slow) as passed_full_at
 from (
     select *, details ->> 'check' as name,
+        severity = 'passed' and checked_gpu(gpu_uuid, pci, message) is null as is_of_host,
         -- A probe sees only its own host, so it passes GPUs that are slow beside the fleet's.
         exists (
             from derived.speed_runs as run
@@ -37,7 +39,20 @@ group by cluster, host, occurred_at::date
 _UNPROVEN = f"""
 with probes as materialized ({_PROBES}),
 
-passes as (select cluster, host, max(passed_at) as passed_at from probes group by all),
+passes as (
+    select cluster, host, max(passed_at) as passed_at, max(passed_full_at) as passed_full_at
+    from probes group by all
+),
+
+-- When a check that only the level `full` runs failed or was slow.
+found_at_full as (
+    from (
+        select cluster, host, occurred_at as found_at, details ->> 'check' as name from events
+        where kind = 'check' and severity = 'failed'
+        union all select cluster, host, started_at, check_name from slow_gpus
+    )
+    where regexp_full_match(name, 'probe.(full|memory_full|host_copy|transformer|peers|peer_copy|all_reduce)')
+),
 
 -- A stay out of service is proven by a probe after its last boot.
 stays as (
@@ -56,13 +71,19 @@ stays as (
 -- One burn-in must not hold back a whole fleet after maintenance, so that takes probes on two days.
 needs as (
     select cluster, host, started_at, until, needed_at, if(is_planned, 2, 1) as days,
-        if(is_planned, 'maintenance', 'drain') as what
+        if(is_planned, 'maintenance', 'drain') as what, false as needs_full
     from stays
     union all
-    select cluster, host, started_at, ended_at, ended_at, 1, 'repair' from unfit_spans
+    select cluster, host, started_at, ended_at, ended_at, 1, 'repair', rule in ('failed_check', 'slow_gpu')
+        and exists (
+            from found_at_full as found
+            where found.cluster = span.cluster and found.host = span.host
+                and found_at between span.started_at and span.ended_at
+        )
+    from unfit_spans as span
     where ended_at <= $until
     union all
-    select cluster, host, repaired_at, repaired_at, repaired_at, 1, 'repair' from repairs
+    select cluster, host, repaired_at, repaired_at, repaired_at, 1, 'repair', false from repairs
     where repaired_at <= $until and step != 'rma'
 ),
 
@@ -72,11 +93,12 @@ machines as (
     group by all
 )
 
-select cluster, host, what, needed_at
+select cluster, host, what, needed_at,
+    if(bool_or(needs_full) over (partition by cluster, host), 'full', 'compute') as level
 from needs
 join passes using (cluster, host)
 left join machines using (cluster, host)
-where coalesce(passed_at < needed_at, true) and days <= (
+where coalesce(if(needs_full, passed_full_at, passed_at) < needed_at, true) and days <= (
     select count(*) from probes
     where probes.cluster = needs.cluster and probes.host = needs.host
         and probed_at between greatest(plus_seconds(needs.started_at, -$memory), new_at) and needs.until
@@ -86,7 +108,7 @@ order by needed_at, what
 
 
 def probes_needed(ledger: Ledger, scope: Scope) -> dict[tuple[str, str], Row]:
-    """By cluster and host, after `what` a probe must pass, and from when: `needed_at`."""
+    """By cluster and host, after `what` a probe must pass, at which `level`, and from when: `needed_at`."""
     # Every update asks, and most fleets have no probes.
     if not ledger.rows("from events where kind = 'check' and (details ->> 'check') like 'probe%' limit 1"):
         return {}
@@ -108,7 +130,8 @@ def on_probation(
         case = cases.get(key := (host.cluster, host.host))
         is_decided = isinstance(case, Entry) or (case and case.rule in UNFIT_RULES)
         if (need := needs.get(key)) and host.is_current(now) and not is_decided:
-            reason = f"No probe of the whole host has passed, with no GPU slow, since its {need['what']}"
+            probe = "probe at level full" if need["level"] == "full" else "probe"
+            reason = f"No {probe} of the whole host has passed, with no GPU slow, since its {need['what']}"
             evidence = [f"{format_time(need['needed_at'])}: a probe is needed from then on"]
             entries[key] = Entry(*key, host.pool, host.gpus, "awaiting_probe", reason, None, evidence)
     return entries

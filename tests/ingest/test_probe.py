@@ -22,9 +22,9 @@ from gpuledger.app.node.package import write_node_package
 from gpuledger.ingest.node.messages import GpuReading
 from gpuledger.ingest.node.outputs import _line
 from gpuledger.ingest.node.poller import Poller
-from gpuledger.ingest.node.probe import passive
+from gpuledger.ingest.node.probe import host, passive, selection
 from gpuledger.ingest.node.probe.host import probe_gpus
-from gpuledger.ingest.node.probe.results import LatestResults, Result, write_results
+from gpuledger.ingest.node.probe.results import LatestResults, Report, Result, write_results
 from gpuledger.ingest.node.probe.selection import visible
 from gpuledger.models.errors import Refusal
 from tests.support.node import UUID_0, UUID_1, not_passed, rows_of, verdicts
@@ -55,7 +55,10 @@ def failures(report):
 
 @pytest.mark.parametrize(
     "faults",
-    ["", "baseboard", "unsupported", "narrow busy", "baseboard mig", "baseboard bridges narrow link_down"],
+    [
+        *("", "baseboard", "unsupported", "narrow busy", "baseboard mig", "baseboard asleep"),
+        "baseboard bridges narrow link_down",
+    ],
 )
 def test_a_healthy_host_passes_also_where_its_links_differ_by_design(probe, faults):
     report = probe(*faults.split())
@@ -75,12 +78,14 @@ def test_a_healthy_host_passes_also_where_its_links_differ_by_design(probe, faul
         ("brake", UUID_1, "the power brake is on"),
         ("no_fabric", UUID_1, "it has not joined the NVLink fabric"),
         ("link_down", UUID_1, "17 NVLinks are up, and 18 on the host's other GPUs"),
+        ("link_down asleep", UUID_1, "17 NVLinks are up, and 18 on the host's other GPUs"),
+        ("fabric_error", UUID_1, "it failed to join the NVLink fabric, with NVML error 999"),
         ("narrow", UUID_1, "its PCIe link has 8 lanes, and those of the host's other GPUs 16"),
         ("lost", None, "no answer from GPU 1"),
     ],
 )
 def test_a_defect_fails_its_gpu_and_no_row_passes_the_host(probe, fault, gpu, message):
-    report = probe("baseboard", fault)
+    report = probe("baseboard", *fault.split())
     assert (report.status, failures(report)) == (3, [(gpu, message)])
     may_pass_by_itself = fault in ("brake", "no_fabric")
     assert {each.result for each in report.results} == {"pass", "timeout" if may_pass_by_itself else "fail"}
@@ -116,6 +121,51 @@ def test_a_gpu_that_may_be_in_use_gets_no_work(probe, monkeypatch, fault, reason
     report = probe(fault, level="full")
     assert (report.status, report.untested) == (1, [f"GPU 1: {reason}"])
     assert {each.check for each in report.results} == {"probe.passive"}
+
+
+@pytest.fixture
+def sound_workers(monkeypatch):
+    """Each GPU that gets work passes."""
+
+    def run_workers(groups, *_):
+        return [Report([Result("probe.memory", "pass", own[0].uuid, value=9, unit="GB/s")]) for own in groups]
+
+    monkeypatch.setattr(host, "find_spec", bool)
+    monkeypatch.setattr(host, "run_workers", run_workers)
+
+
+def passes_of_host(report):
+    return [each.check for each in report.results if each.gpus_tested and each.check != "probe.passive"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "level", "rows", "status"),
+    [
+        ("", "compute", ["probe"], 0),
+        ("", "full", ["probe.full", "probe"], 0),
+        ("busy", "full", [], 1),
+        ("mig", "compute", ["probe.usable"], 1),
+        ("mig ecc", "compute", [], 3),
+    ],
+)
+def test_the_hosts_pass_says_how_much_was_tested(probe, sound_workers, faults, level, rows, status):
+    report = probe(*faults.split(), level=level)
+    assert (passes_of_host(report), report.status) == (rows, status)
+
+
+def test_memory_that_linux_keeps_on_a_grace_gpu_is_no_job_where_every_process_shows(
+    probe, sound_workers, monkeypatch
+):
+    monkeypatch.setattr(selection, "HOST_PID_NAMESPACE", 0)
+    assert "a container hides" in probe("grace", "memory_held", level="compute").untested[0]
+    monkeypatch.setattr(selection, "HOST_PID_NAMESPACE", Path("/proc/self/ns/pid").stat().st_ino)
+    assert passes_of_host(probe(level="compute")) == ["probe"]
+    assert probe("busy", level="compute").untested == ["GPU 1: a job is using it"]
+
+
+@pytest.mark.parametrize(("limit", "unit"), [("capped", "GB/s at a limit of 500 W"), ("one_capped", "GB/s")])
+def test_only_a_power_limit_on_the_whole_host_sets_its_speeds_apart(probe, sound_workers, limit, unit):
+    assert {each.unit for each in probe(limit, level="compute").results} == {unit, None}
 
 
 def test_cuda_visible_devices_chooses_as_cuda_does():

@@ -10,6 +10,7 @@ from gpuledger.models.ledger.tables.common import EVENTS
 from gpuledger.models.settings import Settings
 from gpuledger.queries.advice import advise
 from gpuledger.queries.advice.fixes import fixes, repair_trials
+from gpuledger.queries.advice.host_report import host_report
 from gpuledger.queries.advice.remediation import next_steps
 from gpuledger.queries.exclusions import assess
 from gpuledger.queries.reliability.alerts import current_alerts
@@ -34,10 +35,10 @@ def probe(result, when):
     return rows + (check("passed", when, "probe") if result == "passed" else [])
 
 
-def speeds(*shares, start=59 * DAYS, step=HOURS):
+def speeds(*shares, start=59 * DAYS, step=HOURS, name="probe.memory"):
     """Probes of four GPUs that pass, with the first at these shares of the others' speed."""
     rows = [
-        check_event("probe.memory", minute(when), True, gpu=f"GPU-{gpu}", value=1 if gpu else share)
+        check_event(name, minute(when), True, gpu=f"GPU-{gpu}", value=1 if gpu else share)
         for when, share in zip(count(start, step), shares)
         for gpu in range(4)
     ] + [check_event("probe", minute(start + turn * step), True) for turn in range(len(shares))]
@@ -137,7 +138,28 @@ NOW = 60 * DAYS
 NIGHTLY = probe("passed", 57 * DAYS) + probe("passed", 58 * DAYS)
 SERVICED = down(59 * DAYS, 59.5 * DAYS, reason="maintenance")
 OURS = down(59 * DAYS, None, reason="gpuledger:repeat_offender", state="drained")
+FAILED_AT_FULL = check("failed", 59 * DAYS, "probe.memory_full") + repair("rebuild", NOW - 60)
 RETURNS = {
+    "a fault that only the full level finds takes that level": (
+        FAILED_AT_FULL
+        + probe("passed", NOW - 30)
+        + check("passed", NOW - 20, "probe.full", gpu_uuid="GPU-1"),
+        False,
+    ),
+    "also if it was slowness": (
+        speeds(0.5, 0.5, 0.5, name="probe.host_copy")
+        + repair("reboot", NOW - 60)
+        + probe("passed", NOW - 30),
+        False,
+    ),
+    "a full probe of the host ends that": (
+        FAILED_AT_FULL + probe("passed", NOW - 30) + check("passed", NOW - 30, "probe.full"),
+        True,
+    ),
+    "GPUs in MIG mode do not keep a host out for good": (
+        NIGHTLY + lost(59) + check("passed", NOW - 30, "probe.usable"),
+        True,
+    ),
     "a stated repair is no proof": (FAILED + repair("rebuild", NOW - 60), False),
     "a probe after it is": (FAILED + repair("rebuild", NOW - 60) + probe("passed", NOW - 30), True),
     "one that skipped a GPU is not": (
@@ -181,6 +203,12 @@ def test_a_host_that_is_probed_returns_only_after_passing(case, may_return):
     free = None, False, "clear"
     assert health(exclusion={"cap": 0}) == (free if may_return else ("awaiting_probe", True, "excluded"))
     assert may_return or health(repair={"require_probe": False}) == free
+
+
+@given(FLEET, FAILED_AT_FULL, repair("reboot", NOW - 30, 1))
+def test_the_next_step_names_the_level_that_the_probe_needs(case):
+    report = host_report(case.ledger, case.scope, Settings(), "h1", minute(NOW))
+    assert "--level full" in report.next_step
 
 
 TIMEOUTS = [

@@ -113,6 +113,17 @@ STORIES = {
     ),
     "unknown models": (probes(slow_hosts(1), model=lambda _: None), [], None, []),
     "a power cap on a rack": (probes(slow_hosts(1, 2, 3), hosts=16), [], None, []),
+    "a lone host whose probes name its power limit": (
+        [
+            (table, row | {"details": row["details"].replace("TFLOPS", "TFLOPS at a limit of 500 W")})
+            if table is EVENTS and row["host"] == "h1"
+            else (table, row)
+            for table, row in probes(slow_hosts(1))
+        ],
+        [],
+        None,
+        [],
+    ),
     "a capped rack on two drivers": (
         probes(slow_hosts(1, 2, 7), hosts=12) + driver("580.1", 0, "h[1-6]"),
         [],

@@ -37,17 +37,35 @@ def probe_gpus(
     chosen = visible(gpus, os.environ)
     if not chosen and "CUDA_VISIBLE_DEVICES" in os.environ:
         report.untested.append("CUDA_VISIBLE_DEVICES names no GPU of this host")
-    report.untested += [f"GPU {gpu.index}: {reason}" for gpu in chosen if (reason := why_skipped(gpu))]
     idle = [gpu for gpu in chosen if not why_skipped(gpu)]
+    report.add(_test_each(idle, level, poller, deadline_seconds))
+    # No wait would free these, so they must not keep their host out for good.
+    closed = [gpu for gpu in chosen if gpu.is_split_by_mig or gpu.prohibits_compute]
+    # A pass of the whole host clears more than a GPU's does, so a part of the host must not give one.
+    if len(idle) + len(closed) == len(gpus) and sees_whole_host(gpus):
+        if level == "full" and len(gpus) > 1 and not closed and report.status == PASSED:
+            report.add(run_workers([gpus], ["peers"], poller, deadline_seconds)[0])
+        if report.status == PASSED:
+            names = ["probe.full"] * (level == "full") + ["probe.usable" if closed else "probe"]
+            report.results += [Result(name, "pass", gpus_tested=len(gpus)) for name in names]
+    report.untested += [f"GPU {gpu.index}: {reason}" for gpu in chosen if (reason := why_skipped(gpu))]
+    # A limit on the whole host is a setting, and with its own unit the host is compared only with its like.
+    # One GPU's limit is more likely left over, and holds back every job there.
+    if len({gpu.power_limit for gpu in gpus}) == 1 and (watts := gpus[0].power_limit):
+        for result in report.results:
+            result.unit = result.unit and f"{result.unit} at a limit of {watts} W"
+    return report
+
+
+def _test_each(idle: list[GpuReading], level: str, poller: Poller, deadline_seconds: float) -> Report:
     if idle and not find_spec("torch"):
-        report.untested.append(_NO_TORCH)
-        return report
+        return Report(untested=[_NO_TORCH])
 
     def test(some: list[GpuReading]) -> dict[str | None, Report]:
         reports = run_workers([[gpu] for gpu in some], STAGES[level], poller, deadline_seconds)
         return dict(zip((gpu.uuid for gpu in some), reports))
 
-    reports = test(idle)
+    report, reports = Report(), test(idle)
     # One slow reading may be a busy CPU's doing. A GPU with a wrong result keeps that.
     doubted = {each.gpu for each, _ in _slow(reports)}
     reports |= test([gpu for gpu in idle if gpu.uuid in doubted and reports[gpu.uuid].status == PASSED])
@@ -57,12 +75,6 @@ def probe_gpus(
         if result.gpu in doubted:
             result.message = f"slow, at {share:.0%} of the speed of the host's other GPUs"
             report.slow.append(result)
-    # A pass of the whole host clears more than a GPU's does, so a part of the host must not give one.
-    if len(idle) == len(gpus) and sees_whole_host(gpus):
-        if level == "full" and len(gpus) > 1 and report.status == PASSED:
-            report.add(run_workers([gpus], ["peers"], poller, deadline_seconds)[0])
-        if report.status == PASSED:
-            report.results.append(Result("probe", "pass", gpus_tested=len(gpus)))
     return report
 
 

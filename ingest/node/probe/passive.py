@@ -101,6 +101,8 @@ def _lasting_throttles(poller: Poller, gpus: list[GpuReading]) -> dict[str | Non
 def _defects(gpu: GpuReading) -> Iterator[str]:
     if gpu.problem in _PROBLEMS:
         yield _PROBLEMS[gpu.problem]
+    if gpu.fabric_error:
+        yield f"it failed to join the NVLink fabric, with NVML error {gpu.fabric_error}"
     yield from (meaning for name, meaning in _DEFECTS.items() if gpu.values.get(name))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from gpuledger.ingest.node.messages import GpuReading
 from gpuledger.models.errors import Refusal
@@ -10,6 +11,8 @@ from gpuledger.models.errors import Refusal
 # A container does not see other containers' processes, but it sees the memory of their CUDA contexts.
 IDLE_BYTES = 64 * 1024**2
 BUSY = "a job is using it"
+# The kernel gives the first PID namespace this inode.
+HOST_PID_NAMESPACE = 0xEFFFFFFC
 
 
 def visible(gpus: list[GpuReading], environment: Mapping[str, str]) -> list[GpuReading]:
@@ -45,8 +48,14 @@ def why_skipped(gpu: GpuReading | None) -> str | None:
         return "it is in MIG mode"
     if gpu.prohibits_compute:
         return "its compute mode is Prohibited"
-    if gpu.processes or (gpu.used_bytes or 0) > IDLE_BYTES:
+    if gpu.processes:
         return BUSY
+    if (gpu.used_bytes or 0) > IDLE_BYTES:
+        # On Grace hosts Linux manages a GPU's memory, and keeps pages there that belong to no job.
+        if not gpu.is_numa_node or gpu.processes is None:
+            return BUSY
+        if Path("/proc/self/ns/pid").stat().st_ino != HOST_PID_NAMESPACE:
+            return "its memory is in use, and a container hides by whom. Share the host's PID namespace"
     if gpu.processes is None and gpu.used_bytes is None:
         return "the driver does not say whether a job is using it"
     return None

@@ -41,7 +41,7 @@ select
         or (gpu is null and (split_part(check_name, '.', 1) in ('probe', 'device_count')) is not true)
         or day_of(passed_before_at) is distinct from day_of(occurred_at)
         -- It lets a host return, also in a list of the past.
-        or (check_name = 'probe' and hour_of(passed_before_at) != hour_of(occurred_at)) is true
+        or (check_name in ('probe', 'probe.usable') and hour_of(passed_before_at) != hour_of(occurred_at)) is true
         -- The first pass after any other event may show a repair.
         or coalesce(other.moment >= passed_before_at, false) as is_news
 from followed
