@@ -42,6 +42,8 @@ class InputFile:
     is_regular: bool = True
     # None stands for the form of Unicode that the file opens in.
     encoding: str | None = None
+    # It was found among jobs' output, so a user may have written it.
+    is_among_jobs: bool = False
 
     @property
     def modified_at(self) -> datetime | None:

@@ -38,10 +38,14 @@ def recognises(file: InputFile) -> bool:
     )
 
 
-def is_named_for_a_job(file: InputFile) -> bool:
+def has_job_name(file: InputFile) -> bool:
+    """By its name alone, without opening it."""
     name = PurePath(file.name).name
-    is_slurms = _SLURM_NAME.fullmatch(name) and re.search(r"\.(?:out|err)\b", name)
-    return bool(is_slurms or (_number_in(name) and "\0" not in file.head()))
+    return bool(_number_in(name) or (_SLURM_NAME.fullmatch(name) and re.search(r"\.(?:out|err)\b", name)))
+
+
+def is_named_for_a_job(file: InputFile) -> bool:
+    return has_job_name(file) and (PurePath(file.name).name.startswith("slurm") or "\0" not in file.head())
 
 
 def read(file: InputFile, landing: Landing) -> None:
