@@ -1,9 +1,11 @@
 """Reads many files of any kind, where one bad file must not stop the others."""
 
+import os
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from polars.exceptions import PanicException
@@ -14,7 +16,7 @@ from gpuledger.ingest.io.files import InputFile, find_files
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.reloading import Forgotten
-from gpuledger.ingest.sources import reader_for, recognise
+from gpuledger.ingest.sources import NOT_FROM_JOBS, reader_for, recognise
 from gpuledger.models.errors import Refusal
 
 REASONS_IN_REFUSAL = 5
@@ -64,7 +66,7 @@ def land_folder(
     if options.columns:
         raise Refusal("--map is for one kind of table. Name the kind: outages, hosts or checks.")
     with ExitStack() as cleanup:
-        outcome = land(batch, find_files(sources, cleanup), options)
+        outcome = land(batch, mark_among_jobs(find_files(sources, cleanup)), options)
     if not outcome.landings:
         reasons = [f"\n  {name}: {why}" for name, why in (outcome.failures | outcome.skipped).items()]
         more = len(reasons) - REASONS_IN_REFUSAL
@@ -77,6 +79,30 @@ def land_folder(
     for name, error in outcome.failures.items():
         batch.record_reading(AUTO, name, options, error)
     return outcome
+
+
+def mark_among_jobs(files: list[InputFile]) -> list[InputFile]:
+    """The files, with those marked that a job's user may have saved beside its output.
+
+    A copy of a folder loses its owners, and a job's own folder holds mostly other files, so both are asked.
+    """
+    from gpuledger.ingest.sources.job_logs import has_job_name
+
+    outputs = {file for file in files if has_job_name(file)}
+    sizes, of_jobs = (Counter(file.path.parent for file in some) for some in (files, outputs))
+
+    def is_among_jobs(file: InputFile) -> bool:
+        if (count := of_jobs[file.path.parent]) and 2 * count >= sizes[file.path.parent] - 1:
+            return True
+        # Reading it will report what is wrong with it.
+        with suppress(OSError):
+            return file.path.lstat().st_uid not in (0, os.getuid())
+        return False
+
+    return [
+        replace(file, is_among_jobs=True) if outputs and file not in outputs and is_among_jobs(file) else file
+        for file in files
+    ]
 
 
 def land_any(batch: Batch, kind: str, file: InputFile, options: ReadOptions, outcome: Outcome) -> None:
@@ -98,7 +124,11 @@ def _land_recognised(batch: Batch, file: InputFile, options: ReadOptions, outcom
     # A report of a fault often has both.
     if found == "gpu-tools" and reader_for("kernel").recognises(file):
         outcome.landings.append(land_file(batch, "kernel", file, options))
-    if found:
+    if file.is_among_jobs and found in NOT_FROM_JOBS:
+        outcome.skipped[file.name] = (
+            f"it is among jobs' output, so a user may have written it. If you trust it, use `ingest {found}`"
+        )
+    elif found:
         outcome.landings.append(land_file(batch, found, file, options))
     if found in (None, "kernel", "job-logs") and holds_output(file):
         if found:

@@ -13,7 +13,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from gpuledger.app.pipeline.auto import Outcome, land_any
+from gpuledger.app.pipeline.auto import Outcome, land_any, mark_among_jobs
 from gpuledger.app.pipeline.compaction import compact_when_due
 from gpuledger.app.pipeline.update import Notify, loading
 from gpuledger.ingest.batch import AUTO, Batch
@@ -144,6 +144,7 @@ def _find_changes(path: _Path, before: dict[str, str], cleanup: ExitStack) -> li
     if path.kind != AUTO:
         reader_for(path.kind)
     files = find_files([path.name], cleanup)
+    files = mark_among_jobs(files) if path.kind == AUTO else files
     rules = _signatures_stamp(path)
     for file in files:
         if (stamp := _stamp(file, rules)) and stamp == before.get(file.name):

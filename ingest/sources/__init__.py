@@ -23,7 +23,7 @@ FILE_KINDS = {
     "job-logs": "job_logs",
 }
 # These fail, clear or regroup hosts, and any job can print them.
-_NOT_FROM_JOBS = ("checks", "gpu-tools", "topology")
+NOT_FROM_JOBS = ("checks", "gpu-tools", "topology")
 
 
 class FileReader(Protocol):
@@ -53,7 +53,7 @@ def recognise(file: InputFile, job: str | None = None) -> str | None:
     """Its kind. `job` is the one whose output it is said to be."""
     from gpuledger.ingest.sources.job_logs import is_named_for_a_job
 
-    left_out = _NOT_FROM_JOBS if job or is_named_for_a_job(file) else ()
+    left_out = NOT_FROM_JOBS if job or is_named_for_a_job(file) else ()
     return next(
         (kind for kind in FILE_KINDS if kind not in left_out and reader_for(kind).recognises(file)), None
     )
