@@ -40,7 +40,7 @@ def test_healthy_gpus_pass_every_check_and_so_does_their_host(probe):
             *("passive", *PRODUCTS, "memory", "compute"),
             *("memory_full", "host_copy", "transformer", "full", "peer_copy"),
         ]
-    assert checks_of(rows, None) == ["passive", "peer_copy", "all_reduce", "peers", "probe"]
+    assert checks_of(rows, None) == ["passive", "peer_copy", "all_reduce", "peers", "full", "probe"]
     assert all(row["unit"] and row["model"] == "NVIDIA Test GPU" for row in rows if row["value"])
     assert rows[-1]["gpus_tested"] == 2
     assert sum(bool(row["value"]) for row in rows) == 23

@@ -28,15 +28,18 @@ passes as (
             unnest([
                 regexp_matches(name, 'gemm|matmul|nccl|all.?reduce|^probe$|^burn.?in$|^hpl$|field.?diag'
                     || '|(gpu|cuda|dcgm|rocm|inference).*(burn|stress|diag|memtest|hpl|probe)'),
-                regexp_matches(name, 'nccl|all.?reduce|p2p|nvbandwidth|nvlink.*(bw|bandwidth)|dcgm.*diag|field.?diag|^probe.peers$'),
+                regexp_matches(name, 'nccl|all.?reduce|p2p|nvbandwidth|nvlink.*(bw|bandwidth)|field.?diag'
+                    || '|^(probe.peers|dcgmi.pcie)$'),
                 regexp_matches(name, 'nccl|infiniband|\bib[_\W]|rdma|network'),
                 regexp_matches(name, 'disk|nvme|\bfio|smart')
             ]) as tests_part
         from (select *, lower(details ->> 'check') as name from events where kind = 'check' and severity = 'passed')
         semi join broken using (cluster, host)
-        -- One part of a probe or a diagnostic does not stand for the whole.
-        where (name in ('dcgmi.diag', 'probe.peers') or not regexp_matches(name, '^(probe|nvidia-smi|dcgmi|nccl)\.'))
-            and not regexp_matches(name, 'cpu|version|install|config|firmware|temp|space|usage|quota')
+        -- One part of a probe or a diagnostic does not stand for the whole, except the parts that use NVLink.
+        where (
+            name in ('dcgmi.diag', 'dcgmi.pcie', 'dcgmi.nvbandwidth', 'probe.peers')
+            or not regexp_matches(name, '^(probe|nvidia-smi|dcgmi|nccl)\.')
+        ) and not regexp_matches(name, 'cpu|version|install|config|firmware|temp|space|usage|quota')
     )
     where tests_part
 ),
