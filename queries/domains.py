@@ -9,7 +9,7 @@ from gpuledger.models.stats.statistics import share
 from gpuledger.models.text.tabular import counted
 from gpuledger.queries.advice.present import HOSTS
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.scope import EVERYTHING, HOST_TIME, Scope, by_group
+from gpuledger.queries.scope import EVERYTHING, HOST_TIME, SINCE, UNTIL, Scope, as_it_was, by_group
 
 DOMAINS_IN_NOTES = 5
 
@@ -37,16 +37,16 @@ def domain_availability(ledger: Ledger, scope: Scope) -> list[DomainAvailability
     rows = replace(scope, pool=None, is_gpu_only=False).rows(
         ledger,
         f"""
-        with members as (
-            select cluster, host, domain from hosts
-            where domain is not null
-            window in_domain as (partition by cluster, domain)
-            qualify ($of_pool::varchar is null or bool_or(pool = $of_pool) over in_domain)
-                and ($all_hosts or bool_or(gpus is distinct from 0) over in_domain)
+        with chosen as (
+            select cluster, domain from host_spans
+            where domain is not null and valid_from < {UNTIL} and valid_to > {SINCE}
+            group by all
+            having ($of_pool::varchar is null or bool_or(pool = $of_pool))
+                and ($all_hosts or bool_or(gpus is distinct from 0))
         ),
         edges as (
             select cluster, domain, state, unnest([started_at, ended_at]) as moment, unnest([1, -1]) as step
-            from {HOST_TIME} join members using (cluster, host)
+            from {HOST_TIME} semi join chosen using (cluster, domain)
         ),
         -- How many of the domain's hosts are in each state, from each change to the next.
         counts as (
@@ -99,14 +99,16 @@ def domain_availability(ledger: Ledger, scope: Scope) -> list[DomainAvailability
 def domain_costs(ledger: Ledger, entries: list[Entry], now: datetime) -> list[DomainCost]:
     """What the list costs each domain that it has a host of. Those that it alone breaks come first."""
     listed = {(entry.cluster, entry.host) for entry in entries}
-    if not listed or not ledger.rows("select 1 from hosts where domain is not null limit 1"):
+    if not listed or not ledger.rows("select 1 from host_spans where domain is not null limit 1"):
         return []
     rows = Scope(until=now).rows(
         ledger,
         f"""
         select cluster || '/' || domain as "group", cluster, domain, host, gpus,
             is_out or is_draining as is_held, is_taken_out
-        from {HOSTS} where domain is not null order by host
+        from (select * exclude (domain) from {HOSTS})
+        join (select cluster, host, domain from host_spans where {as_it_was("$until")}) using (cluster, host)
+        where domain is not null order by host
         """,
     )
     costs = []

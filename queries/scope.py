@@ -34,7 +34,7 @@ HOST_TIME = f"""(
         seconds_between(opens_at, closes_at) as seconds
     from (
         select
-            host_time.*, gpus, pool, model, rack,
+            host_time.*, gpus, pool, model, rack, domain,
             greatest(started_at, valid_from, coalesce($since::timestamptz, first_at, distant_future()))
                 as opens_at,
             least(ended_at, valid_to, coalesce($until::timestamptz, last_at, distant_past())) as closes_at

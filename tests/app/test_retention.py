@@ -48,7 +48,7 @@ def size_of(site):
 def test_every_landed_table_has_its_retention_decided():
     apart = {"metric_rollups", "readings", "rejects"}
     fleet = {"host_facts", "inventory_cells", "slurm_rosters", "slurm_node_sizes", "k8s_pod_listings"}
-    fleet |= {"slurm_pools", "slurm_instances", "unrecognised"}
+    fleet |= {"slurm_pools", "slurm_blocks", "slurm_instances", "unrecognised"}
     trail = {"corrections", "statements", "overrides"}
     assert {table.name for table in landed_tables() if not table.expiry} == apart | fleet | trail
 

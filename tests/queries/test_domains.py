@@ -18,6 +18,7 @@ from gpuledger.queries.scope import Scope
 from tests.ingest.k8s.objects import node, stream
 from tests.ingest.k8s.test_resource_slices import bare, offer
 from tests.ingest.tables import is_recognised, parse, values
+from tests.queries.test_refresh import assert_as_if_rebuilt
 from tests.support import Site, at
 from tests.support.troubles import event, fleet, watched
 
@@ -81,6 +82,44 @@ def test_the_inventory_outranks_the_newest_topology_and_a_label_outlasts_its_los
 def outage(host, start, end, **more):
     span = {"started_at": at(hours=start), "ended_at": end and at(hours=end)}
     return NODE_RECORDS, {"host": host, "origin": "slurm", "state": "down", "reason": "dead", **span, **more}
+
+
+def test_a_move_to_another_domain_leaves_earlier_figures_as_they_were(site):
+    def load(name, text, hours):
+        os.utime(path := site.write(name, text), (at(hours=hours).timestamp(),) * 2)
+        land_folder(batch, [str(path)], ReadOptions(cluster="lab", timezone="UTC"))
+
+    def labelled(*moves):
+        key = "nvidia.com/gpu.clique"
+        return stream([node("k1", when, labels={key: clique} if clique else {}) for when, clique in moves])
+
+    site.land(
+        *fleet(["a1", "a2", "b1", "spare", "gone"]),
+        *watched(at(), at(hours=20), "state"),
+        outage("a2", 0, 5),
+        outage("spare", 0, 10),
+    )
+    with updating(site.folder, site.settings) as batch:
+        load("topology.conf", "BlockName=a Nodes=a[1-2],gone\nBlockName=b Nodes=b1\n", 1)
+    with updating(site.folder, site.settings) as batch:
+        load("topology.conf", "BlockName=a Nodes=a1,spare\nBlockName=b Nodes=b1,a2\n", 10)
+        load("hosts.csv", "host,domain,valid_from\ni1,x,\ni1,y,2026-03-02 08:00\n", 1)
+        load("nodes.json", labelled((0, None), (60, "u.1"), (120, None), (180, "u.2")), 1)
+    with site.open() as ledger:
+        found = domain_availability(ledger, Scope(since=at(), until=at(hours=10)))
+    assert {each.domain: (each.hosts, each.whole_availability) for each in found}.items() >= {
+        "a": (3, 0.5),
+        "b": (1, 1),
+    }.items()
+    spans = "select host, list(domain order by valid_from) from host_spans group by all having count(*) > 1"
+    assert dict(site.tuples(spans)) == {
+        "a2": ["a", "b"],
+        "spare": [None, "a"],
+        "gone": ["a", None],
+        "i1": ["x", "y"],
+        "k1": ["u.1", "u.2"],
+    }
+    assert_as_if_rebuilt(site)
 
 
 @pytest.fixture(scope="module")

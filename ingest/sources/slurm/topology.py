@@ -8,7 +8,7 @@ from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.sources.slurm.fields import Expander
 from gpuledger.models.errors import Refusal
-from gpuledger.models.ledger.tables.common import HOST_FACTS
+from gpuledger.models.ledger.tables.slurm import BLOCKS
 
 _BLOCK = re.compile(r"^[ \t]*(?:BlockName=|(?:- +)?block: )", re.MULTILINE | re.IGNORECASE)
 _YAML = re.compile(r"^[ \t]*(?:- +)?topology: ", re.MULTILINE)
@@ -34,8 +34,9 @@ def read(file: InputFile, landing: Landing) -> None:
 
 def land_if_changed(domains: dict[str, str], landing: Landing, cluster: str, now: datetime) -> None:
     """For a collector, whose every run would otherwise rewrite each host."""
-    stored = landing.landed_before(HOST_FACTS, "cluster = ?", [landing.options.cluster or cluster])
-    before = {host: domain for host, domain in stored.select("host", "domain").iter_rows() if domain}
+    stored = landing.landed_before(BLOCKS, "cluster = ?", [landing.options.cluster or cluster])
+    latest = dict(stored.sort("observed_at").select("host", "domain").iter_rows())
+    before = {host: domain for host, domain in latest.items() if domain}
     if before != domains:
         _land(dict.fromkeys(before) | domains, landing, cluster, now)
 
@@ -79,5 +80,5 @@ def _yaml_blocks(text: str) -> list[tuple[str, str]]:
 
 
 def _land(domains: Mapping[str, str | None], landing: Landing, cluster: str | None, at: datetime) -> None:
-    fact = {"cluster": cluster, "origin": "topology", "observed_at": at}
-    landing.add(HOST_FACTS, [fact | {"host": host, "domain": name} for host, name in domains.items()])
+    fact = {"cluster": cluster, "observed_at": at}
+    landing.add(BLOCKS, [fact | {"host": host, "domain": name} for host, name in domains.items()])

@@ -66,6 +66,13 @@ POOLS = Table(
     key=("host", "observed_at"),
 )
 
+# One row for each host of each topology. A null domain is no block.
+BLOCKS = Table(
+    "slurm_blocks",
+    {"host": TEXT, "domain": TEXT, "observed_at": TIME},
+    key=("host", "observed_at"),
+)
+
 # The cloud instance behind a node, at each BootTime that a listing gave for it.
 INSTANCES = Table(
     "slurm_instances",
@@ -91,4 +98,4 @@ NODE_REPORTS = Table(
     expiry=Expiry("occurred_at", "host"),
 )
 
-TABLES = (PROVISIONAL_ATTEMPTS, NODE_EVENTS, ROSTERS, NODE_SIZES, POOLS, INSTANCES, NODE_REPORTS)
+TABLES = (PROVISIONAL_ATTEMPTS, NODE_EVENTS, ROSTERS, NODE_SIZES, POOLS, BLOCKS, INSTANCES, NODE_REPORTS)

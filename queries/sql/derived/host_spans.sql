@@ -1,22 +1,26 @@
--- One row per span in which a host kept its GPU count, model, rack and pool. A host's spans cover all time:
+-- One row per span in which a host kept its GPU count, model, rack, pool and domain. A host's spans cover all time:
 -- the first value on record reaches back to distant_past(), and the last span is the host's row in `hosts`.
 -- key: cluster, host
 with stated as (
     select
         cluster, host, origin, observed_at, in_service_from,
-        unnest(['gpus', 'model', 'rack', 'pool']) as field,
-        unnest([gpus::varchar, model, rack, pool]) as value
+        list_position(['inventory', 'topology', 'k8s', 'slurm'], origin) as preference,
+        unnest(['gpus', 'model', 'rack', 'pool', 'domain']) as field,
+        unnest([gpus::varchar, model, rack, pool, domain]) as value
     from all_host_facts
-    where origin in ('inventory', 'k8s', 'slurm')
+    where preference is not null
 ),
 
 preferred as (
     select *
     from stated
     -- Other sources date nothing, and a lost GPU lowers the count that they give. Kubernetes dates its machines.
-    where origin = 'inventory' or if(field = 'pool', value is not null, in_service_from is not null)
-    qualify origin = min(origin) filter (value is not null) over (partition by cluster, host, field)
-        and observed_at >= min(observed_at) filter (value is not null) over (partition by cluster, host, field, origin)
+    where origin in ('inventory', 'topology') or (field in ('pool', 'domain') and value is not null)
+        or (field != 'pool' and in_service_from is not null)
+    qualify preference = min(preference) filter (value is not null) over (partition by cluster, host, field) and (
+        origin = 'topology'
+        or observed_at >= min(observed_at) filter (value is not null) over (partition by cluster, host, field, origin)
+    )
 ),
 
 former as (
@@ -33,7 +37,8 @@ spans as (
         arg_min([value], former.valid_to) filter (field = 'gpus') as gpus,
         arg_min([value], former.valid_to) filter (field = 'model') as model,
         arg_min([value], former.valid_to) filter (field = 'rack') as rack,
-        arg_min([value], former.valid_to) filter (field = 'pool') as pool
+        arg_min([value], former.valid_to) filter (field = 'pool') as pool,
+        arg_min([value], former.valid_to) filter (field = 'domain') as domain
     from (select distinct cluster, host, valid_to from former) as ends
     join former using (cluster, host)
     where former.valid_to >= ends.valid_to
@@ -51,6 +56,7 @@ select
     if(spans.model is null, hosts.model, spans.model[1]) as model,
     if(spans.rack is null, hosts.rack, spans.rack[1]) as rack,
     if(spans.pool is null, hosts.pool, spans.pool[1]) as pool,
+    if(spans.domain is null, hosts.domain, spans.domain[1]) as domain,
     is_in_fleet
 from spans
 join hosts using (cluster, host)

@@ -17,7 +17,7 @@ facts as (
             if(is_former or (is_sampled and (machine_from is not null or gpus not between 1 and 16)), null, gpus) as gpus,
             if(is_former, null, model) as model,
             if(is_former, null, pool) as pool,
-            -- A topology is whole, so a host that the newest leaves out is in no block.
+            -- Only the newest topology says where a host is now.
             if(
                 is_former or (origin = 'topology' and observed_at < max(observed_at) over (partition by cluster, origin)),
                 null, domain

@@ -150,5 +150,8 @@ def test_blocks_are_collected_as_domains_and_landed_only_when_they_change(slurm,
 
     for days in (0, 1):
         assert domains_after("BlockName=r1 BlockIndex=0 Nodes=a,b", days) == [("a", "r1"), ("b", "r1")]
-    assert site.tuples("select distinct observed_at from landed.host_facts") == [(NOW,)]
+    assert site.tuples("select distinct observed_at from landed.slurm_blocks") == [(NOW,)]
     assert domains_after("", 2) == []
+    assert domains_after("BlockName=r1 Nodes=a,b", 3) == [("a", "r1"), ("b", "r1")]
+    spans = site.tuples("select domain from host_spans where host = 'a' order by valid_from")
+    assert spans == [("r1",), (None,), ("r1",)]

@@ -1,5 +1,5 @@
--- One row per machine that had a node's name, as of its start and of its last sighting, and one for each pool that
--- the name entered. A machine's GPUs are the most that it ever showed: a lost GPU lowers the capacity.
+-- One row per machine that had a node's name, as of its start and of its last sighting, and one for each pool or domain
+-- that the name entered. A machine's GPUs are the most that it ever showed: a lost GPU lowers the capacity.
 -- key: cluster, host
 with machines as (
     select
@@ -16,6 +16,7 @@ with machines as (
         arg_max(pool, number) as pool,
         -- The label goes while the fabric is down, which is when the domain must still count the host.
         arg_max(domain, number) as domain,
+        arg_min(domain, number) as first_domain,
         min(if(is_new_machine and not is_new_node, observed_at, null)) as swapped_at,
         coalesce(swapped_at, min(created_at)) as in_service_from,
         max(observed_at) as last_at,
@@ -44,7 +45,8 @@ qualify machine = max(machine) over (partition by machines.cluster, machines.hos
 
 union all by name
 
-select cluster, host, 'k8s' as origin, gpus, model, in_service_from, in_service_from as observed_at, source
+select cluster, host, 'k8s' as origin, gpus, model, first_domain as domain, in_service_from,
+    in_service_from as observed_at, source
 from machines
 qualify count(*) over (partition by cluster, host) > 1
 
@@ -55,3 +57,10 @@ from k8s_node_views
 where pool is not null
 group by cluster, host, observed_at
 qualify arg_max(pool, number) is distinct from lag(arg_max(pool, number)) over (partition by cluster, host order by observed_at)
+
+union all by name
+
+select cluster, host, 'k8s' as origin, domain, observed_at, source
+from k8s_node_views
+where domain is not null
+qualify domain is distinct from lag(domain) over (partition by cluster, host order by number)

@@ -1,4 +1,4 @@
--- One row per host that Slurm lists: its time as a member, and its GPUs. One more for each pool it entered.
+-- One row per host that Slurm lists: its time as a member, and its GPUs. One more for each pool it entered, and each topology.
 -- key: cluster
 with members as (
     select listed.* exclude (name), known.host
@@ -71,3 +71,11 @@ left join shares using (cluster)
 union all by name
 
 select cluster, host, 'slurm' as origin, pool, observed_at, source, line from fact_slurm_pools
+
+union all by name
+
+-- A topology is whole, so a host that it leaves out is in no block.
+select cluster, host, 'topology' as origin, domain, observed_at, topology.source, line
+from (select cluster, observed_at, max(source) as source from fact_slurm_blocks group by all) as topology
+join (select distinct cluster, host from fact_slurm_blocks) using (cluster)
+left join fact_slurm_blocks using (cluster, host, observed_at)
