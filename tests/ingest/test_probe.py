@@ -27,6 +27,7 @@ from gpuledger.ingest.node.probe.host import probe_gpus
 from gpuledger.ingest.node.probe.results import LatestResults, Report, Result, write_results
 from gpuledger.ingest.node.probe.selection import visible
 from gpuledger.models.errors import Refusal
+from tests.ingest.slurm.support import EVENT_HEADER
 from tests.support.node import UUID_0, UUID_1, not_passed, rows_of, verdicts
 from tests.support.troubles import ago, fleet, lost_line
 from tests.support.waiting import wait_for
@@ -243,6 +244,25 @@ def test_only_a_probe_of_the_whole_host_ends_a_gpus_fault(site):
     site.ingest("checks", file, cluster="lab")
     spans = site.tuples("select host, ended_at is null from unfit_spans order by 1")
     assert spans == [("node1", True), ("node2", False), ("node3", True), ("node4", True)]
+
+
+def test_a_probe_covers_a_host_whose_mig_instances_slurm_counts_as_gpus(site):
+    tres = "cpu=8,gres/gpu=14,gres/gpu:1g.10gb=14"
+    site.ingest(
+        "slurm-events",
+        site.write(
+            "nodes.txt",
+            "NodeName=node1 CPUAlloc=0 Gres=gpu:1g.10gb:14(S:0) State=IDLE\n",
+        ),
+        site.write(
+            "events.txt", f"{EVENT_HEADER}\nnode1|2025-02-01T00:00:00|2025-02-01T01:00:00||DOWN||x|{tres}|\n"
+        ),
+    )
+    write_results(
+        file := site.root / "probe.jsonl", "node1", NOON, [Result("probe.usable", "pass", gpus_tested=2)]
+    )
+    site.ingest("checks", file)
+    assert site.tuples("select severity from events where kind = 'check'") == [("passed",)]
 
 
 def test_both_command_lines_have_the_same_options_and_defaults():

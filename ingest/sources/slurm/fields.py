@@ -24,7 +24,9 @@ _EPOCH_RANGE = (10**8, 7 * 10**9)
 # A day before the epoch, which is how a zero reads west of Greenwich.
 _DATED_FROM_US = -86400 * 10**6
 _DURATION = re.compile(r"(?:(\d{1,5})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d)", re.ASCII)
-_SLICES = re.compile(r"(?:^|,)(?:gres/)?(?:(?:shard|mps)[:=]|gpu:[^=,]*\dg\.\d+gb)")
+# Slurm counts each of these as a GPU, so a node that has them is of unknown size.
+MIG_INSTANCE = r"gpu:[^=,]*\dg\.\d+gb"
+_SLICES = re.compile(rf"(?:^|,)(?:gres/)?(?:(?:shard|mps)[:=]|{MIG_INSTANCE})")
 _HOUR_US = 3600 * 10**6
 _SINCE_EPOCH = (pl.when(pl.col("s").is_between(*_EPOCH_RANGE)).then("s") * 1_000_000).cast(UTC_TIME)
 

@@ -98,6 +98,7 @@ def land(rows: pl.DataFrame, landing: Landing, cluster: str | None, first: datet
     tracked_from = fields.earliest(rows.filter(pl.col("gpus") > 0)["started_at"])
     is_tracked = pl.col("started_at") >= tracked_from if tracked_from else pl.lit(False)
     sized = nodes.filter(pl.col("gpus").is_not_null() & is_tracked)
+    sized = sized.filter(~pl.col("tres").str.contains(fields.MIG_INSTANCE))
     sizes = sized.with_columns(
         model=pl.Series([fields.gpu_model_in(text) for text in sized["tres"]], dtype=pl.String),
         observed_at="started_at",
