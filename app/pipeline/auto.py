@@ -1,16 +1,15 @@
 """Reads many files of any kind, where one bad file must not stop the others."""
 
-import os
 import traceback
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from polars.exceptions import PanicException
 
 from gpuledger.app.pipeline.update import land_file
+from gpuledger.app.pipeline.user_files import mark_among_jobs, may_be_a_users
 from gpuledger.ingest.batch import AUTO, Batch
 from gpuledger.ingest.io.files import InputFile, find_files
 from gpuledger.ingest.landing import Landing
@@ -81,30 +80,6 @@ def land_folder(
     return outcome
 
 
-def mark_among_jobs(files: list[InputFile]) -> list[InputFile]:
-    """The files, with those marked that a job's user may have saved beside its output.
-
-    A copy of a folder loses its owners, and a job's own folder holds mostly other files, so both are asked.
-    """
-    from gpuledger.ingest.sources.job_logs import has_job_name
-
-    outputs = {file for file in files if has_job_name(file)}
-    sizes, of_jobs = (Counter(file.path.parent for file in some) for some in (files, outputs))
-
-    def is_among_jobs(file: InputFile) -> bool:
-        if (count := of_jobs[file.path.parent]) and 2 * count >= sizes[file.path.parent] - 1:
-            return True
-        # Reading it will report what is wrong with it.
-        with suppress(OSError):
-            return file.path.lstat().st_uid not in (0, os.getuid())
-        return False
-
-    return [
-        replace(file, is_among_jobs=True) if outputs and file not in outputs and is_among_jobs(file) else file
-        for file in files
-    ]
-
-
 def land_any(batch: Batch, kind: str, file: InputFile, options: ReadOptions, outcome: Outcome) -> None:
     file = file.in_encoding(options.encoding)
     with outcome.surviving(file.name):
@@ -124,7 +99,7 @@ def _land_recognised(batch: Batch, file: InputFile, options: ReadOptions, outcom
     # A report of a fault often has both.
     if found == "gpu-tools" and reader_for("kernel").recognises(file):
         outcome.landings.append(land_file(batch, "kernel", file, options))
-    if file.is_among_jobs and found in NOT_FROM_JOBS:
+    if found in NOT_FROM_JOBS and may_be_a_users(file):
         outcome.skipped[file.name] = (
             f"it is among jobs' output, so a user may have written it. If you trust it, use `ingest {found}`"
         )

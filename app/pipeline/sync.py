@@ -13,9 +13,10 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from gpuledger.app.pipeline.auto import Outcome, land_any, mark_among_jobs
+from gpuledger.app.pipeline.auto import Outcome, land_any
 from gpuledger.app.pipeline.compaction import compact_when_due
 from gpuledger.app.pipeline.update import Notify, loading
+from gpuledger.app.pipeline.user_files import mark_among_jobs
 from gpuledger.ingest.batch import AUTO, Batch
 from gpuledger.ingest.io.files import InputFile, find_files, real_name
 from gpuledger.ingest.options import ReadOptions

@@ -4,14 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from gpuledger.app.pipeline.auto import land_folder, mark_among_jobs
+from gpuledger.app.pipeline.auto import land_folder
 from gpuledger.app.pipeline.sync import sync_round
 from gpuledger.app.pipeline.update import updating
+from gpuledger.app.pipeline.user_files import mark_among_jobs, may_be_a_users
 from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
 from gpuledger.queries.doctor import checkup
+from tests.ingest.slurm.support import SACCT
 from tests.support import at
 from tests.support.tool_output import nccl
 from tests.support.troubles import lost_line
@@ -76,17 +78,21 @@ def test_doctor_lists_a_refused_file_until_it_is_read_or_gone(site):
 
 
 def test_what_a_user_saved_beside_a_jobs_output_fails_no_host(site):
-    for folder in ("logs", "dump"):
+    for folder in (folders := ("logs", "dump", "export")):
         site.write(f"{folder}/slurm-7.out", "step 1\n")
         site.write(f"{folder}/sums.txt", nccl([folder], wrong="12"))
+    site.write("export/jobs.txt", SACCT)
     site.write("logs/slurm-8.out", "step 1\n")
     site.write("logs/results.csv", f"time,host,check,result\n{at()},logs,gemm,fail\n")
     site.write("dump/hosts.csv", "host,gpus\ndump,8\n")
     site.write("dump/kern.log", lost_line("dump", at()))
-    paths = [str(site.root / folder) for folder in ("logs", "dump")]
+    paths = [str(site.root / folder) for folder in folders]
     settings = Settings.model_validate({"files": [{"paths": paths}]})
     sync_round(site.folder, settings, print, print)
-    assert site.tuples("select distinct host from events where kind = 'check'") == [("dump",)]
+    assert site.tuples("select distinct host from events where kind = 'check' order by 1") == [
+        ("dump",),
+        ("export",),
+    ]
     with updating(site.folder, site.settings) as batch:
         skipped = land_folder(batch, paths, ReadOptions(timezone="UTC")).skipped
         assert {Path(name).name: why.split("`")[1] for name, why in skipped.items()} == {
@@ -107,7 +113,7 @@ def test_another_users_file_is_doubted_anywhere_in_a_tree_with_job_output(site, 
         (owner, files, False),
     ):
         monkeypatch.setattr(os, "getuid", lambda user=user: user)
-        assert mark_among_jobs(given)[0].is_among_jobs == is_doubted
+        assert may_be_a_users(mark_among_jobs(given)[0]) == is_doubted
 
 
 def test_a_syslog_that_also_holds_the_controllers_lines_says_so(site):
