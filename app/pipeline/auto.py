@@ -9,12 +9,13 @@ from pathlib import Path
 from polars.exceptions import PanicException
 
 from gpuledger.app.pipeline.update import land_file
+from gpuledger.app.pipeline.user_files import mark_among_jobs, may_be_a_users
 from gpuledger.ingest.batch import AUTO, Batch
 from gpuledger.ingest.io.files import InputFile, find_files
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.reloading import Forgotten
-from gpuledger.ingest.sources import reader_for, recognise
+from gpuledger.ingest.sources import NOT_FROM_JOBS, reader_for, recognise
 from gpuledger.models.errors import Refusal
 
 REASONS_IN_REFUSAL = 5
@@ -64,7 +65,7 @@ def land_folder(
     if options.columns:
         raise Refusal("--map is for one kind of table. Name the kind: outages, hosts or checks.")
     with ExitStack() as cleanup:
-        outcome = land(batch, find_files(sources, cleanup), options)
+        outcome = land(batch, mark_among_jobs(find_files(sources, cleanup)), options)
     if not outcome.landings:
         reasons = [f"\n  {name}: {why}" for name, why in (outcome.failures | outcome.skipped).items()]
         more = len(reasons) - REASONS_IN_REFUSAL
@@ -98,7 +99,11 @@ def _land_recognised(batch: Batch, file: InputFile, options: ReadOptions, outcom
     # A report of a fault often has both.
     if found == "gpu-tools" and reader_for("kernel").recognises(file):
         outcome.landings.append(land_file(batch, "kernel", file, options))
-    if found:
+    if found in NOT_FROM_JOBS and may_be_a_users(file):
+        outcome.skipped[file.name] = (
+            f"it is among jobs' output, so a user may have written it. If you trust it, use `ingest {found}`"
+        )
+    elif found:
         outcome.landings.append(land_file(batch, found, file, options))
     if found in (None, "kernel", "job-logs") and holds_output(file):
         if found:
