@@ -21,7 +21,7 @@ from gpuledger.models.text.tabular import Row
 from gpuledger.queries.availability import clusters_without_inventory
 from gpuledger.queries.browse.host import HostSpan, host_history
 from gpuledger.queries.browse.lists import FAILURE_FILTERS, failure_rows
-from gpuledger.queries.exclusions.freshness import freshness
+from gpuledger.queries.exclusions.freshness import is_any_fresh
 from gpuledger.queries.reliability.costs import costliest_incidents
 from gpuledger.queries.schedulers import HowToLoad, how_to_load
 
@@ -215,6 +215,5 @@ def judged_at(view: View) -> tuple[datetime, bool]:
     last = view.data_span[1]
     just_after = last.replace(microsecond=0) + timedelta(seconds=1)
     now = max(view.now.replace(second=0, microsecond=0), min(just_after, view.now))
-    ages = view.snapshot.ask(freshness, now, view.settings.exclusion.max_age)
-    is_fresh = any(not each.is_stale for each in ages if view.fleet.cluster in (None, each.cluster))
+    is_fresh = view.snapshot.ask(is_any_fresh, now, view.settings.exclusion.max_age, view.fleet.cluster)
     return (now, True) if is_fresh else (last, False)

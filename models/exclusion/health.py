@@ -51,16 +51,17 @@ class HostHealth:
 
 def health_of(host: HostHistory, case: Entry | LeftOut | None, seen: Sighting, now: datetime) -> HostHealth:
     """`case` is what the policy made of the host, if it meets any rule."""
-    is_unfit = case is not None and case.rule in UNFIT_RULES
+    is_unfit, is_listed = case is not None and case.rule in UNFIT_RULES, isinstance(case, Entry)
+    is_fresh = seen.is_fresh(now)
     reasons = [case.reason] if case else []
-    is_excluded = is_unfit or isinstance(case, Entry)
+    is_excluded = is_unfit or is_listed
     if isinstance(case, LeftOut):
         reasons.append(f"Not on the list: {case.why_not}")
         # A host that is about to take a job is in a scheduler, whatever the ledger has heard.
         is_excluded |= case.why == "not_current"
-    if not seen.is_fresh(now):
+    if not is_fresh:
         reasons.append(seen.why_stale)
-    gate: Gate = "excluded" if is_excluded else "clear" if seen.is_fresh(now) else "unknown"
+    gate: Gate = "excluded" if is_excluded else "clear" if is_fresh else "unknown"
     health: Health = "unfit" if is_unfit else "unknown" if gate == "unknown" else "suspect" if case else "fit"
     return HostHealth(
         cluster=host.cluster,
@@ -69,7 +70,7 @@ def health_of(host: HostHistory, case: Entry | LeftOut | None, seen: Sighting, n
         is_in_fleet=host.is_current(now),
         health=health,
         gate=gate,
-        is_listed=isinstance(case, Entry),
+        is_listed=is_listed,
         rule=case.rule if case else None,
         reason=". ".join(reasons) or None,
         unfit_since=min(each.at for each in host.faults if each.at <= now < each.until) if is_unfit else None,

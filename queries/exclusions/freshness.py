@@ -11,6 +11,7 @@ from gpuledger.models.exclusion.listing import Freshness
 from gpuledger.models.text.durations import DAY, format_duration
 from gpuledger.queries.exclusions.history import rows_of
 from gpuledger.queries.ledger import Ledger
+from gpuledger.queries.scope import Scope, cluster_spans
 
 USUAL_MAX_AGE_SECONDS = DAY
 LONGEST_SILENCE_SECONDS = 7 * DAY
@@ -172,6 +173,17 @@ def sightings(
 def freshness(ledger: Ledger, now: datetime, max_age: timedelta | None) -> list[Freshness]:
     clusters = [row["cluster"] for row in ledger.rows("select cluster from clusters order by all")]
     return _ages(_hosts_seen(ledger, now, max_age, clusters), now, max_age, clusters)
+
+
+def is_any_fresh(ledger: Ledger, now: datetime, max_age: timedelta | None, cluster: str | None) -> bool:
+    """Whether that cluster is, or any. Only those with data of an age that can be fresh are looked at."""
+    oldest = now - timedelta(seconds=max(_allowed_seconds(max_age), LONGEST_SILENCE_SECONDS))
+    spans = cluster_spans(ledger, Scope(cluster))
+    newest_first = sorted(((last, name) for name, (_, last) in spans.items() if last >= oldest), reverse=True)
+    return any(
+        not _ages(_hosts_seen(ledger, now, max_age, [name]), now, max_age, [name])[0].is_stale
+        for _, name in newest_first
+    )
 
 
 def _allowed_seconds(max_age: timedelta | None) -> float:
