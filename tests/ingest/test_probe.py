@@ -265,6 +265,21 @@ def test_a_probe_covers_a_host_whose_mig_instances_slurm_counts_as_gpus(site):
     assert site.tuples("select severity from events where kind = 'check'") == [("passed",)]
 
 
+def test_no_count_that_includes_mig_instances_sizes_a_node(site):
+    span, typed = "2025-02-01T00:00:00|2025-02-01T01:00:00|", ",gres/gpu:1g.10gb=14"
+    whole = f"a1|{span}|DOWN||x|cpu=8,gres/gpu=8|\n"
+    untyped = f"a2|{span}|DOWN||x|cpu=8,gres/gpu=14|\n"
+    listed = "NodeName=a2 CPUAlloc=0 Gres=gpu:1g.10gb:14(S:0) State=IDLE\n"
+    for cluster, models, events, nodes in (
+        ("typed", typed, whole, ""),
+        ("listed", "", whole + untyped, listed),
+    ):
+        total = f"|{span}|||Cluster Registered TRES|cpu=16,gres/gpu=22{models}|a[1-2]\n"
+        files = [site.write(f"{cluster}.txt", f"{EVENT_HEADER}\n{total}{events}")]
+        site.ingest("slurm-events", *files, *[site.write("nodes.txt", nodes)] * bool(nodes), cluster=cluster)
+    assert site.tuples("select host, gpus from hosts order by cluster, host") == [("a1", 8), ("a2", None)] * 2
+
+
 def test_both_command_lines_have_the_same_options_and_defaults():
     for name in ("agent", "probe"):
         options = typer.main.get_command(cli).commands[name].params

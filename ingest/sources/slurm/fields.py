@@ -172,6 +172,11 @@ def gpu_model_in(resources: str) -> str | None:
     return models.pop() if len(models) == 1 else None
 
 
+def node_model_in(resources: str) -> str | None:
+    """`MIG` for a node with any such instance, whose count `host_facts.sql` then leaves out."""
+    return "MIG" if re.search(MIG_INSTANCE, resources) else gpu_model_in(resources)
+
+
 def gpu_counts(resources: pl.Series) -> pl.Series:
     return by_value(resources, gpus_in, pl.Int64)
 

@@ -92,15 +92,15 @@ def land(rows: pl.DataFrame, landing: Landing, cluster: str | None, first: datet
         listed_at=pl.coalesce("ended_at", "seen_open_at", pl.max_horizontal("started_at", pl.lit(last))),
         is_closed=pl.col("ended_at").is_not_null(),
         covered_from=pl.lit(first),
+        gpus=pl.when(~pl.col("tres").str.contains(fields.MIG_INSTANCE)).then("gpus"),
     )
     landing.add(ROSTERS, rosters.select("cluster", "line", *ROSTERS.fields))
     # Until GPUs are a tracked resource, a TRES without them does not mean none.
     tracked_from = fields.earliest(rows.filter(pl.col("gpus") > 0)["started_at"])
     is_tracked = pl.col("started_at") >= tracked_from if tracked_from else pl.lit(False)
     sized = nodes.filter(pl.col("gpus").is_not_null() & is_tracked)
-    sized = sized.filter(~pl.col("tres").str.contains(fields.MIG_INSTANCE))
     sizes = sized.with_columns(
-        model=pl.Series([fields.gpu_model_in(text) for text in sized["tres"]], dtype=pl.String),
+        model=pl.Series([fields.node_model_in(text) for text in sized["tres"]], dtype=pl.String),
         observed_at="started_at",
     )
     landing.add(NODE_SIZES, sizes.select("cluster", "line", *NODE_SIZES.fields), counted=False)

@@ -155,8 +155,8 @@ def land(entries: Iterable[Listed], landing: Landing, cluster: str | None = None
             landing.unrecognised("Slurm node state", part, len(hosts))
         places = [{"cluster": cluster, "host": host, "line": entry.line} for host in hosts]
         reports += [place | report for place in places if report]
-        if entry.resources and not re.search(fields.MIG_INSTANCE, entry.resources):
-            size = {"gpus": fields.gpus_in(entry.resources), "model": fields.gpu_model_in(entry.resources)}
+        if entry.resources:
+            size = {"gpus": fields.gpus_in(entry.resources), "model": fields.node_model_in(entry.resources)}
             observed_at = clock.time(entry.last_busy or "0")
             sizes += [{**place, **size, "observed_at": observed_at} for place in places]
         if entry.instance_id and (booted_at := clock.time(entry.boot_time or "0")):

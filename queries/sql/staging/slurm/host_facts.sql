@@ -31,10 +31,13 @@ managed as (
     union select cluster from totals where gpus > 0
 ),
 
+-- Slurm counts each MIG instance as a GPU: in the cluster's total, and in a node's count that names no model.
+split as (select cluster, host from fact_slurm_node_sizes where model = 'MIG'),
+
 sizes as (
-    select * replace (if(cluster in (from managed), gpus, null) as gpus)
-    from fact_slurm_node_sizes
-    qualify row_number() over (partition by cluster, host order by observed_at desc, gpus desc, model) = 1
+    select * replace (if(cluster in (from managed) and not is_of_slices, gpus, null) as gpus, nullif(model, 'MIG') as model)
+    from (select *, coalesce(model, 'MIG') = 'MIG' and (cluster, host) in (from split) as is_of_slices from fact_slurm_node_sizes)
+    qualify row_number() over (partition by cluster, host order by is_of_slices, observed_at desc, gpus desc, model) = 1
 ),
 
 -- Only nodes with an event show their size. The cluster's total gives the others' when it leaves one reading.
@@ -46,7 +49,7 @@ remainders as (
     from memberships
     join totals using (cluster)
     left join sizes using (cluster, host)
-    where is_current and totals.gpus > 0
+    where is_current and totals.gpus > 0 and cluster not in (select cluster from split)
     group by all
 ),
 
