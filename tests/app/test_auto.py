@@ -116,6 +116,27 @@ def test_another_users_file_is_doubted_anywhere_in_a_tree_with_job_output(site, 
         assert may_be_a_users(mark_among_jobs(given)[0]) == is_doubted
 
 
+def test_an_export_of_another_account_is_read_but_not_a_users_folder_in_a_larger_tree(site, monkeypatch):
+    names = ("jobs.txt", "sums.txt", "checks/sums.txt", "logs/sums.txt", "logs/slurm-7.out")
+    paths = [site.write(f"alice/{name}", SACCT if name == "jobs.txt" else "x") for name in names]
+    for path in paths * (not os.getuid()):
+        os.chown(path, 1000, -1)
+    monkeypatch.setattr(os, "getuid", lambda: paths[0].stat().st_uid + 1)
+
+    def doubted(*given):
+        files = mark_among_jobs([InputFile(path, str(path)) for path in given])
+        return [may_be_a_users(file) for file in files[1:4]]
+
+    assert doubted(*paths) == [False, False, True]
+    assert doubted(*paths, site.write("bob/slurm-8.out", "x")) == [True, True, True]
+
+
+def test_the_controllers_log_marks_an_export_too(site):
+    drain = "[2026-03-02T00:01:00.000] update_node: node h1 state set to DRAINING\n"
+    paths = site.write("sums.txt", "x"), site.write("slurm-7.out", "x"), site.write("slurmctld.log", drain)
+    assert not may_be_a_users(mark_among_jobs([InputFile(path, str(path)) for path in paths])[0])
+
+
 def test_a_syslog_that_also_holds_the_controllers_lines_says_so(site):
     drain = "2026-03-02T00:01:00+00:00 head slurmctld[7]: update_node: node h1 state set to DRAINING\n"
     result = site.run("ingest", "auto", site.write("syslog", lost_line("h1", at()) + drain))
