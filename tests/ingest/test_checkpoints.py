@@ -38,6 +38,7 @@ def twice(*lines):
 LOGS = {
     "megatron": (30, twice(f"  [{ISO}.123456]{SAVED[1:]}")),
     "megatron dated by the step before": (30, twice(STEP, "saving checkpoint at iteration {0}", SAVED)),
+    "megatron at the end of training": (30, [(30, f"[after training is done] datetime: {ISO}"), (30, SAVED)]),
     "dated by the step after": (29, [(30, SAVED), (29, STEP)]),
     "dated by close neighbours": (31, [(31, f"{ISO} hello"), (30, SAVED), (29, f"{ISO} hello")]),
     "not dated by the start or the error": (None, [(2160, f"{ISO} hello"), (30, SAVED), (0, ERROR)]),

@@ -37,6 +37,8 @@ _NO_SAVE = re.compile(
 )
 _OF_SAVING = re.compile(r"(?i)checkpoint|saving|saved|writing|shards")
 _OF_VALIDATION = re.compile(r"Evaluating iter|validation loss at")
+# Megatron says this just before its last save.
+_LAST_STEP_DONE = "[after training is done]"
 _FAILED_SAVE = re.compile(
     r", in (?:_?save\w*|_atomic_save)\b|PytorchStreamWriter|CheckpointException|No space left|quota exceeded"
 )
@@ -147,7 +149,7 @@ def _first_stamp(texts: Iterable[str]) -> tuple[Stamp | None, int, bool]:
     marks = set()
     for distance, text in enumerate(texts, 1):
         if stamp := stamp_in(text):
-            return stamp, distance, bool(mark_of(text) or _OF_SAVING.search(text))
+            return stamp, distance, bool(mark_of(text) or _OF_SAVING.search(text) or _LAST_STEP_DONE in text)
         marks.add(_work_in(text))
         if len(marks - {None}) > 1:
             break
