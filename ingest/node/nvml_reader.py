@@ -151,6 +151,8 @@ def _read_gpu(index: int, subject: Subject, listener: XidListener) -> GpuReading
             gpu.problem = _GPU_PROBLEMS.get(error.value, gpu.problem)
             return None
 
+    if not _answers(handle):
+        gpu.problem = "lost"
     if subject != "metrics":
         _read_use(gpu, ask)
     if subject == "use":
@@ -171,6 +173,15 @@ def _read_gpu(index: int, subject: Subject, listener: XidListener) -> GpuReading
     if gpu.problem != "lost" and gpu.values.get("GET_GPU_RECOVERY_ACTION") in _ACTIONS_NEEDING_RESET:
         gpu.problem = "reset_required"
     return gpu
+
+
+def _answers(handle: Any) -> bool:
+    """A hung GPU may keep its handle and UUID, and give an unknown error even for its brand."""
+    try:
+        nvml.nvmlDeviceGetBrand(handle)
+    except nvml.NVMLError as error:
+        return bool(error.value != nvml.NVML_ERROR_UNKNOWN)
+    return True
 
 
 def _read_links(gpu: GpuReading, ask: Callable[..., Any]) -> None:

@@ -117,6 +117,11 @@ def test_a_broken_gpu_is_named_and_the_other_still_read(switches, poll, fault, r
     assert ("GPU_TEMP" in values(samples, "1")) == (reason != "lost")
 
 
+def test_a_gpu_that_keeps_its_handle_but_cannot_tell_its_brand_is_lost(switches, poll):
+    (switches / "mute").touch()
+    assert [(labels["UUID"], labels["reason"]) for _, labels in findings(poll())] == [(UUID_1, "lost")]
+
+
 def test_a_gpu_lost_before_the_agent_started_is_reported_by_index(switches, poll):
     (switches / "lost").touch()
     assert findings(poll()) == [(GPU_OK, {"Hostname": "node1", "gpu": "1", "reason": "lost"})]
