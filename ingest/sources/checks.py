@@ -124,6 +124,7 @@ def check_event(
     pci: str | None = None,
     said: str | None = None,
     is_timeout: bool = False,
+    is_wrong_result: bool = False,
     value: float | None = None,
     unit: str | None = None,
     model: str | None = None,
@@ -134,7 +135,8 @@ def check_event(
     `gpus` is how many a result for the host was of. With fewer than the host has, a pass clears nothing.
     """
     verdict = "passed" if has_passed else "failed"
-    more = {"is_timeout": is_timeout or None, "value": value, "unit": unit, "model": model, "gpus": gpus}
+    flags = {"is_timeout": is_timeout or None, "is_wrong_result": is_wrong_result or None}
+    more = flags | {"value": value, "unit": unit, "model": model, "gpus": gpus}
     uuid = gpu if gpu and gpu.startswith("GPU-") else None
     where = f" on GPU {gpu.removesuffix('.0')}" if gpu and not uuid else ""
     return {

@@ -26,7 +26,10 @@ with entries as (
     select cluster, host, started_at as "at", event_name(kind, code) || ': ' || meaning as what, source, line
     from incidents where role in ('fatal', 'warning') and kind != 'check'
     union all
-    select cluster, host, occurred_at, 'Check ' || message, source, line from events where kind = 'check'
+    select cluster, host, occurred_at,
+        'Check ' || message || if(severity = 'partial', ', but on fewer GPUs than the host has', ''),
+        source, line
+    from events where kind = 'check'
     qualify severity != lag(severity, 1, '') over (
         partition by cluster, host, details ->> 'check', gpu_uuid order by occurred_at
     )

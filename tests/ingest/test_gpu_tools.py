@@ -11,6 +11,7 @@ from gpuledger.ingest.options import ReadOptions
 from gpuledger.ingest.sources import recognise
 from gpuledger.ingest.sources.gpu_tools.runs import runs_in
 from gpuledger.models.errors import Refusal
+from gpuledger.queries.advice.host_report import host_report
 from gpuledger.queries.exclusions import assess
 from gpuledger.queries.scope import Scope
 from tests.ingest.tables import parse
@@ -18,6 +19,7 @@ from tests.queries.test_refresh import assert_as_if_rebuilt
 from tests.support import Site, at
 from tests.support.tool_output import (
     MODEL,
+    RULE,
     burn,
     diag,
     diag_json,
@@ -27,14 +29,16 @@ from tests.support.tool_output import (
     nccl,
     smi,
 )
-from tests.support.troubles import event, fleet
+from tests.support.troubles import boot, event, fleet
 
 MISMATCH = "A memory mismatch was detected on GPU 3, but no error was reported by CUDA or NVML."
 BUSY = "GPU 3 Error using CUDA API cuCtxCreate: 'CUDA-capable device(s) is/are busy or unavailable'"
 DOUBLE_BIT = ("Detected 2 volatile double-bit ECC error(s) in", "GPU 3.")
 DIED = {"work": "-1 (0 Gflop/s)", "errors": "1641686072  (DIED!)", "verdict": "FAULTY"}
 NAMELESS = [("GPU Memory", "Pass - GPUs: 0, 1, 2"), ("", "Fail - GPU: 3")]
-DIAG_FAILS = diag(("Inforom", "Pass"), *NAMELESS, ("Warning", MISMATCH))
+DIAG_FAILS = diag(("Inforom", "Pass"), *NAMELESS, ("Warning", "GPU 3 is too slow"))
+DIAG_MISCOMPUTES = diag(*NAMELESS, ("Warning", MISMATCH))
+BURN_MISCOMPUTES = burn(errors="7  (WARNING!)", verdict="FAULTY")
 DIAG_PASSES = diag(("Inforom", "Pass"), ("GPU Memory", "Pass - All"), ("Memtest", "Skip - All"), ids=8)
 JSON_PASSES = diag_json({"GPU Memory": {"results": [{"gpu_id": "0", "status": "Pass"}]}})
 HEALTHY = [DIAG_PASSES, JSON_PASSES, health("Healthy"), health_json("Healthy"), nccl(), burn()]
@@ -72,9 +76,10 @@ def gpu_result(status, warning=None):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (DIAG_FAILS, ["dcgmi.memory failed on GPU 3"]),
+        (DIAG_MISCOMPUTES, ["dcgmi.memory failed on GPU 3"]),
         (diag(*NAMELESS).removesuffix("+\n"), ["dcgmi.memory failed on GPU 3"]),
         (diag(("PCIe", "Fail - All")), ["dcgmi.pcie failed"]),
+        (diag(*NAMELESS).replace(" |\n+--", " | <- this one\n+--"), ["dcgmi.memory failed on GPU 3"]),
         (
             diag(("memory", "Fail"), ("", "GPU0: Pass"), ("", "GPU3: Fail"), ("Warning: GPU3", MISMATCH)),
             ["dcgmi.memory failed on GPU 3"],
@@ -231,7 +236,16 @@ def test_speeds_are_values_but_not_those_of_a_run_on_several_hosts():
         rows = [(row["gpu_uuid"], json.loads(row["details"])) for row in events(text)]
         return [(gpu, own["value"], own["unit"], own.get("model")) for gpu, own in rows if "value" in own]
 
-    assert speeds(burn()) == [("GPU-aa00", 52000, "Gflop/s", MODEL), ("GPU-aa01", 51000, "Gflop/s", MODEL)]
+    # The first reading includes the start-up, and is printed again whenever another GPU reports.
+    early = "".join(
+        f"\r{n}0.0%  proc'd: {n}00 (52000 Gflop/s) - 100 (9000 Gflop/s)   errors: 0 - 0   temps: 40 C - 40 C "
+        for n in range(1, 5)
+    )
+    assert speeds(burn(said=early)) == [
+        ("GPU-aa00", 52000, "Gflop/s", MODEL),
+        ("GPU-aa01", 51000, "Gflop/s", MODEL),
+    ]
+    assert speeds(burn()) == [("GPU-aa00", 52000, "Gflop/s", MODEL)]
     assert speeds(nccl()) == [(None, 478.71, "GB/s for 8589934592 bytes of float on 8 GPUs", MODEL)]
     assert speeds(nccl(["gpu01", "gpu02"])) == []
     info = ("Info", "GPU 0 calculated at approximately 812.50 gigaflops during this test")
@@ -241,6 +255,51 @@ def test_speeds_are_values_but_not_those_of_a_run_on_several_hosts():
 def test_a_gpu_that_stops_while_another_burns_on_is_a_timeout():
     (row,) = (row for row in events(burn().replace("90.0%", "40.0%")) if row["severity"] == "failed")
     assert (row["gpu_uuid"], json.loads(row["details"])["is_timeout"]) == ("GPU-aa01", True)
+
+
+def test_a_diagnostic_that_ends_in_an_empty_section_is_whole():
+    empty = "+-----  Stress  ------------+------------------------------------------------+\n"
+    assert "dcgmi.diag" in passes(DIAG_PASSES.removesuffix(RULE) + empty + RULE)
+    assert passes(DIAG_PASSES.removesuffix(RULE) + empty) == set()
+
+
+def test_links_that_dcgm_2_misses_on_a_card_with_no_bridge_are_a_warning():
+    def pcie(links, *head):
+        said = ", ".join(f"GPU 0's NvLink link {link} is currently down" for link in links)
+        return diag(*head, ("PCIe", "Fail - All"), ("Warning", said))
+
+    assert (troubles(pcie(range(12))), passes(pcie(range(12)))) == (["gpu_health"], set())
+    for text in (pcie([4, 5]), pcie(range(12), ("DCGM Version", "3.3.9"))):
+        assert troubles(text) == ["dcgmi.pcie failed on GPU 0"]
+
+
+def test_a_gpu_that_cannot_tell_its_brand_is_lost_but_not_one_whose_fan_cannot_be_read():
+    def unreadable(label):
+        return smi({}).replace("    GPU UUID", f"    {label}    : Unknown Error\n    GPU UUID")
+
+    assert troubles(unreadable("Product Brand")) == ["nvidia-smi.present failed"]
+    assert troubles(unreadable("Fan Speed")) == []
+
+
+def test_the_heading_that_each_worker_repeats_in_a_redirected_burn_starts_no_run():
+    heading = "Using compare file: compare.ptx\nBurning for 60 seconds.\n"
+    started = "Initialized device 1 with 81008 MB of memory (80400 MB available), using FLOATS\n"
+    assert passes(burn().replace("done\n", f"{heading}{started}done\n")) == {"gpu-burn.float"}
+    assert troubles(burn(**DIED, said=f"Couldn't init a GPU test: out of memory\n{heading}")) == []
+
+
+def test_burns_that_list_no_gpus_are_told_apart():
+    text = burn(errors="7  (WARNING!)", verdict="FAULTY", models=()) + burn(models=())
+    assert [row["severity"] for row in events(text)] == ["failed", "passed"]
+
+
+def test_a_burn_of_some_of_the_listed_gpus_does_not_pass_the_host():
+    assert passes(burn(models=[MODEL] * 8)) == set()
+
+
+def test_a_collective_that_dies_before_its_first_row_is_named_as_its_pass_will_be():
+    died = "gpu01: Test CUDA failure common.cu:891 'uncorrectable ECC error encountered'\n"
+    assert troubles(nccl().partition("#       size")[0] + died) == ["nccl.all_reduce failed"]
 
 
 def test_lifetime_counts_that_lost_their_heading_are_not_volatile():
@@ -326,6 +385,11 @@ def test_a_runs_own_time_counts_if_its_zone_is_known(stamp, expected):
     }
 
 
+def test_a_copy_of_an_old_run_in_an_unknown_zone_is_no_newer_than_any_zone_allows():
+    text = burn().replace("01:00:00 UTC 2026", "01:00:00 PST 2020")
+    assert {row["occurred_at"] for row in events(text)} == {at(hours=13).replace(year=2020)}
+
+
 def test_a_pipe_has_no_time_and_is_asked_for_one(site):
     result = site.run("ingest", "auto", "-", "--host", "gpu01", stdin=DIAG_FAILS)
     assert (result.returncode, "--to" in result.stderr) == (1, True)
@@ -355,24 +419,42 @@ def lab(tmp_path_factory):
         "quick-tested": DIAG_FAILS + diag(("Inforom", "Pass")) + health("Healthy"),
         "lost-looked-at": smi(*[{}] * 8) + health("Healthy") + diag(("Inforom", "Pass")),
         "lost-tested": DIAG_PASSES,
+        "link-looked-at": diag(("PCIe", "Pass - All"), ids=8),
     }
+    for end in ("", "-booted"):
+        outputs |= {
+            f"wrong-diag{end}": DIAG_MISCOMPUTES + DIAG_PASSES,
+            f"wrong-sums{end}": nccl(["a"], wrong="12") + nccl(["a"]),
+            f"wrong-burn{end}": BURN_MISCOMPUTES + burn().replace("01:00:00", "01:30:00"),
+        }
+    outputs["died-burn"] = burn(**DIED) + burn().replace("01:00:00", "01:30:00")
+    more = [boot(host, at(hours=3)) for host in outputs if host.endswith("booted")]
+    more += [event("link-looked-at", at(), code=74, pci="0000:10:00", severity="fatal")]
     lost = [event(host, at(), pci="0000:10:00") for host in outputs if host.startswith("lost")]
-    site = Site(tmp_path_factory.mktemp("tools")).land(*fleet([*outputs, "pair2"]), *lost)
+    site = Site(tmp_path_factory.mktemp("tools")).land(*fleet([*outputs, "pair2"]), *lost, *more)
     load(site, outputs, at(hours=2))
     return site
 
 
 def test_only_a_fault_of_its_own_that_no_like_test_has_cleared_leaves_a_host_unfit(lab):
     with lab.open() as ledger:
-        healths = assess(ledger, Scope(), lab.settings).hosts.values()
+        healths = assess(ledger, Scope(until=at(hours=4)), lab.settings).hosts.values()
     assert {each.host: each.rule for each in healths if each.health == "unfit"} == {
         **dict.fromkeys(("diag", "sums", "relapsed", "part-tested", "quick-tested"), "failed_check"),
         "remap": "pending_rma",
-        "lost-looked-at": "unresolved_fault",
+        **dict.fromkeys(("wrong-diag", "wrong-sums", "wrong-burn"), "failed_check"),
+        **dict.fromkeys(("lost-looked-at", "link-looked-at"), "unresolved_fault"),
     }
     flagged = lab.tuples("select distinct host from events where role in ('fatal', 'warning')")
     assert not {"burn", "capped", "pair1", "pair2"} & {host for (host,) in flagged}
     assert_as_if_rebuilt(lab)
+
+
+def test_a_hosts_timeline_says_why_a_pass_cleared_nothing(lab):
+    with lab.open() as ledger:
+        report = host_report(ledger, Scope(), lab.settings, "part-tested", at(hours=3))
+    said = "Check dcgmi.memory passed, but on fewer GPUs than the host has"
+    assert said in [row["what"] for row in report.timeline]
 
 
 def test_a_failed_remapping_of_unknown_age_is_no_failure_at_the_time_of_reading(lab):

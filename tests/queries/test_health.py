@@ -109,6 +109,8 @@ CASES = {
         )
         for name in ("gpu_temp", "nvidia-persistenced", "http_probe", "cpu-gemm", "nccl_version", "serial")
     },
+    "nor DCGM's level 1": (LOST + check("passed", 200, "dcgmi diag -r 1"), "unfit"),
+    "but its level 3 is": (LOST + check("passed", 200, "dcgm_diag_r3"), "fit"),
     "a test of that GPU is": (
         FLEET + xid(79, 100, gpu_uuid="GPU-a") + check("passed", 200, "GPU-Burn", gpu_uuid="GPU-a"),
         "fit",

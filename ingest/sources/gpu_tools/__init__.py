@@ -18,6 +18,7 @@ from gpuledger.models.ledger.tables.common import EVENTS
 from gpuledger.models.text.times import parse_time
 
 _SAID_KEPT = 500
+_MOST_BEHIND_UTC = timedelta(hours=12)
 # A GPU keeps these for life, so a reading tells only that they had happened by then.
 _OF_UNKNOWN_AGE = ("row_remap_failure", "gpu_memory_worn_out")
 
@@ -90,11 +91,15 @@ def _times(
     for run, findings in reversed(found):
         if not findings.checks and not findings.signs:
             continue
-        if moment := findings.stamp and _own_time(findings.stamp, landing):
+        clock, abbreviation = _clock_in(findings.stamp or "")
+        if moment := clock and _own_time(clock, abbreviation, landing):
             times[run.line] = moment
         elif str(run.line) in kept:
             times[run.line] = datetime.fromisoformat(kept[str(run.line)])
         elif ended_at := landing.options.until or file.modified_at:
+            if clock and not landing.options.until:
+                # A copy of an old pass must not pass for a new one.
+                ended_at = min(ended_at, clock + _MOST_BEHIND_UTC)
             times[run.line] = ended_at - timedelta(seconds=later[run.label])
             later[run.label] += 1
             if not landing.options.until:
@@ -105,14 +110,18 @@ def _times(
     return times
 
 
-def _own_time(stamp: str, landing: Landing) -> datetime | None:
-    """A time as `date` prints it. None in another language, or with the abbreviation of another zone."""
+def _clock_in(stamp: str) -> tuple[datetime | None, str]:
+    """A time as `date` prints it, as if in UTC, and its zone's abbreviation. None in another language."""
     abbreviation = re.search(r"\b(?![AP]M\b)[A-Z]{3,5}\b|(?<= )[+-]\d{2,4}\b", stamp)
     name = abbreviation[0] if abbreviation else ""
     try:
-        clock = parse_time(stamp.replace(name, ""), lambda: UTC)
+        return parse_time(stamp.replace(name, ""), lambda: UTC), name
     except ValueError:
-        return None
+        return None, name
+
+
+def _own_time(clock: datetime, name: str, landing: Landing) -> datetime | None:
+    """That time in UTC, or None if the abbreviation is of another zone."""
     zone = UTC if name in ("UTC", "GMT") else landing.zone()
     readings = (clock.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
     return next((each.astimezone(UTC) for each in readings if name in ("", "GMT", each.tzname())), None)
@@ -127,6 +136,7 @@ def _check_row(check: Check, occurred_at: datetime) -> dict[str, Any]:
         pci=check.pci,
         said=check.said and check.said[:_SAID_KEPT],
         is_timeout=check.result == "timeout",
+        is_wrong_result=check.is_wrong_result,
         value=check.value,
         unit=check.unit if check.value else None,
         model=check.model,

@@ -16,12 +16,15 @@ CONTENT = (
     r"|\|[^|\n]*\| *(?:(?:Pass|Fail|Warn|Skip) - (?:All|GPU)|GPU\d+: (?:Pass|Fail|Skip))"
     r"|\| (?:software|memory|pcie|Page Retirement/Row Remap|Persistence Mode|Inforom) +\| (?:Pass|Fail)"
 )
-ROW = re.compile(r"^[ \t]*\|([^|\n]*)\|([^|\n]*)\|?[ \t]*$", re.MULTILINE)
-_FOOTER = re.compile(r"\s*\+-+\+-+\+")
+ROW = re.compile(r"^[ \t]*\|([^|\n]*)\|([^|\n]*)(?:\|[^|\n]*)?$", re.MULTILINE)
+# DCGM 3 also heads the sections in which it ran nothing.
+_FOOTER = re.compile(r"(?:\s*\+-+ +\w+ +-+\+-+\+)*\s*\+-+\+-+\+")
 _CHUNK = 45
 # Before DCGM 4 these were tests of their own. The first are about the set-up; the rest are now `software`.
 _OF_SET_UP = re.compile("(deny|black)list|.*_library|permissions.*|persistence.*|environment.*|graphics.*")
 _OF_SOFTWARE = re.compile("page_retirement.*|inforom|fabric_manager|sram_threshold.*")
+# Without spaces, since messages are cut within words.
+_WRONG_RESULT = re.compile("memoryelements|memorymismatch|miscompare|errorsduringmemtest|inapeer-to-peertest")
 _SPEED = re.compile(r"approximately (\d+(?:\.\d+)?) gigaflops")
 
 
@@ -68,6 +71,10 @@ def parse(text: str) -> Findings:
             test.statuses |= dict.fromkeys(re.findall(r"\d+", status[2] or "") or [None], status[1])
             if rest := (status[3] or "").strip(" :"):
                 test.messages.append((None, rest))
+    # DCGM 2, which prints no version, asks every card for NVLinks. Later releases must be told to.
+    for test in tests if "DCGM Version" not in text else ():
+        if test.messages and all(is_unbridged(said) for _, said in test.messages):
+            test.statuses = {gpu: each.replace("Fail", "Warn") for gpu, each in test.statuses.items()}
     findings = judge(tests, gpus, is_whole=bool(_FOOTER.match(text, end)))
     if error := re.search("Error: Unable to complete.*", text):
         findings.doubts = [f"it could not run ({error[0]})"]
@@ -123,10 +130,14 @@ def _checks(name: str, test: Test, gpus: int | None, findings: Findings) -> Iter
         if status == "Pass" and has_run:
             yield replace(check, gpu=gpu, value=speeds.get(gpu))
         elif status == "Fail" and (faults or (not texts and name != "software")):
-            yield replace(check, result="failed", gpu=gpu, said="; ".join(faults) or None)
+            said = "; ".join(faults)
+            is_wrong = bool(_WRONG_RESULT.search(said.replace(" ", "")))
+            yield replace(check, result="failed", gpu=gpu, said=said or None, is_wrong_result=is_wrong)
         elif status == "Fail":
             why = texts[0] if texts else "it gives no reason"
             findings.doubts.append(f"{test.name} failed, but shows no fault of the host: {why}")
+        elif status == "Warn" and any(map(is_unbridged, texts)):
+            findings.signs.append(Sign("gpu_health", f"DCGM says: {texts[0]}", severity="nonfatal"))
         if status in ("Fail", "Warn"):
             for text in faults if own else ():
                 findings.signs += [
@@ -141,6 +152,15 @@ def sign_of(rule: MessageRule, text: str, with_warnings: bool) -> Sign | None:
     if rule.needs_part or (with_warnings and rule.role == "warning"):
         return Sign(rule.kind, f"DCGM says: {text}", severity=rule.severity)
     return None
+
+
+def links_down(text: str) -> set[str]:
+    return {*re.findall(r"NvLinklink(\d+)iscurrentlydown", "".join(text.split()))}
+
+
+def is_unbridged(text: str) -> bool:
+    """A card with no bridge has every link down."""
+    return links_down(text) >= {"0", "1", "2", "3"}
 
 
 def _is_set_up(text: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuledger.ingest.sources.gpu_tools.dcgm_diag import ROW, sign_of
+from gpuledger.ingest.sources.gpu_tools.dcgm_diag import ROW, is_unbridged, links_down, sign_of
 from gpuledger.ingest.sources.gpu_tools.findings import CUT, Check, Findings, Sign
 from gpuledger.models.rules.dcgm_health import rules_of_message
 
@@ -12,8 +12,6 @@ NAME = "dcgmi health"
 OPENING = r"\|? *Health Monitor Report"
 CONTENT = r"\|(?: *Group \d+ *\|)? *Overall Health *[|:]|Error: (?:Health watches not|Unable to check health)"
 _STATUSES = ("Healthy", "Warning", "Failure")
-# A card with no bridge has every link down.
-_UNBRIDGED = {"0", "1", "2", "3"}
 
 
 @dataclass
@@ -40,9 +38,9 @@ def judge(rows: Iterable[tuple[str, str]], *, is_whole: bool) -> Findings:
         said = f"{each.system}: {each.text.strip()}".strip(" :")
         rules = rules_of_message(each.text, "fail" if each.status == "Failure" else "warn")
         findings.signs += [sign for rule in rules if (sign := sign_of(rule, said, with_warnings=True))]
-        links = {*re.findall(r"NvLink link (\d+) is currently down", each.text)}
+        has_lost_links = links_down(each.text) and not is_unbridged(each.text)
         fatal = [rule for rule in rules if rule.role == "fatal"]
-        is_sure = any(not rule.must_last for rule in fatal) or (links and not links >= _UNBRIDGED)
+        is_sure = any(not rule.must_last for rule in fatal) or has_lost_links
         if each.status == "Failure" and (is_sure or not rules):
             findings.checks.append(Check("dcgmi.health", "failed", said or None, gpu=each.gpu))
         elif fatal or not rules:

@@ -23,6 +23,7 @@ class Check:
     gpus: int | None = None
     # Where the output names one.
     host: str | None = None
+    is_wrong_result: bool = False
 
 
 @dataclass(frozen=True)

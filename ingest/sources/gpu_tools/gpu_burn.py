@@ -8,8 +8,10 @@ from gpuledger.ingest.sources.gpu_tools.findings import CUT, Check, Findings, Re
 
 NAME = "gpu-burn"
 _LISTED = r"GPU (\d+): (.+) \(UUID: (GPU-[\w-]+)\)"
-OPENING = r"Run length not specified|Using compare file|Burning for \d|GPU 0: .+ \(UUID: "
-CONTENT = r"[\d.]+% +proc'd: |Initialized device \d+ with|Tested \d+ GPUs:|Couldn't init (?:a GPU test|CUDA)"
+# Not `Burning for`: where the output goes to a file, each worker prints that again as it ends.
+OPENING = r"GPU 0: .+ \(UUID: "
+CLOSING = r"Tested \d+ GPUs:"
+CONTENT = rf"[\d.]+% +proc'd: |Initialized device \d+ with|{CLOSING}|Couldn't init (?:a GPU test|CUDA)"
 _PROGRESS = re.compile(
     r"(?<![\d.])(\d{1,3}(?:\.\d+)?)% +proc'd: (.*?) errors: (.*?)(?:temps:|$)", re.MULTILINE
 )
@@ -18,13 +20,15 @@ _DEFECT = re.compile("ECC|HARDWARE|NVLINK", re.IGNORECASE)
 _SET_UP = re.compile(
     r"^Couldn't init|^Low mem|memory|ALLOC|NOT.SUPPORTED|ARCH_MISMATCH|TIMEOUT|timed out", re.IGNORECASE
 )
+_WRONG = "computed wrong results"
 
 
 @dataclass
 class _Worker:
     # The products done by each percentage of the run.
     done: list[tuple[float, int]] = field(default_factory=list)
-    speeds: list[int] = field(default_factory=list)
+    # By the count of products. Every line repeats a worker's speed until it next reports.
+    speeds: dict[str, int] = field(default_factory=dict)
     has_errors: bool = False
     has_died: bool = False
     verdict: str | None = None
@@ -32,6 +36,11 @@ class _Worker:
     @property
     def has_worked(self) -> bool:
         return any(count > 0 for _, count in self.done)
+
+    @property
+    def speed(self) -> float | None:
+        """The median. The first reading includes the start-up, so it is left out."""
+        return median(later) if (later := list(self.speeds.values())[1:]) else None
 
     @property
     def has_stalled(self) -> bool:
@@ -61,11 +70,15 @@ def parse(text: str) -> Findings:
     for index, worker in workers.items():
         own = replace(whole_host, gpu=listed[index][1] if are_named else None)
         if found := _failure(worker, list(workers.values()), errors):
-            findings.checks.append(replace(own, result=found[0], said=f"device {index} {found[1]}"))
+            result, why = found
+            own = replace(own, result=result, said=f"device {index} {why}", is_wrong_result=why == _WRONG)
+            findings.checks.append(own)
         elif is_whole and worker.verdict == "OK" and worker.has_worked and not worker.has_died:
-            passes.append(replace(own, value=median(worker.speeds) if worker.speeds else None))
+            passes.append(replace(own, value=worker.speed))
     findings.checks += passes if are_named else []
-    if passes and len(passes) == count:
+    if passes and len(passes) == count < len(listed):
+        findings.doubts.append(f"it tested {count} of {len(listed)} GPUs, so the host does not pass")
+    elif passes and len(passes) == count:
         slowest = None if are_named else min(filter(None, (each.value for each in passes)), default=None)
         findings.checks.append(replace(whole_host, value=slowest, gpus=count))
     elif not any(check.result != "passed" for check in findings.checks):
@@ -86,7 +99,7 @@ def _workers(text: str) -> dict[int, _Worker]:
             worker.has_errors |= "WARNING" in note and not worker.has_died
             worker.done.append((float(percent), int(count)))
             if speed.strip("0") and not worker.has_died:
-                worker.speeds.append(int(speed))
+                worker.speeds[count] = int(speed)
     for index, verdict in re.findall(r"GPU (\d{1,3}): (OK|FAULTY)\b", text):
         workers.setdefault(int(index), _Worker()).verdict = verdict
     return workers
@@ -99,7 +112,7 @@ def _failure(worker: _Worker, workers: list[_Worker], errors: list[str]) -> tupl
     if worker.has_errors or (
         worker.verdict == "FAULTY" and not worker.has_died and (worker.has_worked or not is_set_up)
     ):
-        return "failed", "computed wrong results"
+        return "failed", _WRONG
     if not worker.has_died:
         is_left_behind = (
             worker.has_worked and worker.has_stalled and not all(each.has_stalled for each in workers)

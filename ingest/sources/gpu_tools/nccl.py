@@ -36,7 +36,9 @@ def parse(text: str) -> Findings:
     algorithm, bus = map(float, largest[2][0][:2]) if largest else (0, 0)
     stated = re.search(r"Collective test starting: (\w+?)(?:_perf\w*)?\s", text)
     # Only an all-reduce sends more over the bus than it is given.
-    collective = stated[1] if stated else "all_reduce" if bus > 1.1 * algorithm else "collective"
+    # A run that died before its first row is taken for one too, or the usual test could never clear it.
+    is_all_reduce = bus > 1.1 * algorithm if largest else len(ranks) > 2
+    collective = stated[1] if stated else "all_reduce" if is_all_reduce else "collective"
     stamps = re.findall(r"(?<=\d|A) +(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) *$", text, re.MULTILINE)
     findings = Findings(stamp=stamps[-1] if stamps else None)
     errors = _ERROR.findall(text)
@@ -53,7 +55,8 @@ def parse(text: str) -> Findings:
         ]
         return findings
     if wrong or (summary and summary[2] == "FAILED"):
-        check = replace(check, said=(f"{wrong:,.0f} wrong values" if wrong else "wrong values") + among)
+        counted = f"{wrong:,.0f} wrong values" if wrong else "wrong values"
+        check = replace(check, said=counted + among, is_wrong_result=True)
     elif said := next((said for _, said in errors if "uncorrectable NVLink" in said), None):
         check = replace(check, said=said + among)
     elif said := next((said for _, said in errors if said.startswith("Test timeout")), None):

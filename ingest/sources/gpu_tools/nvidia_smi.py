@@ -126,6 +126,9 @@ def _gpus(entries: Iterator[tuple[str, str | None]]) -> list[tuple[str, Gpu]]:
             section = f"{section.partition('/')[0]}/{key}" if key in ("single_bit", "double_bit") else key
         elif re.search("GPU is lost|GPU requires reset", value):
             gpus[-1][1]["lost" if "lost" in value else "reset"].append((value, "Yes"))
+        # Every GPU that answers tells its brand. A sensor, such as the fan's, may fail by itself.
+        elif (key, value) == ("product_brand", "Unknown Error"):
+            gpus[-1][1]["lost"].append((f"{label}: {value}", "Yes"))
         elif name := _field_at(f"{section}/{key}"):
             # Where the heading `Aggregate` was left out, its counts repeat the volatile ones' labels.
             if not name.startswith("uncorrected") or label not in labels:
@@ -181,7 +184,7 @@ def _checks(address: str, gpu: Gpu, findings: Findings) -> Iterator[Check]:
         elif status and not any(each.startswith(status) for each in ("Success", "Not Supported", "N/A")):
             yield replace(fabric, result="failed", said=f"the NVLink fabric's status is {status}")
     if "lost" in gpu:
-        yield replace(own, name="nvidia-smi.present", result="failed", said="GPU is lost")
+        yield replace(own, name="nvidia-smi.present", result="failed", said=gpu["lost"][0][0])
     elif uuid:
         yield replace(own, name="nvidia-smi.present")
     for name, faults, proofs in (

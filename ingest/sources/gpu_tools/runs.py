@@ -40,6 +40,7 @@ _NOISE = re.compile(r"\0|\x1b\[[\d;]*[mK]|^\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:
 _USUAL = re.compile(
     rf"(?:{_LABEL})?\s*+(?:{_MARKS}"
     r'|$|[-+|#<{}\]"=*]|\[\s*$|[A-Z][A-Za-z1 /-]*$|\S.*? :(?: |$)|\d+ +\d+ +[a-z]|.*?\bNCCL\b'
+    r"|Run length not|Using compare|Burning for"
     r"|GPU \d|Summary at|Results are|Killing proc|Freed memory|Uninitted|read\[|Warning: Permanently added)"
 )
 _OF_PROGRAMS = re.compile(
@@ -108,16 +109,17 @@ def _streams(text: str) -> dict[str, list[tuple[int, str]]]:
 
 
 def _runs_of(label: str, lines: list[tuple[int, str]]) -> Iterator[Run]:
-    tool, start, has_content = None, 0, False
+    tool, start, has_content, is_closed = None, 0, False, False
     for index, (_, line) in enumerate(lines):
         if not (found := _MARK.match(line)):
             continue
         own = _TOOLS[int((found.lastgroup or "").removeprefix("tool"))]
-        if own is not tool or (has_content and re.match(own.OPENING, line.lstrip())):
+        if own is not tool or is_closed or (has_content and re.match(own.OPENING, line.lstrip())):
             if tool and has_content:
                 yield _run(tool, label, lines[start:index])
             tool, start, has_content = own, index, False
         has_content |= bool(re.match(own.CONTENT, line.lstrip()))
+        is_closed = bool(re.match(gpu_burn.CLOSING, line.lstrip()))
     if tool and has_content:
         yield _run(tool, label, lines[start:])
 

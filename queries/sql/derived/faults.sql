@@ -29,17 +29,20 @@ passes as (
                 regexp_matches(name, 'gemm|matmul|nccl|all.?reduce|^probe$|^burn.?in$|^hpl$|field.?diag'
                     || '|(gpu|cuda|dcgm|rocm|inference).*(burn|stress|diag|memtest|hpl|probe)'),
                 regexp_matches(name, 'nccl|all.?reduce|p2p|nvbandwidth|nvlink.*(bw|bandwidth)|field.?diag'
-                    || '|^(probe.peers|dcgmi.pcie)$'),
+                    || '|^probe.peers$'),
                 regexp_matches(name, 'nccl|infiniband|\bib[_\W]|rdma|network'),
                 regexp_matches(name, 'disk|nvme|\bfio|smart')
             ]) as tests_part
         from (select *, lower(details ->> 'check') as name from events where kind = 'check' and severity = 'passed')
         semi join broken using (cluster, host)
         -- One part of a probe or a diagnostic does not stand for the whole, except the parts that use NVLink.
+        -- DCGM's `pcie` is none of them: it passes with every link down.
         where (
-            name in ('dcgmi.diag', 'dcgmi.pcie', 'dcgmi.nvbandwidth', 'probe.peers')
+            name in ('dcgmi.diag', 'dcgmi.nvbandwidth', 'probe.peers')
             or not regexp_matches(name, '^(probe|nvidia-smi|dcgmi|nccl)\.')
         ) and not regexp_matches(name, 'cpu|version|install|config|firmware|temp|space|usage|quota')
+            -- DCGM's level 1 runs nothing on a GPU.
+            and not regexp_matches(name, 'dcgm.*([^a-z][rl]|level).?1\b')
     )
     where tests_part
 ),

@@ -20,7 +20,8 @@ checks as (
     select
         cluster, host, occurred_at, severity, message, incident_id, gpu_uuid, pci, details ->> 'check' as name,
         checked_gpu(gpu_uuid, pci, message) as gpu,
-        starts_with(name, 'probe.') and name != 'probe.passive' and (details ->> 'is_timeout') is null as computes
+        (details ->> 'is_wrong_result') is not null
+            or (starts_with(name, 'probe.') and name != 'probe.passive' and (details ->> 'is_timeout') is null) as is_wrong
     from events
     where kind = 'check' and occurred_at is not null
 ),
@@ -55,9 +56,9 @@ opened as (
         incident_id, gpu_uuid, pci, true
     from signs
     union all
-    -- A GPU that computes wrongly gets most probes right, so a pass clears it only together with a boot.
+    -- A GPU that computes wrongly gets most checks right, so a pass clears it only together with a boot.
     select own.cluster, own.host, 'failed_check', 'check', occurred_at,
-        case when computes is not true or passed_at > booted_at then passed_at when passed_at <= booted_at then booted_at end,
+        case when is_wrong is not true or passed_at > booted_at then passed_at when passed_at <= booted_at then booted_at end,
         concat(message, ' (' || gpu_uuid || ')'), incident_id, gpu_uuid, pci, false
     from failed_checks as own
     asof left join reboots as boot on boot.cluster = own.cluster and boot.host = own.host and occurred_at < booted_at
