@@ -140,7 +140,6 @@ select distinct
     end as names_fault,
     -- It goes on after a cut, so it is no new failure.
     is_resumed,
-    booked_at,
     source,
     line
 from pieces

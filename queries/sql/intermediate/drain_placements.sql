@@ -2,7 +2,9 @@
 -- window: drain_placements
 -- time: ended_at
 -- reads placements: by host; since ended_at
-select placement.*
+select
+    placement.cluster, placement.host, attempt_id, job_id, pod, "user", gpus, submitted_at, started_at, ended_at,
+    time_limit_seconds
 from placements as placement
 semi join drain_requests as request
     on request.cluster = placement.cluster and request.host = placement.host

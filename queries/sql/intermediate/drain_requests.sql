@@ -19,7 +19,7 @@ recorded_returns as (
 ),
 
 changes as (
-    select cluster, host, origin, occurred_at, state, reason, message, is_planned, cause, family, source, line
+    select cluster, host, origin, occurred_at, state, reason, is_planned, cause, family, source, line
     from all_node_changes
     union all by name
     select *, 'slurm' as origin, 'up' as state from recorded_returns
@@ -51,7 +51,6 @@ select
     if(next_empty_at <= coalesce(next_up_at, distant_future()), whole_second(next_empty_at), null)
         as seen_empty_at,
     reason,
-    message,
     is_planned,
     cause,
     family,

@@ -34,7 +34,6 @@ select
     raw_id,
     "user",
     state,
-    reported_outcome,
     cancelled_by,
     failed_host,
     coalesce(pods.gpus, stay.gpus / host_count) as gpus_here,

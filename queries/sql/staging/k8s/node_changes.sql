@@ -25,7 +25,6 @@ merged as (
         host,
         min(started_at) as started_at,
         max(until) as until,
-        arg_max(ends_in_deletion, last_number) as ends_in_deletion,
         array_to_string(list_sort(list(distinct text)), '; ') as holds,
         -- Words such as "autoscaler" must not pass a drain off as planned.
         string_agg(distinct text, '; ' order by text)
@@ -60,7 +59,7 @@ circumstances as (
 
 explained as (
     select
-        cluster, host, started_at, until, ends_in_deletion, holds, source, line,
+        cluster, host, started_at, until, source, line,
         case when has_plan then true when has_planner or fault is not null then false end as is_planned,
         if(
             has_plan,
@@ -77,7 +76,7 @@ explained as (
 ours as (
     select
         own.cluster, own.host, since as started_at, least(own.until, min(other.started_at)) as until,
-        own.text as reason, own.text as holds, own.source, own.line
+        own.text as reason, own.source, own.line
     from (
         select *, started_at as since from holds where is_ours
         union all
@@ -93,11 +92,9 @@ ours as (
 
 spans as (from explained union all by name from ours)
 
-select
-    cluster, host, 'k8s' as origin, started_at as occurred_at, 'drain' as state, reason, holds as message,
-    is_planned, cause, family, source, line
+select cluster, host, 'k8s' as origin, started_at as occurred_at, 'drain' as state, reason, is_planned, cause, family, source, line
 from spans
 union all
-select cluster, host, 'k8s', until, 'up', null, if(ends_in_deletion, 'the node was deleted', null), null, null, null, source, line
+select cluster, host, 'k8s', until, 'up', null, null, null, null, source, line
 from spans
 where until < distant_future()

@@ -153,7 +153,7 @@ reaches as (
 select
     machines.* exclude (
         dated_at, board, instance, first_boot_id, awaits_gpus, is_working, was_seen_joining, working_from, next_at,
-        has_plugin, lacks_plugin
+        has_plugin, lacks_plugin, awaits_plugin, system_uuid, provider_id, gpu_capacity, offers_per_gpu
     ),
     -- A plugin that restarts leaves a lost GPU out of the capacity too. Slices may be cut anew at any time.
     if(max(gpu_capacity) over so_far > 0, greatest(

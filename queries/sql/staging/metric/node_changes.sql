@@ -15,8 +15,7 @@ merged as (
     select
         cluster, host, min(started_at) as started_at, max(until) as until, min(source) as source,
         string_agg(distinct text, '; ' order by text) as holds,
-        string_agg(distinct text, '; ' order by text) filter (coalesce(judgement, 'drain') = 'drain') as other_holds,
-        bool_or(key = 'cordon' and previous_at is null and starts_drain) as was_found
+        string_agg(distinct text, '; ' order by text) filter (coalesce(judgement, 'drain') = 'drain') as other_holds
     from (select *, sum(starts_drain::int) over (partition by cluster, host order by started_at) as drain from marked)
     group by cluster, host, drain
 ),
@@ -43,19 +42,18 @@ select
         has_plan, holds,
         coalesce(nullif(concat_ws('; ', troubles, if(has_planner, down, null), other_holds), ''), holds)
     ) as reason,
-    if(was_found, 'already cordoned at the first sample', holds) as message,
     case when has_plan then true when has_planner or fault is not null then false end as is_planned,
     if(has_plan, null, fault.cause) as cause,
     if(has_plan, 'maintenance', fault.family) as family,
     source
 from circumstances
 union all by name
-select cluster, host, 'k8s' as origin, until as occurred_at, 'up' as state, 'uncordoned' as message, source
+select cluster, host, 'k8s' as origin, until as occurred_at, 'up' as state, source
 from merged
 where until < distant_future()
 union all by name
 -- The API reports cordons and their ends, but is silent on a node that it only ever saw in service.
-select cluster, host, 'k8s' as origin, taken_over_at as occurred_at, 'up' as state, 'found in service' as message, change.source
+select cluster, host, 'k8s' as origin, taken_over_at as occurred_at, 'up' as state, change.source
 from metric_changes as change
 join metric_handovers as handover using (cluster, host)
 where metric = 'node_cordoned' and value > 0 and next_at is null

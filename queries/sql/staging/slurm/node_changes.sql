@@ -58,7 +58,7 @@ explained as (
             case when news.action = 'drain' and seconds_between(news.occurred_at, added.occurred_at) <= 1
                 then added.reason end
         ) as reason,
-        news.message, news.source, news.line
+        news.source, news.line
     from news
     asof left join (from logged where action in ('reason', 'replaced')) as given
         on given.cluster = news.cluster and given.host = news.host and given.occurred_at <= news.occurred_at
