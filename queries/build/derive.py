@@ -144,7 +144,8 @@ def start_afresh(connection: DuckDBPyConnection) -> None:
         connection.execute(f'drop {kind} {database}.{place}."{name}"')
     connection.execute("create schema if not exists ledger.derived")
     connection.execute(f"create or replace macro confirmations() as {CONFIRMATIONS}")
-    connection.execute((SQL_FOLDER / "macros.sql").read_text(encoding="utf-8"))
+    for name in ("macros.sql", "node_macros.sql"):
+        connection.execute((SQL_FOLDER / name).read_text(encoding="utf-8"))
 
 
 def _silent_sources(connection: DuckDBPyConnection) -> set[str]:

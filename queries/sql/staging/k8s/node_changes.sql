@@ -1,7 +1,7 @@
 -- One row per start or end of a drain: a span in which a cordon or taints kept work off a node.
 -- key: cluster, host
 with holds as (
-    select *, key = 'gpuledger.io/excluded' as is_ours
+    select *, key = own_taint() as is_ours
     from k8s_node_spans
     where subject = 'hold'
 ),
@@ -27,8 +27,7 @@ merged as (
         max(until) as until,
         array_to_string(list_sort(list(distinct text)), '; ') as holds,
         -- Words such as "autoscaler" must not pass a drain off as planned.
-        string_agg(distinct text, '; ' order by text)
-            filter (coalesce(judgement, '') not in ('scale_in', 'maintenance')) as other_holds,
+        string_agg(distinct text, '; ' order by text) filter (not is_plan(judgement)) as other_holds,
         first(source order by first_number, key) as source,
         first(line order by first_number, key) as line
     from numbered
@@ -36,12 +35,11 @@ merged as (
     having max(until) > min(started_at)
 ),
 
--- Kubernetes keeps no reason for a cordon. What the node showed then, or just after, is the best.
 circumstances as (
     select
         merged.*,
         bool_or(sign.is_planned) and not bool_or(coalesce(sign.judgement in ('drain', 'failed_upgrade'), false)) as has_plan,
-        bool_or(sign.subject = 'hold' and sign.judgement in ('scale_in', 'maintenance')) as has_planner,
+        bool_or(sign.subject = 'hold' and is_plan(sign.judgement)) as has_planner,
         string_agg(sign.text, '; ' order by sign.judgement, sign.text)
             filter (sign.judgement in ('fatal', 'warning')) as troubles,
         string_agg(sign.text, '; ' order by sign.text) filter (sign.subject = 'condition' and sign.is_planned) as notices,
@@ -51,21 +49,17 @@ circumstances as (
     join k8s_node_spans as sign
         on sign.cluster = merged.cluster
         and sign.host = merged.host
-        and sign.key != 'gpuledger.io/excluded'
-        and sign.started_at <= least(plus_seconds(merged.started_at, 60), merged.until)
-        and sign.until >= merged.started_at
+        and sign.key != own_taint()
+        and explains_drain(sign.started_at, sign.until, merged.started_at, merged.until)
     group by all
 ),
 
 explained as (
     select
         cluster, host, started_at, until, source, line,
-        case when has_plan then true when has_planner or fault is not null then false end as is_planned,
-        if(
-            has_plan,
-            concat_ws('; ', notices, holds),
-            coalesce(nullif(concat_ws('; ', troubles, if(has_planner, down, null), other_holds), ''), holds)
-        ) as reason,
+        is_drain_planned(has_plan, has_planner, fault is not null) as is_planned,
+        if(has_plan, concat_ws('; ', notices, holds), unplanned_drain_reason(troubles, has_planner, down, other_holds, holds))
+            as reason,
         case when has_plan then null when fault.judgement = 'failed_upgrade' then 'driver' else fault.cause end as cause,
         case when has_plan then 'maintenance' when fault.judgement = 'failed_upgrade' then 'driver' else fault.family end
             as family

@@ -12,17 +12,15 @@ with stranded as (
 downs as (
     select
         down.cluster, down.host, down.started_at, down.ended_at, down.source, down.line,
-        -- An autoscaler empties a node before it ends the machine, and deletes the Node soon after. Only a
-        -- cloud that takes a spot machine back does not wait, and it gives two minutes at most.
         coalesce(bool_or(other.judgement = 'scale_in' and other.key != '(deletion)' and (
-            (down.seconds > 3600 and not down.may_have_left)
-            or (stranded.host is not null and seconds_between(other.started_at, down.started_at) > 300)
+            (outlasts_shutdown(down.seconds) and not down.may_have_left)
+            or (stranded.host is not null and outlasts_spot_notice(other.started_at, down.started_at))
         )), false) and not bool_or(other.judgement is not distinct from 'maintenance') as has_died,
         down.is_planned or not has_died and coalesce(bool_or(other.is_planned and if(
             other.judgement = 'scale_in',
             -- One that came back had not been shut down.
             down.ends_in_deletion is not false,
-            down.ends_in_deletion or down.seconds <= 3600
+            down.ends_in_deletion or not outlasts_shutdown(down.seconds)
         )), false) as is_expected,
         concat_ws('; ', down.text, string_agg(other.text, '; ' order by other.text)
             filter (other.judgement = 'fatal')) as fault_reason,

@@ -6,7 +6,7 @@ select
         previous_at,
         joined_at,
         -- It was first seen at work.
-        if(not is_down and seconds_between(born_at, ready_changed_at) < 600, least(ready_changed_at, observed_at), null)
+        if(not is_down and is_newborn(born_at, ready_changed_at), least(ready_changed_at, observed_at), null)
     ) as joined_at,
     -- The same machine was out of service meanwhile, unless an autoscaler had given it back.
     is_new_machine or exists (

@@ -56,7 +56,7 @@ listed as (
         -- Whoever holds a node may stop its plugin.
         not is_down and (is_partial or not is_held) as counts,
         seconds_between(greatest(observed_at, joined_at), seen_until) as seconds,
-        seconds_between(ready_changed_at, observed_at) < 900 as follows_boot,
+        is_just_booted(ready_changed_at, observed_at) as follows_boot,
         is_recut
     from present
     where lacks_gpus
@@ -98,8 +98,7 @@ dated as (
                 then since
             else opening.earliest_at
         end as seen_from,
-        -- What a joining node shows counts only if it outlasts the joining.
-        opening.is_joining and (subject = 'shortage' or judgement is distinct from 'fatal' or settles) as is_deferred,
+        opening.is_joining and may_come_of_joining(subject, judgement, settles) as is_deferred,
         if(is_deferred, greatest(seen_from, opening.joined_at), seen_from) as started_at,
         greatest(
             if(closing.number is null, null, started_at),
@@ -115,7 +114,7 @@ dated as (
         seconds_between(started_at, coalesce(ended_at, latest.seen_until)) as seconds,
         closing.is_deleted or closing.is_new_node or closing.machine != opening.machine as ends_in_deletion,
         coalesce(before.uid = opening.uid, false) as was_seen_to_begin,
-        opening.is_down or seconds_between(opening.ready_changed_at, started_at) < 900 as begins_at_boot,
+        opening.is_down or is_just_booted(opening.ready_changed_at, started_at) as begins_at_boot,
         latest.via = 'snapshot' and closing.number is null as may_have_left,
         opening.source,
         opening.line
@@ -136,10 +135,8 @@ lasting as materialized (
     where (not is_deferred or seconds > 0) and case subject
         -- A taint that a node has always had, and whose name tells of no trouble, only steers work.
         when 'hold' then is_certain or (was_seen_to_begin and not is_deferred)
-        -- Links train and daemons start after a boot.
-        when 'condition' then (settles and begins_at_boot and seconds < 600 and not ends_in_deletion) is not true
-        -- A kubelet or a plugin that restarts offers no GPU for a moment, and a driver takes minutes to load.
-        when 'shortage' then short_seconds >= case when follows_boot or is_recut then 900 when is_partial then 120 else 300 end
+        when 'condition' then (has_settled(settles, seconds) and begins_at_boot and not ends_in_deletion) is not true
+        when 'shortage' then short_seconds >= shortage_grace_seconds(follows_boot, is_recut, is_partial)
             or (is_partial and not is_recut and ends_in_deletion is not false)
             or (ended_at is null and not (was_seen_to_begin or follows_boot))
         else true
@@ -157,13 +154,9 @@ lasting as materialized (
 select
     cluster, host, subject, key, first_number, last_number, text, judgement, cause, family, code, is_partial,
     started_at, ended_at, until, seconds, ends_in_deletion, may_have_left, source, line,
-    -- An autoscaler takes a sick node away just as it does an idle one, so ask what came first.
-    coalesce(judgement in ('scale_in', 'maintenance') or is_shut_down, false) and not exists (
+    (is_plan(judgement) or is_shut_down is true) and not exists (
         from lasting as sick
-        where sick.cluster = own.cluster and sick.host = own.host and sick.until > own.started_at and if(
-            sick.subject = 'down',
-            sick.started_at < own.started_at and not sick.is_shut_down,
-            sick.started_at <= own.started_at and sick.judgement = 'fatal'
-        )
+        where sick.cluster = own.cluster and sick.host = own.host and not (sick.subject = 'down' and sick.is_shut_down)
+            and is_sick_by(sick.subject, sick.judgement, sick.started_at, sick.until, own.started_at)
     ) as is_planned
 from lasting as own

@@ -105,11 +105,11 @@ compared as (
                 is_down,
                 starts_with(ready_reason, 'Ready: NodeStatusNeverUpdated')
                     or (starts_with(ready_reason, 'Ready: KubeletNotReady') and seconds_between(born_at, ready_changed_at) < 60),
-                seconds_between(born_at, observed_at) < 600
+                is_newborn(born_at, observed_at)
             )
         ) over in_node as was_seen_joining,
         if(
-            lag(is_down, 1, true) over in_node and seconds_between(born_at, ready_changed_at) < 3600,
+            lag(is_down, 1, true) over in_node and ready_changed_at < joined_by(born_at),
             greatest(born_at, least(ready_changed_at, observed_at)),
             observed_at
         ) as working_from
@@ -124,12 +124,11 @@ machines as (
         *,
         sum(is_new_machine::int) over in_order::bigint as machine,
         lead(earliest_at) over in_order as next_at,
-        -- A new node is not in service until it can take GPU work. It has an hour for that.
         coalesce(was_seen_joining and not bool_or(is_working and not is_held) over in_node, false) as is_joining,
         case
             when was_seen_joining then least(
                 min(working_from) filter (is_working and not is_held) over (partition by cluster, host, uid),
-                plus_seconds(born_at, 3600)
+                joined_by(born_at)
             )
             else born_at
         end as joined_at

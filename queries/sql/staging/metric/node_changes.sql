@@ -24,7 +24,7 @@ circumstances as (
     select
         merged.*,
         bool_or(sign.is_planned) and not bool_or(coalesce(sign.judgement = 'drain', false)) as has_plan,
-        bool_or(sign.subject = 'hold' and sign.judgement in ('scale_in', 'maintenance')) as has_planner,
+        bool_or(sign.subject = 'hold' and is_plan(sign.judgement)) as has_planner,
         string_agg(sign.text, '; ' order by sign.judgement, sign.text)
             filter (sign.judgement in ('fatal', 'warning') and not sign.is_told_by_api) as troubles,
         min(sign.text) filter (sign.subject = 'down') as down,
@@ -32,17 +32,14 @@ circumstances as (
     from merged
     join metric_node_spans as sign
         on sign.cluster = merged.cluster and sign.host = merged.host
-        and sign.started_at <= least(plus_seconds(merged.started_at, 60), merged.until) and sign.until >= merged.started_at
+        and explains_drain(sign.started_at, sign.until, merged.started_at, merged.until)
     group by all
 )
 
 select
     cluster, host, 'k8s' as origin, started_at as occurred_at, 'drain' as state,
-    if(
-        has_plan, holds,
-        coalesce(nullif(concat_ws('; ', troubles, if(has_planner, down, null), other_holds), ''), holds)
-    ) as reason,
-    case when has_plan then true when has_planner or fault is not null then false end as is_planned,
+    if(has_plan, holds, unplanned_drain_reason(troubles, has_planner, down, other_holds, holds)) as reason,
+    is_drain_planned(has_plan, has_planner, fault is not null) as is_planned,
     if(has_plan, null, fault.cause) as cause,
     if(has_plan, 'maintenance', fault.family) as family,
     source

@@ -1,4 +1,4 @@
--- One row per Node that had a name in kube-state-metrics, with when it joined. See k8s/node_views.sql for the rules.
+-- One row per Node that had a name in kube-state-metrics, with when it joined.
 -- key: cluster
 with ready as (
     from metric_states where metric = 'node_ready'
@@ -68,8 +68,7 @@ sampled as (
 
 select
     cluster, host, since, until, born_at, usual_seconds, gap_seconds, source,
-    if(seconds_between(born_at, seen_from) < 600, least(if(was_ready, working_at, null), plus_seconds(born_at, 3600)), born_at)
-        as joined_at,
+    if(is_newborn(born_at, seen_from), least(if(was_ready, working_at, null), joined_by(born_at)), born_at) as joined_at,
     if(until = distant_future(), last_at, coalesce(lead(previous_at) over in_order, seen_until)) as last_at,
     until < distant_future() or seconds_between(last_at, max(last_at) over (partition by cluster)) > gap_seconds as has_left,
     previous_at is not null and coalesce(first_board != lag(last_board) over in_order, true) as is_new_machine,

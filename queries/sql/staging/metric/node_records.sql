@@ -1,5 +1,4 @@
 -- One row per span in which a Kubernetes node was not Ready.
--- See k8s/node_records.sql for the rules.
 -- key: cluster, host
 with not_ready as (
     select *, exists (
@@ -17,7 +16,7 @@ downs as (
         string_agg(other.text, '; ' order by other.text) filter (other.is_planned and if(
             other.judgement = 'scale_in',
             (down.ends_in_deletion or down.ended_at is null) and not down.is_long
-                and not (has_pods and seconds_between(other.started_at, down.started_at) > 300),
+                and not (has_pods and outlasts_spot_notice(other.started_at, down.started_at)),
             down.ends_in_deletion or not down.is_long
         )) as plan,
         first(other order by other.started_at, other.key) filter (other.judgement = 'fatal') as fault

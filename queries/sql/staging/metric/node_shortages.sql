@@ -1,5 +1,4 @@
 -- One row per span in which a node offered fewer GPUs than it had, and not only for a restart.
--- See k8s/node_spans.sql for the rules.
 with changes as (
     select cluster, host, metric, detail, value, first_at, last_at, value - coalesce(previous_value, 0) as step
     from metric_changes
@@ -58,7 +57,7 @@ gathered as (
         ) filter (counts) as text,
         sum(greatest(0, seconds_between(greatest(first_at, joined_at), least(next_at, sampled_to)))) filter (counts)
             as short_seconds,
-        bool_or(seconds_between(greatest(booted_at, joined_at), first_at) < 900) filter (counts) is true as follows_boot,
+        bool_or(is_just_booted(greatest(booted_at, joined_at), first_at)) filter (counts) is true as follows_boot,
         bool_or(is_sliced and is_resized) as is_recut,
         max(expected) as expected,
         min(first_at) > min(sampled_from) as was_seen_to_begin
@@ -69,6 +68,6 @@ gathered as (
 select cluster, host, opens_at as first_at, last_at, ends_at as next_at, has_some as is_partial, text, expected
 from gathered
 where opens_at is not null and (
-    short_seconds >= case when follows_boot or is_recut then 900 when has_some then 120 else 300 end
+    short_seconds >= shortage_grace_seconds(follows_boot, is_recut, has_some)
     or (ends_at is null and ((has_some and not is_recut) or not (was_seen_to_begin or follows_boot)))
 )

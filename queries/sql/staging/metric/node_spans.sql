@@ -1,5 +1,4 @@
 -- One row per span in which kube-state-metrics showed a node down, held, short of GPUs, or with one condition.
--- See k8s/node_spans.sql for the rules.
 -- key: cluster, host
 with states as (
     select series_id, cluster, host, metric, detail, value, first_at, last_at, source,
@@ -49,7 +48,7 @@ shown as (
     select cluster, host, 'hold' as subject, type as key, text, judgement, first_at, last_at, source
     from metric_states
     join metric_node_rules using (metric, detail, value)
-    where metric = 'node_taint' and value > 0 and judgement != 'ignored' and type != 'gpuledger.io/excluded'
+    where metric = 'node_taint' and value > 0 and judgement != 'ignored' and type != own_taint()
     union all by name
     select cluster, host, 'condition' as subject, type as key, text, judgement, cause, family, settles, first_at, last_at,
         previous_at, next_at, source
@@ -69,7 +68,7 @@ dated as (
     select
         shown.* replace (coalesce(shown.source, life.source) as source, least(shown.last_at, life.last_at) as last_at),
         greatest(first_at, since) as seen_from,
-        seen_from < joined_at and (subject = 'shortage' or judgement is distinct from 'fatal' or settles) is true as is_deferred,
+        seen_from < joined_at and may_come_of_joining(subject, judgement, settles) is true as is_deferred,
         if(is_deferred, joined_at, seen_from) as started_at,
         plus_seconds(least(shown.last_at, life.last_at), life.usual_seconds) as missed_at,
         has_left and shown.last_at >= life.last_at as ends_in_deletion,
@@ -98,11 +97,11 @@ dated as (
 lasting as materialized (
     from dated as own
     where (not is_deferred or seconds > 0) and (
-        settles and seconds < 600 and ended_at is not null and not ends_in_deletion and (
-            seconds_between(joined_at, started_at) < 900 or exists (
+        has_settled(settles, seconds) and ended_at is not null and not ends_in_deletion and (
+            is_just_booted(joined_at, started_at) or exists (
                 from dated as down
                 where down.cluster = own.cluster and down.host = own.host and down.subject = 'down'
-                    and own.started_at between down.started_at and plus_seconds(down.until, 900)
+                    and own.started_at between down.started_at and plus_seconds(down.until, boot_seconds())
             )
         )
     ) is not true
@@ -111,12 +110,11 @@ lasting as materialized (
 select
     cluster, host, subject, key, text, judgement, cause, family, is_partial, previous_at,
     started_at, ended_at, until, ends_in_deletion, source,
-    seconds > 3600 as is_long,
-    coalesce(judgement in ('scale_in', 'maintenance'), false) and not exists (
+    outlasts_shutdown(seconds) as is_long,
+    is_plan(judgement) and not exists (
         from lasting as sick
-        where sick.cluster = own.cluster and sick.host = own.host and sick.until > own.started_at and if(
-            sick.subject = 'down', sick.started_at < own.started_at, sick.started_at <= own.started_at and sick.judgement = 'fatal'
-        )
+        where sick.cluster = own.cluster and sick.host = own.host
+            and is_sick_by(sick.subject, sick.judgement, sick.started_at, sick.until, own.started_at)
     ) as is_planned,
     -- The API's account has the messages and labels, and so is the better one.
     exists (
