@@ -27,6 +27,9 @@ create or replace macro is_platform(cause) as coalesce(cause in ('hardware', 'dr
 create or replace macro is_gap(seconds) as coalesce(seconds > 600, false);
 -- One record this far from all others has a wrong clock or a mistyped year more likely than not.
 create or replace macro is_stray(seconds) as coalesce(seconds > 30 * 86400, false);
+-- The last moment that a record of an outage speaks for. An end that was booked ahead is none.
+create or replace macro known_until(started_at, ended_at, booked_at) as
+    if(ended_at > booked_at, started_at, coalesce(ended_at, started_at));
 create or replace macro common_value(label) as
     if(min(label) = max(label), min(label), if(count(label) > 0, 'mixed', null));
 create or replace macro event_name(kind, code) as

@@ -25,7 +25,7 @@ with ends as (
     select cluster, min(occurred_at, 2), max(occurred_at, 2) from all_node_changes group by all
     union all
     -- What is booked ahead says nothing about how far the data reaches.
-    select cluster, min(started_at, 2), max(if(ended_at > booked_at, started_at, coalesce(ended_at, started_at)), 2)
+    select cluster, min(started_at, 2), max(known_until(started_at, ended_at, booked_at), 2)
     from all_node_records
     where origin != 'reservation' and (started_at > booked_at) is not true
     group by all

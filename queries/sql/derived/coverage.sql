@@ -6,7 +6,7 @@ with list_ends as (
     -- A list may book work ahead, which says nothing about the time until then.
     select
         cluster, count(distinct started_at) as starts, min(started_at, 2) as firsts,
-        max(if(ended_at > booked_at, started_at, coalesce(ended_at, started_at)), 2) as lasts
+        max(known_until(started_at, ended_at, booked_at), 2) as lasts
     from all_node_records
     where origin = 'list' and (started_at > booked_at) is not true
     group by cluster

@@ -11,7 +11,7 @@ with moments as (
     union all
     select cluster, source, min(occurred_at), max(occurred_at) from all_node_changes group by all
     union all
-    select cluster, source, min(started_at), max(if(ended_at > booked_at, started_at, coalesce(ended_at, started_at)))
+    select cluster, source, min(started_at), max(known_until(started_at, ended_at, booked_at))
     from all_node_records where origin != 'reservation' and (started_at > booked_at) is not true group by all
 ),
 
