@@ -69,6 +69,7 @@ def ingest(
     Example: gpuledger ingest kernel /var/log/kern.log* --tz UTC
     """
     from gpuledger.app.pipeline.auto import Outcome, land_folder
+    from gpuledger.app.pipeline.servers import land_loki, land_prometheus
     from gpuledger.app.pipeline.update import land_files, loading
     from gpuledger.ingest.batch import AUTO
     from gpuledger.ingest.options import ReadOptions
@@ -102,13 +103,9 @@ def ingest(
             loading(workspace.folder, workspace.settings, notify, derive_with=derive or refresh) as batch,
         ):
             if kind == "prometheus":
-                from gpuledger.app.pipeline.prometheus import land_servers
-
-                outcome = Outcome(land_servers(batch, sources, workspace.settings, options))
+                outcome = Outcome(land_prometheus(batch, sources, workspace.settings, options))
             elif kind == "loki":
-                from gpuledger.app.pipeline.loki import land_lokis
-
-                outcome = Outcome(land_lokis(batch, sources, workspace.settings, options, selector))
+                outcome = Outcome(land_loki(batch, sources, workspace.settings, options, selector))
             elif spark:
                 from gpuledger.app.spark import land_in_tasks
 

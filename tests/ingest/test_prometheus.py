@@ -10,13 +10,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from gpuledger.app.pipeline.prometheus import land_servers
+from gpuledger.app.pipeline.servers import land_prometheus
 from gpuledger.ingest.io import http as http_module
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings, load_settings
 from tests.support import FIXTURES, at
-from tests.support.metric_samples import START, dcgm, landed, reply, scratch_batch, series
+from tests.support.metric_samples import START, dcgm, landed, reply, series
 from tests.support.stand_ins import QuietHandler
 
 SAMPLES = dcgm("XID_ERRORS", "gpu01", [0] * 90 + [79] * 30) + dcgm("GPU_TEMP", "gpu01", range(120))
@@ -92,15 +92,9 @@ def server(monkeypatch):
         stand_in.shutdown()
 
 
-@pytest.fixture
-def batch():
-    with scratch_batch() as scratch:
-        yield scratch
-
-
 def collect(batch, url, options=None, **entry):
     settings = Settings(prometheus=[{"url": url, **entry}] if entry else [])
-    [landing] = land_servers(batch, [url], settings, options or ReadOptions())
+    [landing] = land_prometheus(batch, [url], settings, options or ReadOptions())
     batch.merge()
     return landing
 

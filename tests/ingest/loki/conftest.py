@@ -2,7 +2,6 @@ import pytest
 
 from gpuledger.ingest.io import http
 from tests.ingest.loki.stand_in import running
-from tests.support.metric_samples import scratch_batch
 
 
 @pytest.fixture
@@ -10,9 +9,3 @@ def loki(monkeypatch):
     monkeypatch.setattr(http, "LONGEST_PAUSE_SECONDS", 0)
     with running() as stand_in:
         yield stand_in
-
-
-@pytest.fixture
-def batch():
-    with scratch_batch() as scratch:
-        yield scratch

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from gpuledger.app.pipeline.loki import land_lokis
+from gpuledger.app.pipeline.servers import land_loki
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.settings import Settings
 from tests.ingest.loki.stand_in import SECOND, Line
@@ -119,7 +119,7 @@ def alive(host, first, last, shipper="promtail-json", every=4):
 
 def land(batch, loki, minute=120, entry=None, selector=None, **options):
     settings = Settings(loki=[{"url": loki.url, **entry}] if entry else [])
-    [landing] = land_lokis(
+    [landing] = land_loki(
         batch, [loki.url], settings, ReadOptions(now=at(minutes=minute), **options), selector
     )
     return landing

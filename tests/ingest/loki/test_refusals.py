@@ -6,7 +6,7 @@ from base64 import b64encode
 
 import pytest
 
-from gpuledger.app.pipeline.loki import land_lokis
+from gpuledger.app.pipeline.servers import land_loki
 from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
@@ -125,7 +125,7 @@ def test_a_selector_that_is_no_log_query_is_refused_unsent(batch, loki, selector
 
 def test_a_bad_url_is_not_repeated(batch):
     with pytest.raises(Refusal, match="not a server's URL") as refusal:
-        land_lokis(batch, ["ana:hunter2@loki"], Settings(), ReadOptions())
+        land_loki(batch, ["ana:hunter2@loki"], Settings(), ReadOptions())
     assert "hunter2" not in str(refusal.value)
 
 
