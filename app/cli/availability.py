@@ -56,11 +56,10 @@ def availability(
     from gpuledger.queries.domains import domain_availability
     from gpuledger.queries.schedulers import how_to_load
 
-    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        scope = narrowed(ledger, scope, gpu_hosts)
-        to_load = how_to_load(ledger, scope.cluster)
-        figures = workspace_of(context).headlines(ledger, scope, period, tz)
+    workspace = workspace_of(context)
+    with workspace.reporting(cluster, pool, period, since, until, tz, gpu_hosts) as (ledger, figures):
         scope, total = figures.host_scope, figures.hosts
+        to_load = how_to_load(ledger, scope.cluster)
         domains = domain_availability(ledger, scope)
         groups = query.availability_by(ledger, scope, by) if by else []
         partial = query.clusters_without_inventory(ledger, scope)

@@ -177,6 +177,25 @@ class Workspace:
                 notify(f"Retention has deleted the history before {horizon[:10]}, so that time is unknown.")
             yield ledger, scope.with_checkpoints(self.settings.advice)
 
+    @contextmanager
+    def reporting(
+        self,
+        cluster: str | None,
+        pool: str | None,
+        period: str | None,
+        since: str | None,
+        until: str | None,
+        zone_name: str | None,
+        gpu_hosts: bool | None,
+        default: Literal["all"] | None = None,
+    ) -> "Iterator[tuple[Ledger, Headlines]]":
+        """The ledger, and the headlines of the hosts and period that a report's options select."""
+        with self.reading(cluster, pool, since, until, zone_name) as (ledger, scope):
+            yield (
+                ledger,
+                self.headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, zone_name, default),
+            )
+
 
 def narrowed(
     ledger: "Ledger",

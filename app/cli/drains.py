@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from gpuledger.app.cli.context import narrowed, workspace_of
+from gpuledger.app.cli.context import workspace_of
 from gpuledger.app.cli.options import (
     By,
     ByFault,
@@ -62,8 +62,8 @@ def drains(
 
     if rows == "deadline" and not deadline:
         raise Refusal("--rows deadline needs a deadline. Add one, as in --deadline 4h.")
-    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        figures = workspace_of(context).headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz)
+    workspace = workspace_of(context)
+    with workspace.reporting(cluster, pool, period, since, until, tz, gpu_hosts) as (ledger, figures):
         scope = figures.job_scope
         to_load = how_to_load(ledger, scope.cluster)
         total = query.drain_times(ledger, scope)
@@ -175,10 +175,8 @@ def remediation(
     from gpuledger.queries.advice import remediation as query
     from gpuledger.queries.advice.fixes import Fix, Trial, fixes, repair_trials
 
-    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        figures = workspace_of(context).headlines(
-            ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all"
-        )
+    workspace = workspace_of(context)
+    with workspace.reporting(cluster, pool, period, since, until, tz, gpu_hosts, "all") as (ledger, figures):
         scope = figures.job_scope
         steps, loops = query.next_steps(ledger, scope), query.reboot_loops(ledger, scope)
         returns = query.recurrence(ledger, scope, by)

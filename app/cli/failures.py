@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpuledger.app.cli.context import narrowed, workspace_of
+from gpuledger.app.cli.context import workspace_of
 from gpuledger.app.cli.options import (
     By,
     ByFault,
@@ -64,8 +64,8 @@ def failures(
     from gpuledger.queries.reliability import failure_rates as query
     from gpuledger.queries.schedulers import how_to_load
 
-    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        figures = workspace_of(context).headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz)
+    workspace = workspace_of(context)
+    with workspace.reporting(cluster, pool, period, since, until, tz, gpu_hosts) as (ledger, figures):
         scope = figures.job_scope
         to_load = how_to_load(ledger, scope.cluster)
         total, groups = query.failure_rate(ledger, scope), query.failure_rates_by(ledger, scope, by)
@@ -124,10 +124,8 @@ def drivers(
         raise Refusal("A rollout has one verdict. Leave out --by, and narrow it with --cluster or --pool.")
     if rollout and period not in (None, "all"):
         raise Refusal("A period that slides would forget a rollout's evidence. Give a fixed --from, or none.")
-    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        figures = workspace_of(context).headlines(
-            ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all"
-        )
+    workspace = workspace_of(context)
+    with workspace.reporting(cluster, pool, period, since, until, tz, gpu_hosts, "all") as (ledger, figures):
         scope = figures.job_scope
         if rollout:
             verdict = rollout_verdict(ledger, scope, rollout)
@@ -186,10 +184,8 @@ def warnings(
     """
     from gpuledger.queries.reliability.warning_time import warning_times
 
-    with workspace_of(context).reading(cluster, pool, since, until, tz) as (ledger, scope):
-        figures = workspace_of(context).headlines(
-            ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all"
-        )
+    workspace = workspace_of(context)
+    with workspace.reporting(cluster, pool, period, since, until, tz, gpu_hosts, "all") as (ledger, figures):
         scope = figures.job_scope
         total, *groups = warning_times(ledger, scope, by)
     names = ("group", "failures", "recall", "no_warning_share", "median_lead_seconds", "alerts", "precision")
@@ -256,10 +252,12 @@ def interruptions(
     usual = workspace.settings.advice
     measured, covered = [], None
     if rate is None:
-        with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
-            to_load = how_to_load(ledger, scope.cluster)
-            chosen = workspace.headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all")
+        with workspace.reporting(cluster, pool, period, since, until, tz, gpu_hosts, "all") as (
+            ledger,
+            chosen,
+        ):
             scope, covered = chosen.job_scope, chosen.period
+            to_load = how_to_load(ledger, scope.cluster)
             measured = [each for each in query.failure_rates_by(ledger, scope, by) if each.host_days]
             gpus_per_host = gpus_per_host or query.gpus_per_host(ledger, scope)
         if not measured:

@@ -107,8 +107,7 @@ def backtest(
 
     workspace = workspace_of(context)
     given = _read_scores(scores, tz or workspace.settings.timezone) if scores else None
-    with workspace.reading(cluster, pool, since, until, tz) as (ledger, scope):
-        figures = workspace.headlines(ledger, narrowed(ledger, scope, gpu_hosts), period, tz, "all")
+    with workspace.reporting(cluster, pool, period, since, until, tz, gpu_hosts, "all") as (ledger, figures):
         scope = figures.job_scope
         result = query.backtest(ledger, scope, given)
         policy = policy_backtest(ledger, scope, workspace.settings.exclusion, workload_class)
