@@ -13,7 +13,8 @@ from gpuledger.models.errors import Refusal
 from gpuledger.models.settings import Settings
 from gpuledger.models.settings.alerts import OWN_LABELS, Alertmanager, AlertSettings
 from gpuledger.models.text.tabular import format_time, plain
-from gpuledger.queries.reliability.alerts import ABOUT_COLLECTION, Alert, Alerts
+from gpuledger.queries.reliability.alerts import Alerts
+from gpuledger.queries.reliability.alerts.alert import ABOUT_COLLECTION, Alert
 
 SOURCE = "gpuledger"
 

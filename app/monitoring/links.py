@@ -2,7 +2,7 @@
 
 from gpuledger.dashboards.kit.view import href
 from gpuledger.models.settings import Settings
-from gpuledger.queries.reliability.alerts import Alert
+from gpuledger.queries.reliability.alerts.alert import Alert
 
 # Any other alert opens its host's page, or else the overview.
 _PAGES: dict[str, tuple[str, dict[str, object]]] = {

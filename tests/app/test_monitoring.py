@@ -11,12 +11,14 @@ from gpuledger.app.web.runbook import runbook_entries
 from gpuledger.dashboards.kit.view import Snapshot
 from gpuledger.models.settings import Settings
 from gpuledger.queries.reliability import alerts
-from gpuledger.queries.reliability.alerts import Alert, current_alerts
+from gpuledger.queries.reliability.alerts import current_alerts
+from gpuledger.queries.reliability.alerts.alert import Alert
 from tests.dashboards.support import Shown
 from tests.support import Site
 from tests.support.monitored import APP, NOW, ODD, RULES, SETTINGS, monitored, samples_of
 
-NAMES = set(re.findall(r'"(Gpuledger\w+)"', Path(alerts.__file__).read_text()))
+SOURCE = "".join(path.read_text() for path in Path(alerts.__file__).parent.glob("*.py"))
+NAMES = set(re.findall(r'"(Gpuledger\w+)"', SOURCE))
 
 
 @pytest.fixture(scope="module")

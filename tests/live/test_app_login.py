@@ -10,7 +10,7 @@ from playwright.sync_api import Error, expect
 from gpuledger.app.monitoring.links import links_of
 from gpuledger.dashboards.pages import PAGES
 from gpuledger.models.settings import Settings
-from gpuledger.queries.reliability.alerts import Alert
+from gpuledger.queries.reliability.alerts.alert import Alert
 from tests.dashboards import ledgers
 from tests.live.browser import chromium, downloaded, follow, serving, settle, tab, visit
 from tests.live.login_lab import CLIENT_ID, CLIENT_SECRET, PASSWORD, nginx, oidc_provider
