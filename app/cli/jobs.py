@@ -59,6 +59,7 @@ def jobs(
 
     Example: gpuledger jobs --from 2026-09-01 --account vision --by user
     """
+    from gpuledger.queries import job_notes
     from gpuledger.queries import job_success as query
     from gpuledger.queries.lost_work import assumption_note
     from gpuledger.queries.schedulers import how_to_load
@@ -79,14 +80,14 @@ def jobs(
         total, *groups = map(query.without_start_rates, (total, *groups))
     rows = [_success_row(each) for each in (total, *groups)]
     whose = f"Only the jobs of {scope.team}. " if scope.team else ""
-    cost = f"\n{query.platform_cost(total, workspace_of(context).settings.slo)}" if total.attempts else ""
+    cost = f"\n{job_notes.platform_cost(total, workspace_of(context).settings.slo)}" if total.attempts else ""
     notes = sample_notes(
         total.is_too_few, total.coverage, "of failed attempts with logs or metrics on all hosts"
     )
     if total.unknown_failures:
-        notes.append(query.unknown_cause_advice(total))
+        notes.append(job_notes.unknown_cause_advice(total))
     if not are_launches_seen:
-        notes.append(query.LAUNCHES_UNSEEN)
+        notes.append(job_notes.LAUNCHES_UNSEEN)
     notes += filter(None, [assumption_note(scope, total.assumed_lost_gpu_hours, total.lost_gpu_hours)])
     if total.attempts_without_gpu_count:
         notes.append(
@@ -115,7 +116,7 @@ def jobs(
             }
             for each in (total, *groups)
         ],
-        notes=notes if total.attempts else [query.why_no_attempts(total, scope, to_load.jobs)],
+        notes=notes if total.attempts else [job_notes.why_no_attempts(total, scope, to_load.jobs)],
     )
 
 

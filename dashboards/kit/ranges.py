@@ -10,7 +10,8 @@ from gpuledger.dashboards.kit.table import Column
 from gpuledger.dashboards.kit.view import View
 from gpuledger.models.rules.catalog import EXCLUDED
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, format_range
-from gpuledger.queries.job_success import JobSuccess, unknown_cause_advice
+from gpuledger.queries.job_notes import unknown_cause_advice
+from gpuledger.queries.job_success import JobSuccess
 
 
 def success_ends(jobs: JobSuccess | None) -> Row:

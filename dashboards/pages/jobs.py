@@ -18,16 +18,14 @@ from gpuledger.models.rules.catalog import CAUSES
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted, format_range, format_share
 from gpuledger.queries.browse.lists import NOT_USER, failed_attempt_rows
 from gpuledger.queries.browse.series import failed_attempts_by_step
+from gpuledger.queries.job_notes import LAUNCHES_UNSEEN, platform_cost_in_money, why_no_attempts
 from gpuledger.queries.job_success import (
-    LAUNCHES_UNSEEN,
     SIZES,
     JobSuccess,
     are_launches_seen,
     job_success,
     job_success_by,
     job_success_by_size,
-    platform_cost_in_money,
-    why_no_attempts,
 )
 from gpuledger.queries.scope import TEAMS, Team
 

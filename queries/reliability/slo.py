@@ -12,7 +12,8 @@ from gpuledger.models.text.tabular import format_share
 from gpuledger.models.text.windows import Window
 from gpuledger.queries.availability import Availability, availability_by
 from gpuledger.queries.browse.fleet import observed_subjects, seen_share
-from gpuledger.queries.job_success import JobSuccess, job_success, job_success_by, unknown_cause_advice
+from gpuledger.queries.job_notes import unknown_cause_advice
+from gpuledger.queries.job_success import JobSuccess, job_success, job_success_by
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.schedulers import HowToLoad, how_to_load
 from gpuledger.queries.scope import TEAMS, Scope, Split, Team, cluster_spans, data_span

@@ -8,11 +8,11 @@ import pytest
 from gpuledger.models.settings.slo import Objectives
 from gpuledger.models.stats.statistics import TOO_FEW, share_interval
 from gpuledger.models.text.windows import calendar, rolling
+from gpuledger.queries.job_notes import unknown_cause_advice
 from gpuledger.queries.job_success import (
     job_success,
     job_success_by,
     job_success_by_size,
-    unknown_cause_advice,
 )
 from gpuledger.queries.reliability.costs import costliest_incidents
 from gpuledger.queries.reliability.slo import slo_status

@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from gpuledger.models.settings import Settings
 from gpuledger.models.stats.statistics import TOO_FEW, share_interval
 from gpuledger.models.text.tabular import counted, format_range, format_share
-from gpuledger.queries.job_success import JobSuccess, job_success, unknown_cause_advice
+from gpuledger.queries.job_notes import unknown_cause_advice
+from gpuledger.queries.job_success import JobSuccess, job_success
 from gpuledger.queries.ledger import Ledger
 from gpuledger.queries.reliability.alerts.alert import Alert, Severity
 from gpuledger.queries.reliability.slo import RECENT, SloStatus
