@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuledger.dashboards.charts.figures import burn_down
 from gpuledger.dashboards.charts.palette import CAUSE_COLOURS
-from gpuledger.dashboards.kit.blocks import Blocks, Chart, Columns, Toolbar
+from gpuledger.dashboards.kit.blocks import Blocks, Columns, Toolbar
 from gpuledger.dashboards.kit.downloads import Download
 from gpuledger.dashboards.kit.markup import (
     Card,
@@ -17,37 +16,29 @@ from gpuledger.dashboards.kit.markup import (
     heading,
     joined,
     link,
-    notice,
 )
 from gpuledger.dashboards.kit.parts import (
     as_rows,
     attempts_link,
     costliest,
     inventory_warnings,
-    no_jobs,
-    no_states,
 )
 from gpuledger.dashboards.kit.ranges import by_cause, success_column, success_ends, unknown_cause_notice
 from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import amount, minute, percent
-from gpuledger.dashboards.pages import gpu_hours
+from gpuledger.dashboards.pages import budgets, gpu_hours
 from gpuledger.dashboards.report import as_document
-from gpuledger.models.rules.catalog import EXCLUDED, PLATFORM_CAUSES
+from gpuledger.models.rules.catalog import EXCLUDED
 from gpuledger.models.text.durations import HOUR, format_duration
 from gpuledger.models.text.tabular import NONE_KNOWN, Row, counted, format_range, format_share
 from gpuledger.queries.availability import Availability, availability_by
 from gpuledger.queries.browse.lists import NOT_USER
-from gpuledger.queries.browse.series import (
-    down_time_by_step,
-    failed_attempts_by_step,
-)
 from gpuledger.queries.headlines import Headlines, headlines
 from gpuledger.queries.job_success import JobSuccess, job_success_by
 from gpuledger.queries.reliability.slo import LEAST_COVERAGE, SloStatus
 from gpuledger.queries.scope import cluster_spans
 
-NAMES = {"availability": "Availability", "job_success": "Job success"}
 _TONES: dict[str, Tone] = {"met": "good", "missed": "bad"}
 
 
@@ -85,7 +76,7 @@ def _summary(view: View) -> Blocks:
     )
     yield from unknown_cause_notice(view, jobs, "warn" if statuses[1].status == "unknown" else "plain")
     yield from inventory_warnings(view)
-    yield Columns(*(_budget(view, each) for each in statuses))
+    yield Columns(*(budgets.section(view, each) for each in statuses))
     yield from costliest(view, "The five costliest incidents", 5)
     if hours.capacity_gpu_hours is None and hosts.availability is not None:
         yield from _down_by_cause(view, hosts)
@@ -134,7 +125,7 @@ def _objective_card(view: View, status: SloStatus) -> Card:
         target = view.link("data")
     mark = None if status.value is None else badge(status.verdict, _TONES.get(status.verdict, "plain"))
     value = format_range(status.value, status.best_case_value)
-    return Card(NAMES[status.objective], value, detail, target, mark)
+    return Card(budgets.NAMES[status.objective], value, detail, target, mark)
 
 
 def _biggest_loss(figures: Headlines) -> str:
@@ -161,56 +152,6 @@ def _outage_card(view: View, hosts: Availability) -> Card:
     if hosts.outage_p50_seconds is not None:
         detail += f" Half ended within {format_duration(hosts.outage_p50_seconds)}."
     return Card("Outages", f"{hosts.outages:,}", detail, view.link("incidents", view="outages") + "#outages")
-
-
-def _budget(view: View, status: SloStatus) -> Blocks:
-    is_hosts = status.objective == "availability"
-    title = f"{NAMES[status.objective]} budget"
-    if status.budget is None or status.spent is None or status.budget_left_share is None:
-        yield heading(title)
-        yield notice(no_states(view) if is_hosts else no_jobs(view))
-        return
-    if status.is_range:
-        yield from _budget_range(view, status, status.budget, status.budget_left_share)
-        return
-    length = format_duration if is_hosts else amount
-    unit = "of host time down" if is_hosts else "failed, users' own aside"
-    caption = f"{length(status.spent)} {unit}; the target allows {length(status.budget)}."
-    if is_hosts and (status.coverage or 0) < LEAST_COVERAGE:
-        caption += f" Only {percent(status.coverage)} of host time was seen."
-    if is_hosts:
-        caption = joined(
-            [
-                caption,
-                link("The app's Incidents page has the SLA claim.", view.link("incidents", view="claim")),
-            ],
-            " ",
-        )
-    yield heading(f"{title}: {_budget_state(status.budget_left_share)}", caption)
-    steps = view.ask(down_time_by_step if is_hosts else failed_attempts_by_step, view.edges)
-    spending = [row for row in steps if is_hosts or row["cause"] != "user"]
-    yield Chart(f"{status.objective}_budget", burn_down(view, {"Budget left": (spending, status.budget)}))
-
-
-def _budget_range(view: View, status: SloStatus, budget: float, left: float) -> Blocks:
-    """The job success budget with and without the failures of unknown cause."""
-    steps = view.ask(failed_attempts_by_step, view.edges)
-    state, lines = f"{_budget_state(left)} at worst", {}
-    if status.best_case_budget and status.best_case_budget_left_share is not None:
-        state = f"{_budget_state(status.best_case_budget_left_share)} at best, {state}"
-        lines["At best"] = [row for row in steps if row["cause"] in PLATFORM_CAUSES], status.best_case_budget
-    lines["At worst"] = [row for row in steps if row["cause"] != "user"], budget
-    spent = format_range(status.best_case_spent or 0, status.spent, amount)
-    allowed = format_range(status.best_case_budget or 0, budget, amount)
-    caption = f"{spent} failed, users' own aside; the target allows {allowed}."
-    if not status.can_judge_best_case:
-        caption += " The best case has too few attempts to judge."
-    yield heading(f"Job success budget: {state}", caption)
-    yield Chart("job_success_budget", burn_down(view, lines))
-
-
-def _budget_state(left: float) -> str:
-    return f"{percent(left)} left" if left >= 0 else f"spent {amount(1 - left)} times over"
 
 
 def _with_bars(rows: Sequence[Row], name: str) -> list[Row]:
