@@ -80,8 +80,7 @@ left join watched_jobs using (cluster)
 where coalesce(cluster = $cluster, true)
 order by cluster
 """
-_OR_SYNC = "or add [[slurm]] or [[kubernetes]] to gpuledger.toml and run `gpuledger sync`"
-_STATE_FILES = "`gpuledger ingest slurm-events FILE` or `gpuledger ingest outages FILE`"
+_OR_SYNC = "Or add [[slurm]] or [[kubernetes]] to gpuledger.toml and run `gpuledger sync`."
 _EVIDENCE = "Run `gpuledger ingest kernel LOG_FOLDER` or `gpuledger ingest prometheus URL`."
 
 
@@ -117,20 +116,18 @@ class _DataCounts:
 
 
 def questions(ledger: Ledger, cluster: str | None) -> list[Question]:
-    stocks = [_DataCounts(**row) for row in ledger.rows(_DATA_COUNTS, cluster=cluster)]
+    clusters = [_DataCounts(**row) for row in ledger.rows(_DATA_COUNTS, cluster=cluster)]
     return [
         Question(counts.cluster, question, answer, *((None, None) if answer == "yes" else (lacking, fix)))
-        for counts in stocks
+        for counts in clusters
         for question, answer, lacking, fix in _judge(ledger, counts)
     ]
 
 
 def _judge(ledger: Ledger, counts: _DataCounts) -> Iterator[tuple[str, Answer, str, str]]:
-    pods = how_to_load(ledger, counts.cluster) if only_scheduler(ledger, counts.cluster) == "k8s" else None
-    availability = (
-        *_states(counts),
-        pods.states if pods else f"Run {_STATE_FILES}, {_OR_SYNC}.",
-    )
+    to_load = how_to_load(ledger, counts.cluster)
+    or_sync = "" if only_scheduler(ledger, counts.cluster) == "k8s" else f" {_OR_SYNC}"
+    availability = (*_states(counts), to_load.states + or_sync)
     yield "Were the hosts available?", *availability
     gpu_counts = (
         *_share(counts.with_gpu_count, counts.hosts, "No GPU count"),
@@ -138,19 +135,10 @@ def _judge(ledger: Ledger, counts: _DataCounts) -> Iterator[tuple[str, Answer, s
     )
     needs_state = availability[0] != "yes" and gpu_counts[0] != "no"
     yield "Were the GPUs available?", *(availability if needs_state else gpu_counts)
-    no_jobs = (
-        "No jobs are loaded.",
-        pods.jobs if pods else f"Run `gpuledger ingest sacct FILE` (see docs/sources/slurm.md), {_OR_SYNC}.",
-    )
+    no_jobs = ("No jobs are loaded.", to_load.jobs + or_sync)
     yield "How many jobs succeeded?", "yes" if counts.has_jobs else "no", *no_jobs
     yield "Why did each job fail?", *(_attribution(counts) if counts.has_jobs else ("no", *no_jobs))
-    yield (
-        "Where did drain time go?",
-        *_drain_timing(counts),
-        pods.drains
-        if pods
-        else f"Run `gpuledger ingest slurmctld /var/log/slurm/slurmctld.log*`, {_OR_SYNC} every few minutes.",
-    )
+    yield "Where did drain time go?", *_drain_timing(counts), to_load.drains
     yield (
         "Which hosts should stay out?",
         *_share(counts.with_evidence, counts.gpu_hosts, "No kernel log or GPU metric", bool(counts.failures)),
@@ -166,7 +154,7 @@ def _judge(ledger: Ledger, counts: _DataCounts) -> Iterator[tuple[str, Answer, s
         "yes" if counts.failures and counts.history_seconds >= BACKTEST_DAYS * DAY else "no",
         f"A backtest needs {BACKTEST_DAYS} days with failures in them; "
         f"days loaded: {counts.history_seconds // DAY:,.0f}, failures: {counts.failures:,}.",
-        pods.states if pods else f"Load older history with {_STATE_FILES}.",
+        to_load.states,
     )
 
 
