@@ -154,7 +154,7 @@ def without_start_rates(jobs: JobSuccess) -> JobSuccess:
     )
 
 
-def failed_attempts(ledger: Ledger, scope: Scope, limit: int, cause: str | None = None) -> list[Row]:
+def failed_attempts(ledger: Ledger, scope: Scope, limit: int) -> list[Row]:
     """The failed attempts, costliest first."""
     return scope.rows(
         ledger,
@@ -162,11 +162,10 @@ def failed_attempts(ledger: Ledger, scope: Scope, limit: int, cause: str | None 
         select cluster, job_id, attempt, name, "user", gpus, ended_at, {LOSS_COLUMNS},
             cause, culprit_host, rule, confidence
         from {ATTEMPTS}
-        where outcome = 'failed' and ($cause::varchar is null or cause = $cause)
+        where outcome = 'failed'
         order by lost_gpu_hours desc, attempt_id limit $limit
         """,
         limit=limit,
-        cause=cause,
     )
 
 

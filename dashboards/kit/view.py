@@ -227,9 +227,9 @@ class View:
     def host_link(self, row: Mapping[str, Any], column: str = "host") -> str:
         return self.link_into("hosts", row["cluster"], host=row[column])
 
-    def job_link(self, row: Mapping[str, Any], column: str = "job_id") -> str:
+    def job_link(self, row: Mapping[str, Any]) -> str:
         which = {"attempt": row.get("attempt"), "submitted": row.get("job_submitted_at")}
-        return self.link_into("jobs", row["cluster"], job=row[column], **which)
+        return self.link_into("jobs", row["cluster"], job=row["job_id"], **which)
 
     def failure_link(self, row: Mapping[str, Any]) -> str:
         return self.link("incidents", failure=row.get("failure_id", row.get("shared_event_id")))
