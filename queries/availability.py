@@ -24,6 +24,12 @@ from gpuledger.queries.scope import (
 
 STATES = ("up", "faulty", "draining", "down", "planned", "unknown")
 FEWEST_HOST_SECONDS = 86400
+# The outages that touch the period, planned ones too, each with its host as it then was.
+OUTAGES = f"""(
+    from outages join host_spans using (cluster, host)
+    where {COUNTED_HOSTS} and started_at < {UNTIL} and {as_it_was(f"greatest(started_at, {SINCE})")}
+        and (started_at >= {SINCE} or coalesce(ended_at, distant_future()) > {SINCE})
+)"""
 
 
 @dataclass(frozen=True)
@@ -79,10 +85,7 @@ def availability_by(ledger: Ledger, scope: Scope, by: Split | None) -> list[Avai
         f"""
         select {group_of(by)} as "group", count(*) as outages,
             quantile_disc(seconds_between(started_at, ended_at), [0.5, 0.9, 0.99]) as lengths
-        from outages join host_spans using (cluster, host)
-        where {COUNTED_HOSTS} and not is_planned and started_at < {UNTIL}
-            and {as_it_was(f"greatest(started_at, {SINCE})")}
-            and (started_at >= {SINCE} or coalesce(ended_at, distant_future()) > {SINCE})
+        from {OUTAGES} where not is_planned
         group by all
         """,
     )

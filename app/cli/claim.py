@@ -38,14 +38,12 @@ def report_claim(
     whose = "".join(f" for {kind} {name}" for kind in ("cluster", "pool") if (name := getattr(scope, kind)))
     headline = (
         f"Claim{whose} from {format_time(claim.since, zone)} to {format_time(claim.until, zone)}: "
-        f"{counted(len({(each.cluster, each.host, each.started_at) for each in claim.outages}), 'outage')}."
+        f"{counted(claim.outage_count, 'outage')}."
     )
     if not contract.tiers:
         notes.append("The credit is unknown. Set the contract's `tiers` under [[slo.contract]].")
     elif contract.monthly_fee is not None:
-        low = sum(each.credit_low or 0 for each in claim.credits)
-        high = sum(each.credit_high or 0 for each in claim.credits)
-        headline += f" The credit is {format_range(low, high, _money)} {currency}."
+        headline += f" The credit is {format_range(*claim.credit_range, _money)} {currency}."
     if any(each.unknown_seconds for each in claim.credits):
         notes.append(
             "Unknown time is neither up nor claimed. Availability is of the measured time; each range runs "

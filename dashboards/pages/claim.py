@@ -40,12 +40,9 @@ def _claim(view: View, contract: Contract) -> Blocks:
         yield notice(no_states(view))
         return
     claim = view.ask(sla_claim, contract, view.zone)
-    outages = len({(each.cluster, each.host, each.started_at) for each in claim.outages})
-    title = f"{counted(outages, 'outage')} to claim for {_whose(contract)}"
+    title = f"{counted(claim.outage_count, 'outage')} to claim for {_whose(contract)}"
     if contract.tiers and contract.monthly_fee is not None:
-        low = sum(each.credit_low or 0 for each in claim.credits)
-        high = sum(each.credit_high or 0 for each in claim.credits)
-        title += f", and a credit of {format_range(low, high, _money)} {view.settings.slo.currency}"
+        title += f", and a credit of {format_range(*claim.credit_range, _money)} {view.settings.slo.currency}"
     yield heading(
         title,
         joined(

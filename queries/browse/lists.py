@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from gpuledger.models.errors import Refusal
+from gpuledger.queries.availability import OUTAGES
 from gpuledger.queries.browse import MOST_ROWS
 from gpuledger.queries.drains import WITH_BLOCKERS
 from gpuledger.queries.job_success import ATTEMPTS, SIZE
@@ -54,11 +55,8 @@ def outage_rows(ledger: Ledger, scope: Scope, cause: str | None, host: str | Non
         select cluster, host, started_at, ended_at,
             overlap_seconds(started_at, coalesce(ended_at, last_at), {SINCE}, {UNTIL}) as down_seconds,
             cause, reason, source, line
-        from outages join host_spans using (cluster, host) join clusters using (cluster)
-        where {COUNTED_HOSTS} and is_planned = $is_planned and started_at < {UNTIL}
-            and {as_it_was(f"greatest(started_at, {SINCE})")}
-            and (started_at >= {SINCE} or coalesce(ended_at, distant_future()) > {SINCE})
-            and {_OF_CAUSE} and {_fits("host", "host")}
+        from {OUTAGES} join clusters using (cluster)
+        where is_planned = $is_planned and {_OF_CAUSE} and {_fits("host", "host")}
         order by down_seconds desc, cluster, host, started_at limit {MOST_ROWS}
         """,
         cause=None if cause == PLANNED else cause,

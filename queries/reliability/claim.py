@@ -149,6 +149,19 @@ class Claim:
     outages: list[ClaimOutage]
     excluded: list[ClaimOutage]
 
+    @property
+    def outage_count(self) -> int:
+        """An outage that spans two months has two rows, and counts once."""
+        return len({(each.cluster, each.host, each.started_at) for each in self.outages})
+
+    @property
+    def credit_range(self) -> tuple[float, float]:
+        """The least and the most that all months add up to."""
+        return (
+            sum(each.credit_low or 0 for each in self.credits),
+            sum(each.credit_high or 0 for each in self.credits),
+        )
+
 
 def contract_for(scope: Scope, contracts: list[Contract]) -> Contract:
     """The contract that the scope's cluster and pool name. With none in the settings, one with no tiers."""
