@@ -1,6 +1,6 @@
 """Which hosts and whose jobs a page counts: the controls, and what to say where they cannot apply."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpuledger.dashboards.kit.blocks import Blocks, Control
 from gpuledger.dashboards.kit.markup import answer, joined, link, notice
@@ -17,10 +17,17 @@ def hosts_control(view: View) -> Iterator[Control]:
 
 def team_controls(view: View) -> Iterator[Control]:
     for kind in TEAMS:
-        names, chosen = view.snapshot.ask(team_names, kind, view.get("cluster")), view.get(kind) or ""
-        if len(names) > 1 or chosen:
-            options = {"": f"All {kind}s"} | {name: name for name in (*names, chosen) if name}
-            yield Control("select", kind, kind.capitalize(), chosen, options)
+        yield from name_control(view, kind, view.snapshot.ask(team_names, kind, view.get("cluster")))
+
+
+def name_control(
+    view: View, kind: str, names: Sequence[str], clears: Sequence[str] = ()
+) -> Iterator[Control]:
+    """The choice of one name or all, if there are several or the link has one."""
+    chosen = view.get(kind) or ""
+    if len(names) > 1 or chosen:
+        options = {"": f"All {kind}s"} | {name: name for name in (*names, chosen) if name}
+        yield Control("select", kind, kind.capitalize(), chosen, options, clears=clears)
 
 
 def counted_blocks(view: View, blocks: Blocks) -> Blocks:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from markupsafe import Markup
 
 from gpuledger.dashboards.kit.blocks import Control
+from gpuledger.dashboards.kit.counted import name_control
 from gpuledger.dashboards.kit.markup import answer, facts, heading, joined, note, prose, tabs
 from gpuledger.dashboards.kit.view import SCOPE_PARAMETERS, View, href
 from gpuledger.dashboards.kit.words import minute
@@ -57,14 +58,8 @@ def filters(view: View) -> Iterator[Control]:
     if view.period == "custom":
         yield Control("text", "from", "From", view.get("from") or "", hint="2026-03-01")
         yield Control("text", "to", "To (excluded)", view.get("to") or "", hint="2026-04-01 12:00")
-    for kind, names, clears in (
-        ("cluster", view.clusters, ("pool", "in")),
-        ("pool", view.snapshot.ask(pool_names, view.get("cluster")), ()),
-    ):
-        chosen = view.get(kind) or ""
-        if len(names) > 1 or chosen:
-            options = {"": f"All {kind}s"} | {name: name for name in (*names, chosen) if name}
-            yield Control("select", kind, kind.capitalize(), chosen, options, clears=clears)
+    yield from name_control(view, "cluster", view.clusters, clears=("pool", "in"))
+    yield from name_control(view, "pool", view.snapshot.ask(pool_names, view.get("cluster")))
     if search := _SEARCHES.get(view.page):
         yield replace(search, value=view.get(search.parameter) or "", clears=_OF_ONE_ROW)
 
