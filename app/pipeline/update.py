@@ -71,7 +71,7 @@ def loading(
 ) -> Iterator[Batch]:
     """The same for sources that take time to read: the lock is taken only on leaving.
 
-    A batch without news publishes nothing, unless the settings have changed.
+    A batch that changes no row publishes nothing, unless the settings have changed.
     """
     folder = LedgerFolder(ledger)
     refuse_nested_ledger(ledger)

@@ -106,10 +106,10 @@ def complete_logins(claim: str) -> None:
     async def exchange_and_ask(client: Any, request: Any) -> Any:
         token = await exchange(client, request)
         if claim not in token["userinfo"] and "userinfo_endpoint" in client.server_metadata:
-            told = await client.userinfo(token=token)
+            claims = await client.userinfo(token=token)
             # No more than is used, since it all goes into a cookie. An address stays with its own mark.
             wanted = {claim} if "email" in token["userinfo"] else {claim, "email", "email_verified"}
-            token["userinfo"] = {name: told[name] for name in wanted & told.keys()} | token["userinfo"]
+            token["userinfo"] = {name: claims[name] for name in wanted & claims.keys()} | token["userinfo"]
         return token
 
     StarletteOAuth2App.authorize_access_token = exchange_and_ask  # type: ignore[method-assign, assignment]

@@ -13,7 +13,7 @@ from gpuledger.queries.reliability.slo import LEAST_COVERAGE
 
 
 @dataclass(frozen=True)
-class Witness:
+class DataKinds:
     """The kinds of data that would show a thing."""
 
     name: str
@@ -57,8 +57,8 @@ class Witness:
             yield notice(f"{gap} {meaning}", "warn")
 
 
-STATES = Witness("host states", ("state",))
-DRAINS = Witness("drain requests", ("drains",))
-JOBS = Witness("job records", ("jobs",))
-SIGNALS = Witness("kernel logs or GPU metrics", ("kernel", "metrics"), is_of_gpus=True)
-FAILURES = Witness("host states, kernel logs or GPU metrics", ("state", "kernel", "metrics"))
+STATES = DataKinds("host states", ("state",))
+DRAINS = DataKinds("drain requests", ("drains",))
+JOBS = DataKinds("job records", ("jobs",))
+SIGNALS = DataKinds("kernel logs or GPU metrics", ("kernel", "metrics"), is_of_gpus=True)
+FAILURES = DataKinds("host states, kernel logs or GPU metrics", ("state", "kernel", "metrics"))

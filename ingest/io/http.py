@@ -34,7 +34,7 @@ class BadQuery(Refusal):
     """The server is well, and will not run this."""
 
 
-class Passing(Refusal):
+class Transient(Refusal):
     """Worth another try, after any pause that the server's reply asks for."""
 
     def __init__(self, message: str, response: requests.Response | None = None) -> None:
@@ -45,7 +45,7 @@ class Passing(Refusal):
 
 def retrying(retries: int) -> Retrying:
     return Retrying(
-        retry=retry_if_exception_type(Passing),
+        retry=retry_if_exception_type(Transient),
         stop=stop_after_attempt(retries + 1),
         wait=_pause_seconds,
         reraise=True,

@@ -26,7 +26,9 @@ def collect(source: KubernetesSource, landing: Landing) -> None:
     for kind, watcher in watchers.items():
         landing.options.progress(f"Collecting {kind.lower()}s from {source.name}")
         try:
-            harvest = watcher.harvest(committed[kind], 2 * source.timeout.total_seconds() + CATCH_UP_SECONDS)
+            changes = watcher.changes_since(
+                committed[kind], 2 * source.timeout.total_seconds() + CATCH_UP_SECONDS
+            )
         except Refusal as refusal:
             if kind in OPTIONAL_KINDS and isinstance(refusal, Unavailable):
                 watcher.stop()
@@ -40,22 +42,22 @@ def collect(source: KubernetesSource, landing: Landing) -> None:
             for each_kind, each in watchers.items():
                 each.reconnect(Resource(api, each_kind, source.timeout.total_seconds()))
             raise
-        land(harvest.observations, landing)
-        rows = [row for each in harvest.observations for _, row in each.facts]
+        land(changes.observations, landing)
+        rows = [row for each in changes.observations for _, row in each.facts]
         has_ray |= any(row.get("part") == "ray-head" for row in rows)
         has_idle_gpus |= any(row.get("awaits_plugin") and row["gpu_allocatable"] == 0 for row in rows)
         spans = [
             {"subject": subject, "started_at": since, "ended_at": through}
             for subject in SUBJECTS.get(kind, ())
-            for since, through in harvest.spans
+            for since, through in changes.spans
         ]
         landing.add(COVERAGE, spans, counted=False)
-        if kind in SUBJECTS and committed[kind].since and len(harvest.spans) > 1:
+        if kind in SUBJECTS and committed[kind].since and len(changes.spans) > 1:
             landing.notice(
                 "The watch had expired, so the time since it last ran is unknown. "
                 "Keep `gpuledger sync --every 1m` running to miss nothing."
             )
-        landing.set_cursor(names[kind], msgspec.json.encode(harvest.position).decode())
+        landing.set_cursor(names[kind], msgspec.json.encode(changes.position).decode())
 
 
 def stop_watching() -> None:

@@ -40,7 +40,7 @@ class Position(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Harvest:
+class Changes:
     observations: list[Observation]
     spans: list[tuple[datetime, datetime]]
     position: Position
@@ -81,7 +81,7 @@ class Watcher:
         is_origin = (committed.watcher, committed.handed) == self._origin
         return self._thread.is_alive() and is_origin and not self._dropped
 
-    def harvest(self, committed: Position, patience_seconds: float) -> Harvest:
+    def changes_since(self, committed: Position, patience_seconds: float) -> Changes:
         """All that `committed` lacks. It is kept until a later call shows that it was committed."""
         with self._changed:
             while not (self._is_current or self._failure):
@@ -99,7 +99,7 @@ class Watcher:
                 self._position, nodes=dict(self._position.nodes), handed=self._dropped + len(self._held)
             )
             spans = [span for span in self._ended_spans if not committed.since or span[0] >= committed.since]
-            return Harvest(list(self._held), spans + self._span(), position)
+            return Changes(list(self._held), spans + self._span(), position)
 
     def reconnect(self, resource: Resource) -> None:
         self._resource = resource

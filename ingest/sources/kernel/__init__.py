@@ -135,15 +135,15 @@ def _placed(
     records: pl.DataFrame, file: InputFile, head: str, start_line: int, landing: Landing
 ) -> pl.DataFrame:
     """Gives each record its host and time, from the line, a bug report's header, the options or the file."""
-    told, written_by = landing.options, file.modified_at
+    options, written_by = landing.options, file.modified_at
     host: pl.Expr = NAMED_HOST
     if "nvidia-bug-report" in head[:4096]:
         if uname := re.search(r"^uname: \S+ (\S+)", head, re.MULTILINE):
             host = pl.lit(uname[1])
         written_by = _report_date(head) or written_by
-    records = records.with_columns(named_host=host, host=pl.coalesce(host, pl.lit(told.host, pl.String)))
+    records = records.with_columns(named_host=host, host=pl.coalesce(host, pl.lit(options.host, pl.String)))
 
-    year = told.year or _year_since_grown(records, start_line, landing)
+    year = options.year or _year_since_grown(records, start_line, landing)
     records = dated(records, landing.zone, year, written_by)
     if len(wrong := records["line"].filter(records["has_wrong_clock"])):
         landing.notice(
@@ -154,14 +154,14 @@ def _placed(
         landing.notice(
             "The stamps have no year, so it was taken from the file's date. Pass --year if that is wrong."
         )
-    if not told.boot_time:
+    if not options.boot_time:
         return records
     waiting = records.filter(pl.col("occurred_at").is_null(), pl.col("uptime_s").is_not_null())
     if waiting["host"].n_unique() > 1:
         raise Refusal(
             "It holds the uptimes of several hosts, and --boot-time fits only one. Split it by host."
         )
-    return dated_from_boot(records, told.boot_time)
+    return dated_from_boot(records, options.boot_time)
 
 
 def _year_since_grown(records: pl.DataFrame, start_line: int, landing: Landing) -> int | None:

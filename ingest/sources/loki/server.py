@@ -7,7 +7,7 @@ import msgspec
 import requests
 import urllib3
 
-from gpuledger.ingest.io.http import BadQuery, Passing, TooLarge, TooMuch, TooSlow, body_of, retrying
+from gpuledger.ingest.io.http import BadQuery, TooLarge, TooMuch, TooSlow, Transient, body_of, retrying
 from gpuledger.ingest.io.login import login_for
 from gpuledger.ingest.sources.kernel.shipped import Entry
 from gpuledger.models.errors import Refusal
@@ -109,11 +109,11 @@ class Server:
                 "certificate authority is your own, or use http:// if the server has no TLS."
             ) from None
         except (requests.ConnectTimeout, requests.ConnectionError, UnicodeError):
-            raise Passing("Cannot connect. Check the URL, and that the server is running.") from None
+            raise Transient("Cannot connect. Check the URL, and that the server is running.") from None
         except (requests.Timeout, urllib3.exceptions.TimeoutError, TimeoutError):
             raise TooSlow(f"No whole reply came within the `timeout` of {self._timeout:g} s.") from None
         except (OSError, urllib3.exceptions.HTTPError):
-            raise Passing("Its reply was cut short. Check the server and any proxy.") from None
+            raise Transient("Its reply was cut short. Check the server and any proxy.") from None
         if response.status_code == 200:
             return self._decoded(body)
         text = "" if b"<" in body[:20] else body[:10_000].decode(errors="replace")
@@ -130,14 +130,16 @@ class Server:
             # Loki passes on a line's bytes as they came. Its times are numbers in quotes.
             reply = msgspec.json.decode(body.decode(errors="replace"), type=_Reply, strict=False)
         except (ValueError, RecursionError):
-            raise Passing(
+            raise Transient(
                 "Its reply is cut short, or not Loki's JSON. Check the URL and any proxy."
             ) from None
         if warnings := [each for each in reply.warnings or () if not each.startswith(_HARMLESS)]:
             said = self._login.quote("; ".join(warnings))
             if _TOO_MANY_SERIES.search(said):
                 raise TooManySeries(f"It left out series ({said}).")
-            raise Passing(f"It warned that its reply may be partial ({said}). Run again when it is healthy.")
+            raise Transient(
+                f"It warned that its reply may be partial ({said}). Run again when it is healthy."
+            )
         return reply.data
 
     def _failure(self, response: requests.Response, text: str) -> Refusal:
@@ -167,4 +169,4 @@ class Server:
             return TooSlow(f"A query took it too long ({said}).")
         if code not in (429, 499) and code < 500:
             return BadQuery(f"It refused a query ({said}). Check `selector` and `match`.")
-        return Passing(f"It failed ({said}). Run again when it is healthy.", response)
+        return Transient(f"It failed ({said}). Run again when it is healthy.", response)

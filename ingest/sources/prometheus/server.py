@@ -9,7 +9,7 @@ import requests
 import urllib3
 from prometheus_api_client import PrometheusConnect
 
-from gpuledger.ingest.io.http import BadQuery, Passing, TooMuch, TooSlow, body_of, retrying
+from gpuledger.ingest.io.http import BadQuery, TooMuch, TooSlow, Transient, body_of, retrying
 from gpuledger.ingest.io.login import login_for
 from gpuledger.ingest.sources.metrics.replies import (
     UNDECODABLE,
@@ -108,15 +108,15 @@ class Server:
                 "in its [[prometheus]] entry; for a server without TLS use http://."
             ) from None
         except (requests.Timeout, urllib3.exceptions.TimeoutError, TimeoutError):
-            raise Passing(
+            raise Transient(
                 f"No whole reply within {self._timeout:g} s. Check the server, or raise `timeout`."
             ) from None
         except urllib3.exceptions.HTTPError:
-            raise Passing(
+            raise Transient(
                 "Its reply was cut short. Check the server and any proxy, then run again."
             ) from None
         except (OSError, UnicodeError):
-            raise Passing("Cannot connect. Check the URL, and that the server is running.") from None
+            raise Transient("Cannot connect. Check the URL, and that the server is running.") from None
 
     def _read_reply(self, response: requests.Response, **_: Any) -> None:
         """Check what the client does not: the reply's size, its deadline and its warnings."""
@@ -140,14 +140,14 @@ class Server:
                 "It answered with a web page. Check the URL's path, and any login proxy in front of it."
             )
         if reply is None:
-            raise Passing("Its reply is cut short, or not Prometheus' JSON. Check the URL and any proxy.")
+            raise Transient("Its reply is cut short, or not Prometheus' JSON. Check the URL and any proxy.")
         for warning in reply.warnings or []:
             if limit := _LIST_LIMIT.search(warning):
                 if len(msgspec.json.decode(reply.data, type=list[str] | None) or []) >= int(limit[1]):
                     raise ListCut(f"It lists only {limit[1]} metric names. Raise its max_label_values_limit.")
                 reply.warnings = [each for each in reply.warnings or [] if each != warning]
         if why := reply.why_partial():
-            raise Passing(
+            raise Transient(
                 f"It marked its reply as partial ({self._login.quote(why)}). Run again when it is healthy."
             )
         return reply.data
@@ -172,7 +172,7 @@ class Server:
         if code == 504 or (reply and reply.error_type == "timeout"):
             return TooSlow(f"A query took it too long ({said}).")
         if code == 429 or code >= 500:
-            return Passing(f"It failed ({said}). Run again when it is healthy.", response)
+            return Transient(f"It failed ({said}). Run again when it is healthy.", response)
         return BadQuery(f"It refused a query ({said}). Check its [[prometheus]] entry.")
 
 

@@ -37,6 +37,6 @@ union all by name
 select *, 'machine_replaced' as kind, 'Another machine took the name' as message
 from replacements as own
 where not exists (
-    from k8s_node_views as told
-    where told.cluster = own.cluster and told.host = own.host and told.is_new_node and told.born_at = own.occurred_at
+    from k8s_node_views as api
+    where api.cluster = own.cluster and api.host = own.host and api.is_new_node and api.born_at = own.occurred_at
 )

@@ -118,9 +118,9 @@ select
     ) as is_planned,
     -- The API's account has the messages and labels, and so is the better one.
     exists (
-        from k8s_node_spans as told
-        where told.cluster = own.cluster and told.host = own.host and told.subject = own.subject
-            and told.started_at <= own.started_at and own.started_at <= told.until
-            and (own.subject != 'condition' or starts_with(told.key, own.key || '/'))
+        from k8s_node_spans as api
+        where api.cluster = own.cluster and api.host = own.host and api.subject = own.subject
+            and api.started_at <= own.started_at and own.started_at <= api.until
+            and (own.subject != 'condition' or starts_with(api.key, own.key || '/'))
     ) as is_told_by_api
 from lasting as own

@@ -41,7 +41,7 @@ registrations as (
     end
 ),
 
-news as (
+reports as (
     from logged where action in ('drain', 'drained', 'down', 'up')
     union all by name from listed
     union all by name from registrations
@@ -49,23 +49,23 @@ news as (
 ),
 
 explained as (
-    select news.cluster, news.host, 'slurm' as origin, news.occurred_at, news.action as state,
+    select reports.cluster, reports.host, 'slurm' as origin, reports.occurred_at, reports.action as state,
         -- The reason is logged just before the state, with the killing of jobs in between.
         coalesce(
-            news.reason,
-            case when news.action != 'up' and seconds_between(given.occurred_at, news.occurred_at) <= 10
+            reports.reason,
+            case when reports.action != 'up' and seconds_between(given.occurred_at, reports.occurred_at) <= 10
                 then given.reason end,
-            case when news.action = 'drain' and seconds_between(news.occurred_at, added.occurred_at) <= 1
+            case when reports.action = 'drain' and seconds_between(reports.occurred_at, added.occurred_at) <= 1
                 then added.reason end
         ) as reason,
-        news.source, news.line
-    from news
+        reports.source, reports.line
+    from reports
     asof left join (from logged where action in ('reason', 'replaced')) as given
-        on given.cluster = news.cluster and given.host = news.host and given.occurred_at <= news.occurred_at
+        on given.cluster = reports.cluster and given.host = reports.host and given.occurred_at <= reports.occurred_at
     asof left join (from logged where action in ('explained', 'power_down')) as added
-        on added.cluster = news.cluster and added.host = news.host and added.occurred_at >= news.occurred_at
+        on added.cluster = reports.cluster and added.host = reports.host and added.occurred_at >= reports.occurred_at
     qualify row_number() over (
-        partition by news.cluster, news.host, news.occurred_at, news.action order by news.message
+        partition by reports.cluster, reports.host, reports.occurred_at, reports.action order by reports.message
     ) = 1
 )
 
