@@ -15,7 +15,7 @@ from gpuledger.ingest.io.files import InputFile
 from gpuledger.ingest.io.follow import Content
 from gpuledger.ingest.landing import Landing
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.ingest.reloading import KnownLoads, Reload, keys_of, reload_of, told
+from gpuledger.ingest.reloading import KnownLoads, Reload, given_options, keys_of, reload_of
 from gpuledger.ingest.store import corrections
 from gpuledger.ingest.store.corrections import Correction
 from gpuledger.ingest.store.merge import merge, stage
@@ -57,7 +57,7 @@ class Batch:
     @contextmanager
     def source(self, kind: str, source: str, options: ReadOptions) -> Iterator[Landing]:
         """For a server. An error inside discards this source's rows and cursors, and no others."""
-        load = replace(new_load(kind, source, options.cluster, told(options)), loaded_at=options.now)
+        load = replace(new_load(kind, source, options.cluster, given_options(options)), loaded_at=options.now)
         landing = Landing(Reload(load, options), self.spool, self)
         yield landing
         load.cursors = sorted(landing.cursors)

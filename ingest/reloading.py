@@ -27,7 +27,7 @@ _OPTIONS = (*_LOG_OPTIONS, "date_order", "columns", "job", "since", "until")
 SUBJECT_OPTIONS = ("host", "job", "since", "until")
 _LONGEST_HEADER = 4096
 
-Told = dict[str, Any]
+GivenOptions = dict[str, Any]
 
 
 class Forgotten(Refusal):
@@ -85,10 +85,10 @@ def keys_of(content: Content) -> list[str]:
     return [*content.starts, content.file.name]
 
 
-def told(options: ReadOptions, kind: str | None = None) -> Told:
+def given_options(options: ReadOptions, kind: str | None = None) -> GivenOptions:
     """The options that were given and that bear on the kind, in JSON's types."""
     given = {name: getattr(options, name) for name in (_LOG_OPTIONS if kind == LOG else _OPTIONS)}
-    plain: Told = msgspec.to_builtins({name: value for name, value in given.items() if value})
+    plain: GivenOptions = msgspec.to_builtins({name: value for name, value in given.items() if value})
     return plain
 
 
@@ -100,14 +100,18 @@ def reload_of(
     configured: Mapping[str, list[ReadOptions]] | None = None,
 ) -> Reload:
     """`configured` is for `sync`: by real name, all the options with which its settings name each file."""
-    name, given = content.file.name, told(options, kind)
+    name, given = content.file.name, given_options(options, kind)
     begun = known.begun_by(content)
-    others = [(each.cluster, told(each, kind)) for each in configured[real_name(name)]] if configured else []
+    others = (
+        [(each.cluster, given_options(each, kind)) for each in configured[real_name(name)]]
+        if configured
+        else []
+    )
     others = [each for each in others if each != (options.cluster, given)]
     same = [
         load
         for load in begun
-        if (load.cluster, load.told) not in others and _is_same_file(load, content, kind, options)
+        if (load.cluster, load.given_options) not in others and _is_same_file(load, content, kind, options)
     ]
     live = [load for load in same if load.size is not None and not load.forgotten_at]
     forgotten = [load for load in same if load.forgotten_at and (load.source == name or not live)]
@@ -115,8 +119,8 @@ def reload_of(
         raise Forgotten("it was forgotten. `gpuledger ingest` loads it again")
     if kind == LOG and live:
         options = _inherited(options, live[-1], content)
-        given = live[-1].told | given
-    alike = [load for load in live if (load.cluster, load.told) == (options.cluster, given)]
+        given = live[-1].given_options | given
+    alike = [load for load in live if (load.cluster, load.given_options) == (options.cluster, given)]
     if kind != LOG:
         # It is read from the top, where another zone would double its records.
         alike = [load for load in alike if not load.machine_zone or load.machine_zone == str(get_localzone())]
@@ -145,7 +149,7 @@ def is_outdated(load: Load) -> bool:
 
 def _is_same_file(load: Load, content: Content, kind: str, options: ReadOptions) -> bool:
     """The same text need not be the same file: hosts of one image log alike, and so do quiet days."""
-    file, earlier, given = content.file, load.told, told(options)
+    file, earlier, given = content.file, load.given_options, given_options(options)
     has_name = is_same_name(load.source, file.name)
     if load.size is None or load.kind != kind:
         return load.size is None and load.kind in (None, kind)
@@ -160,17 +164,17 @@ def _is_same_file(load: Load, content: Content, kind: str, options: ReadOptions)
     return load.size > 0 and has_host and (has_name or load.cluster == options.cluster)
 
 
-def _would_return(forgotten: Load, content: Content, given: Told, options: ReadOptions) -> bool:
+def _would_return(forgotten: Load, content: Content, given: GivenOptions, options: ReadOptions) -> bool:
     if forgotten.size is None:
         modified_at = content.file.modified_at
         return bool(modified_at and forgotten.forgotten_at and modified_at <= forgotten.forgotten_at)
-    given = forgotten.told | given if forgotten.kind == LOG else given
-    return (forgotten.cluster, forgotten.told) == (options.cluster, given)
+    given = forgotten.given_options | given if forgotten.kind == LOG else given
+    return (forgotten.cluster, forgotten.given_options) == (options.cluster, given)
 
 
 def _inherited(options: ReadOptions, earlier: Load, content: Content) -> ReadOptions:
     """Options given earlier still hold, but --year is that of the last line and a log grows past it."""
-    stored = msgspec.convert(earlier.told, _LogOptions)
+    stored = msgspec.convert(earlier.given_options, _LogOptions)
     stored.year = stored.year if earlier.size == content.size else None
     return replace(
         options, **{name: getattr(options, name) or getattr(stored, name) for name in _LOG_OPTIONS}

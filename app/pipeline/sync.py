@@ -20,7 +20,7 @@ from gpuledger.app.pipeline.user_files import mark_among_jobs
 from gpuledger.ingest.batch import AUTO, Batch
 from gpuledger.ingest.io.files import InputFile, find_files, real_name
 from gpuledger.ingest.options import ReadOptions
-from gpuledger.ingest.reloading import KINDS_WITH_JOB_ERRORS, told
+from gpuledger.ingest.reloading import KINDS_WITH_JOB_ERRORS, given_options
 from gpuledger.ingest.sources import reader_for
 from gpuledger.models.errors import Refusal
 from gpuledger.models.rules.kernel_lines import shapes_version
@@ -174,7 +174,7 @@ def _land_changed(batch: Batch, path: _Path) -> None:
 
 def _memory_name(path: _Path) -> str:
     """Other options, or a newer gpuledger, may read the same file differently."""
-    how = [_version(), path.kind, path.options.cluster, told(path.options), path.name]
+    how = [_version(), path.kind, path.options.cluster, given_options(path.options), path.name]
     return f"files/{hashlib.sha256(json.dumps(how, sort_keys=True).encode()).hexdigest()[:16]}"
 
 

@@ -240,11 +240,11 @@ def _ids(loads: Sequence[Load]) -> str:
 
 
 def _subject(load: Load) -> list[Any]:
-    return [load.cluster, *map(load.told.get, SUBJECT_OPTIONS)]
+    return [load.cluster, *map(load.given_options.get, SUBJECT_OPTIONS)]
 
 
 def _change_of_options(old: Load, new: Load) -> str:
-    before, after = ({"cluster": load.cluster, **load.told} for load in (old, new))
+    before, after = ({"cluster": load.cluster, **load.given_options} for load in (old, new))
     changes = [
         f"--{_FLAGS.get(name, name).replace('_', '-')} was {before.get(name) or 'not given'} "
         f"and is {after.get(name) or 'not given'}"

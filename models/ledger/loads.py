@@ -60,7 +60,7 @@ class Load:
     forgotten_at: datetime | None = None
 
     @property
-    def told(self) -> dict[str, Any]:
+    def given_options(self) -> dict[str, Any]:
         """The options that the user gave."""
         return {name: value for name, value in self._options.items() if name != "machine_zone"}
 
@@ -82,9 +82,9 @@ def _as_json(options: dict[str, Any]) -> str:
     return json.dumps(options, sort_keys=True, ensure_ascii=False)
 
 
-def new_load(kind: str, source: str, cluster: str | None, told: dict[str, Any], content: str = "") -> Load:
+def new_load(kind: str, source: str, cluster: str | None, given: dict[str, Any], content: str = "") -> Load:
     """Its id follows from what it is, so that parsers need no ledger to number it."""
-    options = _as_json(told)
+    options = _as_json(given)
     digest = sha256(json.dumps([kind, source, cluster, options, content]).encode()).hexdigest()
     return Load(int(digest[:15], 16), kind, source, cluster, options, None)
 

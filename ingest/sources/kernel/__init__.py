@@ -166,7 +166,7 @@ def _placed(
 
 def _year_since_grown(records: pl.DataFrame, start_line: int, landing: Landing) -> int | None:
     """The year of the last line, where --year gave that of an earlier one."""
-    if not (year := landing.load.told.get("year")):
+    if not (year := landing.load.given_options.get("year")):
         return None
     replaced = (
         msgspec.json.decode(each.position, type=Log) for each in landing.reload.replaced if each.position
