@@ -1,5 +1,6 @@
 import pytest
 
+from tests.ingest.k8s.kubelet_cases import NOISY
 from tests.ingest.k8s.objects import exited, job, node, pod, running, seconds, stream, waiting
 from tests.support import Site
 
@@ -10,7 +11,6 @@ LOST_GPU = (
     "Allocate failed due to no healthy devices present; cannot allocate unhealthy devices nvidia.com/gpu"
 )
 MISMATCH = "nvidia-container-cli: initialization error: nvml error: driver/library version mismatch"
-NOISY = {"name": "logs", "restartCount": 3, "state": running(9), "lastState": exited(5, 8)}
 
 
 def refused(name, reason, message):
