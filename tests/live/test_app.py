@@ -13,19 +13,13 @@ from gpuledger.queries.exclusions import exclusion_list
 from gpuledger.queries.scope import Scope
 from tests.dashboards import ledgers
 from tests.dashboards.ledgers import FORMULA, TRAP, TRAP_HOST
-from tests.live.browser import chromium, downloaded, follow, serving, settle, tab, visit
+from tests.live.browser import downloaded, follow, serving, settle, tab, visit
 from tests.support import Site
 
 pytestmark = pytest.mark.live
 TROUBLE = re.compile("Something went wrong|cannot be shown|Traceback|has encountered an error")
 TOO_WIDE = """() => [...document.querySelectorAll('.gl, .gl .table, .gl .cards > *, [data-testid="stMain"]')]
     .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText.slice(0, 80))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")

@@ -7,18 +7,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.live.browser import chromium, downloaded, serving, settle, tab, visit
+from tests.live.browser import downloaded, serving, settle, tab, visit
 from tests.queries.history import DAYS, fleet, job, xid
 from tests.support import at
 
 pytestmark = pytest.mark.live
 PIN = f'[[exclusion.pin]]\nhosts = "h2"\nreason = "Slow"\nuntil = {at(1, seconds=20).isoformat()}\n'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from gpuledger.dashboards.pages import PAGES
 from gpuledger.models.settings import Settings
 from gpuledger.queries.reliability.alerts.alert import Alert
 from tests.dashboards import ledgers
-from tests.live.browser import chromium, downloaded, follow, serving, settle, tab, visit
+from tests.live.browser import downloaded, follow, serving, settle, tab, visit
 from tests.live.login_lab import CLIENT_ID, CLIENT_SECRET, PASSWORD, nginx, oidc_provider
 from tests.live.prometheus_lab import make_certificate
 from tests.support import Site
@@ -26,12 +26,6 @@ USERS = {
     "stranger": {"email": "stranger@example.org", "email_verified": True, "groups": ["finance"]},
     "unverified": {"email": "listed@example.org", "email_verified": False},
 }
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
