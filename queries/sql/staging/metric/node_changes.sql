@@ -15,8 +15,7 @@ merged as (
     select
         cluster, host, min(started_at) as started_at, max(until) as until, min(source) as source,
         string_agg(distinct text, '; ' order by text) as holds,
-        string_agg(distinct text, '; ' order by text) filter (coalesce(judgement, 'drain') = 'drain') as other_holds,
-        bool_or(key = 'cordon' and previous_at is null and starts_drain) as was_found
+        string_agg(distinct text, '; ' order by text) filter (coalesce(judgement, 'drain') = 'drain') as other_holds
     from (select *, sum(starts_drain::int) over (partition by cluster, host order by started_at) as drain from marked)
     group by cluster, host, drain
 ),
@@ -25,7 +24,7 @@ circumstances as (
     select
         merged.*,
         bool_or(sign.is_planned) and not bool_or(coalesce(sign.judgement = 'drain', false)) as has_plan,
-        bool_or(sign.subject = 'hold' and sign.judgement in ('scale_in', 'maintenance')) as has_planner,
+        bool_or(sign.subject = 'hold' and is_plan(sign.judgement)) as has_planner,
         string_agg(sign.text, '; ' order by sign.judgement, sign.text)
             filter (sign.judgement in ('fatal', 'warning') and not sign.is_told_by_api) as troubles,
         min(sign.text) filter (sign.subject = 'down') as down,
@@ -33,29 +32,25 @@ circumstances as (
     from merged
     join metric_node_spans as sign
         on sign.cluster = merged.cluster and sign.host = merged.host
-        and sign.started_at <= least(plus_seconds(merged.started_at, 60), merged.until) and sign.until >= merged.started_at
+        and explains_drain(sign.started_at, sign.until, merged.started_at, merged.until)
     group by all
 )
 
 select
     cluster, host, 'k8s' as origin, started_at as occurred_at, 'drain' as state,
-    if(
-        has_plan, holds,
-        coalesce(nullif(concat_ws('; ', troubles, if(has_planner, down, null), other_holds), ''), holds)
-    ) as reason,
-    if(was_found, 'already cordoned at the first sample', holds) as message,
-    case when has_plan then true when has_planner or fault is not null then false end as is_planned,
+    if(has_plan, holds, unplanned_drain_reason(troubles, has_planner, down, other_holds, holds)) as reason,
+    is_drain_planned(has_plan, has_planner, fault is not null) as is_planned,
     if(has_plan, null, fault.cause) as cause,
     if(has_plan, 'maintenance', fault.family) as family,
     source
 from circumstances
 union all by name
-select cluster, host, 'k8s' as origin, until as occurred_at, 'up' as state, 'uncordoned' as message, source
+select cluster, host, 'k8s' as origin, until as occurred_at, 'up' as state, source
 from merged
 where until < distant_future()
 union all by name
 -- The API reports cordons and their ends, but is silent on a node that it only ever saw in service.
-select cluster, host, 'k8s' as origin, taken_over_at as occurred_at, 'up' as state, 'found in service' as message, change.source
+select cluster, host, 'k8s' as origin, taken_over_at as occurred_at, 'up' as state, change.source
 from metric_changes as change
 join metric_handovers as handover using (cluster, host)
 where metric = 'node_cordoned' and value > 0 and next_at is null
