@@ -15,7 +15,7 @@ from gpuledger.models.settings import Settings, load_settings
 from gpuledger.models.settings.origin import Origin
 from gpuledger.models.settings.remembered import Remembered
 from gpuledger.models.settings.secrets import public_values
-from gpuledger.queries.build.versions import has_rules
+from gpuledger.queries.build.versions import rules_version
 
 HOW_TO_NAME = "`gpuledger --config FILE rebuild`"
 
@@ -138,11 +138,13 @@ def _may_adopt(ledger: Path, recalled: Recalled, local: Path) -> bool:
     with suppress(OSError):
         if LedgerFolder(its_ledger).holds_a_ledger():
             return False
-    return recalled.rules_version is None or has_rules(recalled.rules_version, load_settings(local))
+    return recalled.rules_version is None or recalled.rules_version == rules_version(load_settings(local))
 
 
 def _had_a_file(recalled: Recalled) -> bool:
-    return not recalled.is_new and (recalled.was_synced or not has_rules(recalled.rules_version, Settings()))
+    return not recalled.is_new and (
+        recalled.was_synced or recalled.rules_version != rules_version(Settings())
+    )
 
 
 def _copy_notices(remembered: Remembered, unreadable: Path | None) -> list[str]:

@@ -17,7 +17,7 @@ from gpuledger.models.settings.origin import Origin
 from gpuledger.models.settings.remembered import Remembered, SettingsChange, write_change, write_remembered
 from gpuledger.models.settings.secrets import public_values
 from gpuledger.models.settings.text import describe_changes
-from gpuledger.queries.build.versions import has_rules
+from gpuledger.queries.build.versions import rules_version
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _newest(ledger: Path, recalled: Recalled, settings: Settings) -> Settings:
 
 def _in_place_of_trial(ledger: Path, recalled: Recalled, trial: Settings, local: Path | None) -> Settings:
     """The ledger's own settings. One from an earlier version may have none to offer."""
-    if not recalled.remembered and has_rules(recalled.rules_version, trial):
+    if not recalled.remembered and recalled.rules_version == rules_version(trial):
         return trial
     try:
         own = choose_settings(ledger, recalled, local)

@@ -28,12 +28,6 @@ def rules_version(settings: Settings) -> str:
     return sha256(settings.model_dump_json(include=RULE_SETTINGS).encode()).hexdigest()
 
 
-def has_rules(version: str | None, settings: Settings) -> bool:
-    """Whether a ledger with that fingerprint, which may be from format 1, was derived with these rules."""
-    in_format_1 = settings.model_dump_json(include={"cluster", "aliases", "xid", "reason"})
-    return version in (rules_version(settings), sha256(in_format_1.encode()).hexdigest())
-
-
 def versions(settings: Settings) -> dict[str, str]:
     """By their keys in `meta`."""
     return {"code_version": code_version(), "rules_version": rules_version(settings)}
