@@ -5,7 +5,7 @@ READY := .venv/.ready
 SPARK := .venv/.spark
 TORCH := .venv/.torch
 
-.PHONY: setup run test lint test-live kills accuracy bench docs screenshots format lock
+.PHONY: setup run test lint test-slow test-live kills accuracy bench docs screenshots format lock
 
 setup: $(READY)
 
@@ -23,7 +23,10 @@ run: $(READY)
 	$(BIN)/gpuledger --ledger .demo serve --port $(PORT)
 
 test: lint
-	$(BIN)/pytest -n auto --dist loadfile
+	$(BIN)/pytest -n auto --dist loadfile -m 'not slow and not live and not gpu'
+
+test-slow: $(READY)
+	$(BIN)/pytest -n auto --dist loadfile -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

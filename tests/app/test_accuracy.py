@@ -10,6 +10,8 @@ from tests.support import T0
 from tests.tools import accuracy_stragglers, real_failures
 from tests.tools.accuracy import CONDITIONS, judge, simulated_site
 
+pytestmark = pytest.mark.slow
+
 FLEET = Scenario(hosts=48, days=30, until=T0, failures_per_1000_host_days=15)
 
 

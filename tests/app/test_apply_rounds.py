@@ -3,12 +3,16 @@
 from dataclasses import dataclass, field
 from random import Random
 
+import pytest
+
 from gpuledger.app.actions.apply import Node, carry_out, plan
 from gpuledger.models.settings import Settings
 from gpuledger.queries.exclusions import assess
 from gpuledger.queries.scope import Scope
 from tests.queries.history import DAYS, boot, covered, down, hosts, minute, xid
 from tests.queries.test_health import check, repair
+
+pytestmark = pytest.mark.slow
 
 HOSTS = [f"h{number}" for number in range(1, 9)]
 

@@ -21,6 +21,8 @@ from tests.dashboards.support import Shown
 from tests.queries.history import DAYS, boot, covered, down, drain, every, fleet, hosts, job, xid
 from tests.support import Site, at
 
+pytestmark = pytest.mark.slow
+
 WEEK = ("--from=2026-03-02", "--to=2026-03-09")
 EVERY_HOST = Settings.model_validate({"slo": {"all_hosts": True}})
 SACCT = """JobID|User|Account|Partition|State|ExitCode|Submit|Start|End|NodeList|AllocTRES

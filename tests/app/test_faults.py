@@ -21,6 +21,8 @@ from tests.support import Site, at
 from tests.support.faults import assert_one_message, damage_column, hosts_of, outage
 from tests.tools.kills import kill_at_random
 
+pytestmark = pytest.mark.slow
+
 # Long enough for a block of its own, which only a query for it reads.
 MARK = random.Random(0).randbytes(900_000).hex()
 SPOILERS = {

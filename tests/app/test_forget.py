@@ -18,6 +18,8 @@ from tests.ingest.kernel.test_resuming import line
 from tests.support import Site
 from tests.support.faults import assert_one_message
 
+pytestmark = pytest.mark.slow
+
 FILES = '[[files]]\npaths = ["in"]\n'
 URL = "http://127.0.0.1:1"
 

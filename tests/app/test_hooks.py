@@ -25,6 +25,8 @@ from tests.support import Site
 from tests.support.troubles import ago, boot, fleet, job, numbered, outage, watched
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 # Each node is a file with its state and reason, and jobs-NODE lists its jobs.
 PROGRAMS = {
     "scontrol": """

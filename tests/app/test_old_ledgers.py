@@ -19,6 +19,8 @@ from tests.support import FIXTURES, Site, at
 from tests.support.troubles import lost_line
 from tests.tools.save_ledger import MADE_UP
 
+pytestmark = pytest.mark.slow
+
 LOST_GPUS = "from incidents where is_fatal and code = 79"
 # Only what docs/views.md calls stable.
 FIGURES = {

@@ -14,6 +14,8 @@ from gpuledger.queries.browse.host import HostSpan, host_history
 from tests.queries.history import down, fleet, hosts
 from tests.support import Site, at
 
+pytestmark = pytest.mark.slow
+
 OUTAGES = "select cluster, host, is_planned from outages order by all"
 SPAN = ("--from", "2026-03-02 10:00", "--to", "2026-03-02 14:00", "--tz", "Europe/Berlin")
 

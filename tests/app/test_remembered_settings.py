@@ -22,6 +22,8 @@ from tests.support import FIXTURES, Site
 from tests.support.faults import hosts_of, outage
 from tests.support.troubles import ago, boot_line
 
+pytestmark = pytest.mark.slow
+
 RULES = 'timezone = "Asia/Tokyo"\naliases = { old = "gpu01" }\n'
 PIN = f'[[exclusion.pin]]\nhosts = "gpu02"\nreason = "slow"\nuntil = {ago(days=-5):%F}\n'
 OTHER = 'timezone = "Europe/Paris"\n'

@@ -19,6 +19,8 @@ from tests.queries import history
 from tests.support import FIXTURES, T0, Site
 from tests.tools.accuracy import simulated_site
 
+pytestmark = pytest.mark.slow
+
 SPLITS = ("cluster", "pool", "model", "driver", "rack")
 REPORTS = {
     "availability": SPLITS,

@@ -13,6 +13,8 @@ from tests.ingest.k8s.objects import deleted, exited, job, node, pod, stream
 from tests.queries.history import DAYS, change, covered, down, fleet
 from tests.support import Site, at
 
+pytestmark = pytest.mark.slow
+
 PRESENT = {
     "jobs": "select * from jobs where ended_at >= $since is not false",
     "outages": "select * from outages where ended_at >= $since is not false",

@@ -14,6 +14,8 @@ from tests.support import Site
 from tests.support.faults import assert_one_message
 from tests.support.fleet import InProcess, differences, write_fleet
 
+pytestmark = pytest.mark.slow
+
 
 def test_tasks_give_the_same_ledger_as_one_process(tmp_path):
     inputs = write_fleet(tmp_path / "fleet")

@@ -10,6 +10,8 @@ from gpuledger.queries.browse.user_sql import BATCH_ROWS
 from tests.support import Site
 from tests.support.faults import assert_one_message, outage
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):

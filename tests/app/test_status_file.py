@@ -18,6 +18,8 @@ from tests.support import Site
 from tests.support.status_file import CHECK
 from tests.support.troubles import ago, event, fleet, lost_gpu, numbered, outage, watched
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = f"""timezone = "UTC"
 [aliases]
 ib-one = "gpu01"

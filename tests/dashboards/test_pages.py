@@ -23,6 +23,8 @@ from tests.dashboards.support import crawl
 from tests.queries import history
 from tests.support import T0
 
+pytestmark = pytest.mark.slow
+
 
 def outage_list(site):
     span = "2026-03-01T00:00Z,2026-03-11T00:00Z"

@@ -19,6 +19,8 @@ from tests.dashboards.support import Shown, crawl
 from tests.queries import history
 from tests.support import FIXTURES
 
+pytestmark = pytest.mark.slow
+
 HEADER = "host,start,end\n"
 SOUND_ROW = "gpu1,2026-03-02T00:00Z,2026-03-03T00:00Z\n"
 

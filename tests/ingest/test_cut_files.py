@@ -10,6 +10,8 @@ from gpuledger.ingest.options import ReadOptions
 from gpuledger.models.errors import Refusal
 from tests.support import Site, at
 
+pytestmark = pytest.mark.slow
+
 DAY = "2026-03-02T"
 SPAN = f"{DAY}10:00:00|{DAY}10:00:00|{DAY}14:00:00"
 JOBS = "JobID|State|ExitCode|Submit|Start|End|"

@@ -20,6 +20,8 @@ from gpuledger.models.settings import Settings
 from tests.ingest.kernel.test_resuming import line
 from tests.support import Site, at
 
+pytestmark = pytest.mark.slow
+
 HEADER = "host,start,end,reason\n"
 OUTAGES = "select cluster, host, hour(started_at), hour(ended_at) from landed.node_records"
 

@@ -13,6 +13,8 @@ from gpuledger.models.ledger.tables.bookkeeping import REJECTS
 from gpuledger.models.ledger.tables.common import NODE_RECORDS
 from tests.support import Site, at
 
+pytestmark = pytest.mark.slow
+
 
 def down(host, start=0, end=None):
     times = {"started_at": at(hours=start), "ended_at": end and at(hours=end)}

@@ -9,6 +9,8 @@ from gpuledger.queries.reliability.alerts import current_alerts
 from tests.support import Site, at
 from tests.support.troubles import boot, change, event, fleet, job, numbered, outage, watched
 
+pytestmark = pytest.mark.slow
+
 NOW = at(40)
 
 

@@ -17,6 +17,8 @@ from tests.queries.test_refresh import assert_as_if_rebuilt
 from tests.support import Site, at
 from tests.support.metric_samples import START, dcgm, openmetrics, series
 
+pytestmark = pytest.mark.slow
+
 GAP = [None] * 20
 SXM, CARD = "NVIDIA H100 80GB HBM3", "NVIDIA A100-PCIE-40GB"
 

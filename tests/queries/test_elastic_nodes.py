@@ -17,6 +17,8 @@ from tests.support import T0, Site
 from tests.support.metric_samples import START, openmetrics
 from tests.support.node_stories import as_samples, as_watch
 
+pytestmark = pytest.mark.slow
+
 KARPENTER, AUTOSCALER = ["karpenter.sh/disrupted"], ["ToBeDeletedByClusterAutoscaler"]
 GONE, LOST, READY = {"is_gone": True}, {"ready": "Unknown"}, {"ready": "True"}
 NO_GPUS, ALL_GPUS = {"capacity": None, "allocatable": None}, {"capacity": 8, "allocatable": 8}

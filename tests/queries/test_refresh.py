@@ -45,6 +45,8 @@ from tests.support.fleet import differences, write_fleet
 from tests.support.troubles import lost_line
 from tests.tools.save_ledger import fill
 
+pytestmark = pytest.mark.slow
+
 NAMES = ("cluster", "host", "hosts", "origin")
 # A log's two edges come and go together.
 LOG = ("cluster", "log_id", "named_host")

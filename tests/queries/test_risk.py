@@ -14,6 +14,8 @@ from gpuledger.queries.risk import host_risks
 from gpuledger.queries.scope import Scope
 from tests.support import Site, at, public_data
 
+pytestmark = pytest.mark.slow
+
 HOSTS = [f"n{number:03}" for number in range(100)]
 LEMONS = HOSTS[:3]
 

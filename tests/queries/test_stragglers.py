@@ -18,6 +18,8 @@ from tests.queries.test_statements import said
 from tests.support import Site
 from tests.support.metric_samples import START, dcgm, openmetrics, series
 
+pytestmark = pytest.mark.slow
+
 BAD = "GPU-h1-0"
 SAMPLES = 24  # of 10 minutes
 

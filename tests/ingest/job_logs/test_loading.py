@@ -9,6 +9,8 @@ from tests.ingest.job_logs.support import ECC, LIMIT, rows_of, steps
 from tests.ingest.k8s import objects
 from tests.support import FIXTURES, Site, at
 
+pytestmark = pytest.mark.slow
+
 CASES = json.loads((FIXTURES / "job_logs" / "expected.json").read_text())
 FLUX = """
 [[signature]]

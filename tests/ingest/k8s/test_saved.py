@@ -17,6 +17,8 @@ from gpuledger.models.errors import Refusal
 from tests.ingest.k8s.objects import exited, node, pod, stream
 from tests.support import FIXTURES, Site, at
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     path.name.split(".")[0]: gzip.decompress(path.read_bytes())
     for path in sorted((FIXTURES / "k8s").iterdir())
