@@ -27,45 +27,61 @@ _SQL = (
         units=_UNITS,
     )
 )
-_LAYER, _STATE, _HELD, _OWN, _LENGTH = map(pl.col, ("layer", "state", "held", "units", "length"))
+_STATE, _HELD, _OWN, _LENGTH = map(pl.col, ("state", "held", "units", "length"))
 
 
 def gpu_time(ledger: Ledger, scope: Scope) -> list[Row]:
     """The GPU-hours of each part, by cause, family and trait, and the totals that tell what is known."""
-    layers = scope.frame(ledger, _SQL, long_outage=LONG_OUTAGE_SECONDS, long_drain=LONG_DRAIN_SECONDS)
-    layers = layers.with_columns(pl.col(pl.Datetime).to_physical()).with_row_index("row")
-    pieces = _pieces(layers)
-    spans = layers.filter(_LAYER == "span")
-    used = _by_span(pieces).join(spans, left_on="span", right_on="row")
-    parts = [_free(used), _lost(layers, pieces, scope), _totals(spans, used)]
+    limits = {"long_outage": LONG_OUTAGE_SECONDS, "long_drain": LONG_DRAIN_SECONDS}
+    spans, stays, losses, covered = (
+        scope.frame(ledger, f"{_SQL} from {part}", **limits).with_columns(pl.col(pl.Datetime).to_physical())
+        for part in ("spans", "stays", "losses", "covered")
+    )
+    spans = spans.with_row_index("span")
+    losses = (
+        stays.join(losses, on="attempt_id")
+        .filter(_OWN.is_not_null(), pl.col("lost_from") < pl.col("to_at"))
+        .with_columns(from_at=pl.max_horizontal("from_at", "lost_from"))
+        .with_row_index("loss")
+    )
+    pieces = _pieces(
+        spans,
+        # A host's spans never overlap, so the total of their numbers is the number of one.
+        span=spans.with_columns(units=pl.col("span") + 1),
+        held=stays.drop_nulls("units"),
+        uncounted=stays.filter(_OWN.is_null()).with_columns(units=1),
+        lost=losses,
+        covered=covered.with_columns(units=1),
+    )
+    used = _by_span(pieces).join(spans, on="span")
+    parts = [_free(used), _lost(losses, pieces, scope), _totals(spans, used)]
     return pl.concat(parts, how="diagonal_relaxed").to_dicts()
 
 
-def _pieces(layers: pl.DataFrame) -> pl.DataFrame:
-    """One row for each start or end of a layer, with what holds from there to the next."""
-    is_stay = _LAYER == "stay"
-    amounts = layers.select(
-        # A host's spans never overlap, so the total of their numbers is the number of one.
-        span=(pl.col("row").cast(pl.Int64) + 1) * (_LAYER == "span"),
-        held=_OWN.fill_null(0) * is_stay,
-        lost=_OWN.fill_null(0) * (_LAYER == "loss"),
-        uncounted=(is_stay & _OWN.is_null()).cast(pl.Int32),
-        covered=(_LAYER == "coverage").cast(pl.Int32),
-    )
+def _pieces(spans: pl.DataFrame, **layers: pl.DataFrame) -> pl.DataFrame:
+    """One row for each start or end in any layer, with the `units` that each holds from there to the next."""
     edges = pl.concat(
-        layers.select("host_key", "row", moment=end, step=pl.lit(step, pl.Int8))
-        for end, step in (("from_at", 1), ("to_at", -1))
-    ).sort("host_key", "moment")
-    # All that starts on a host also ends there, so each total is back at zero for the next.
-    totals = amounts[edges["row"]].select((pl.all() * edges["step"]).cum_sum())
-    length = pl.col("moment").shift(-1) - pl.col("moment")
-    return (
-        edges.hstack(totals)
-        .with_columns(
-            span=pl.when(length > 0, pl.col("span") > 0).then(pl.col("span") - 1).cast(pl.UInt32),
-            length=length / _GPU_HOUR,
+        rows.lazy().select(
+            "host_key",
+            moment=end,
+            layer=pl.lit(number, pl.UInt8),
+            change=_OWN.cast(pl.Int64) * sign,
+            loss="loss" if "loss" in rows.columns else pl.lit(None, pl.UInt32),
         )
-        .with_columns(pl.lit(layers[name]).gather("span") for name in ("units", "late_from"))
+        for number, rows in enumerate(layers.values())
+        for end, sign in (("from_at", 1), ("to_at", -1))
+    )
+    # All that starts on a host also ends there, so each total is back at zero for the next.
+    totals = {
+        name: pl.when(layer=number).then("change").otherwise(0).cum_sum()
+        for number, name in enumerate(layers)
+    }
+    return (
+        edges.collect()
+        .sort("host_key", "moment")
+        .with_columns(**totals, length=(pl.col("moment").shift(-1) - pl.col("moment")) / _GPU_HOUR)
+        .with_columns(span=pl.when(_LENGTH > 0, pl.col("span") > 0).then(pl.col("span") - 1).cast(pl.UInt32))
+        .with_columns(pl.lit(spans[name]).gather("span") for name in ("units", "late_from"))
         # Where jobs claim more GPUs than the host has, each gets its share of those that there are.
         .with_columns(share=pl.when(_HELD > _OWN).then(_OWN / _HELD).otherwise(1) * _LENGTH)
     )
@@ -107,19 +123,19 @@ def _free(used: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _lost(layers: pl.DataFrame, pieces: pl.DataFrame, scope: Scope) -> pl.DataFrame:
+def _lost(losses: pl.DataFrame, pieces: pl.DataFrame, scope: Scope) -> pl.DataFrame:
     # What one lost unit has come to by each moment. A stay's loss is the difference between its ends.
     own = pl.when(pl.col("span").is_not_null(), pl.col("lost") > 0).then("share").otherwise(0)
-    losses = layers.filter(_LAYER == "loss")
     elapsed = (
-        pieces.select("row", elapsed=own.shift(1, fill_value=0).cum_sum() * -pl.col("step"))
-        .filter(pl.lit(layers["layer"] == "loss").gather("row"))
-        .group_by("row")
-        .sum()
+        pieces.select("loss", elapsed=own.shift(1, fill_value=0).cum_sum())
+        .drop_nulls("loss")
+        .group_by("loss")
+        .agg(pl.max("elapsed") - pl.min("elapsed"))
+        .filter(pl.col("elapsed") > 0)
     )
     hours, seconds = _OWN * pl.col("elapsed"), pl.col("lost_seconds")
     return (
-        losses.join(elapsed, on="row")
+        losses.join(elapsed, on="loss")
         .group_by("cause", "family", "is_repeat", "is_unrepaired", "is_loss_assumed")
         .agg(
             gpu_hours=hours.sum(),

@@ -12,7 +12,7 @@ from gpuledger.dashboards.kit.table import Column, Table
 from gpuledger.dashboards.kit.view import View
 from gpuledger.dashboards.kit.words import minute
 from gpuledger.models.exclusion.health import HostHealth
-from gpuledger.queries.browse.fleet import racks_of_hosts
+from gpuledger.queries.browse.fleet import hosts_in_service
 from gpuledger.queries.exclusions import assess
 
 # Worst first. Fit says only that no fault is known, so it is not green.
@@ -21,8 +21,8 @@ _TONES: dict[str, Tone] = {"unfit": "bad", "suspect": "warn", "unknown": "warn",
 
 def _hosts(view: View) -> list[HostHealth]:
     assessment = view.snapshot.ask(assess, replace(view.fleet, until=judged_at(view)[0]), view.settings)
-    chosen = {(row["cluster"], row["host"]) for row in view.ask(racks_of_hosts)}
-    return [each for each in assessment.in_fleet() if (each.cluster, each.host) in chosen]
+    chosen = view.ask(hosts_in_service)
+    return [each for key, each in assessment.hosts.items() if each.is_in_fleet and key in chosen]
 
 
 def by_host(view: View) -> dict[tuple[str, str], str]:

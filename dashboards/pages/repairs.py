@@ -13,7 +13,7 @@ from gpuledger.models.text.tabular import Row
 from gpuledger.queries.advice.fixes import fixes, repair_trials
 from gpuledger.queries.advice.hook_runs import CHECKPOINT, HOLD, hook_runs
 from gpuledger.queries.advice.remediation import next_steps
-from gpuledger.queries.browse.fleet import racks_of_hosts
+from gpuledger.queries.browse.fleet import hosts_in_service
 
 _HOOKS = {CHECKPOINT: "asked a job to checkpoint", HOLD: "held for an RMA"}
 _OUTCOMES = {"started": badge("no end seen", "warn"), "ran": Markup("ran"), "failed": badge("failed", "bad")}
@@ -94,7 +94,7 @@ def _hooks(view: View) -> Blocks:
         if view.window.since <= each.started_at
         and not (view.scope.until and view.scope.until <= each.started_at)
     ]
-    chosen = {(row["cluster"], row["host"]) for row in view.ask(racks_of_hosts)} if runs else set()
+    chosen = view.ask(hosts_in_service) if runs else set()
     columns: list[Column | str] = [
         Column("started_at", "Time"),
         Column("host", target=view.host_link),

@@ -46,30 +46,39 @@ def find_host(ledger: Ledger, name: str, cluster: str | None) -> Row:
     return rows[0]
 
 
+_IN_SERVICE = f"""
+    from hosts
+    where {COUNTED_HOSTS} and is_in_fleet and coalesce(in_service_from < {UNTIL}, true)
+        and coalesce(in_service_to > {SINCE}, true)"""
+
+
+def hosts_in_service(ledger: Ledger, scope: Scope) -> set[tuple[str, str]]:
+    """The cluster and name of each host that was in service during the period."""
+    return set(scope.frame(ledger, f"select cluster, host {_IN_SERVICE}").rows())
+
+
 def racks_of_hosts(ledger: Ledger, scope: Scope) -> list[Row]:
-    """The hosts that were in service during the period, in rack order."""
-    return scope.rows(
-        ledger,
-        f"""
-        select cluster, host, rack from hosts
-        where {COUNTED_HOSTS} and is_in_fleet and coalesce(in_service_from < {UNTIL}, true)
-            and coalesce(in_service_to > {SINCE}, true)
-        order by cluster, length(rack), rack, length(host), host
-        """,
-    )
+    """The same hosts, in rack order."""
+    order = "cluster, length(rack), rack, length(host), host"
+    return scope.rows(ledger, f"select cluster, host, rack {_IN_SERVICE} order by {order}")
 
 
 def observed_subjects(ledger: Ledger, scope: Scope) -> set[str]:
     """Which of state, drains, jobs, kernel and metrics any source could see during the period."""
+    return set[str]().union(*subjects_by_cluster(ledger, scope).values())
+
+
+def subjects_by_cluster(ledger: Ledger, scope: Scope) -> dict[str, set[str]]:
     rows = scope.rows(
         ledger,
         f"""
-        select distinct subject from coverage
+        select cluster, list(distinct subject) as subjects from coverage
         where ($cluster::varchar is null or cluster = $cluster)
             and started_at < {UNTIL} and ended_at >= {SINCE}
+        group by cluster
         """,
     )
-    return {row["subject"] for row in rows}
+    return {row["cluster"]: set(row["subjects"]) for row in rows}
 
 
 def seen_share(ledger: Ledger, scope: Scope, subjects: tuple[str, ...], host: str | None = None) -> float:

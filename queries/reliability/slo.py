@@ -11,7 +11,7 @@ from gpuledger.models.stats.statistics import TOO_FEW, share
 from gpuledger.models.text.tabular import format_share
 from gpuledger.models.text.windows import Window
 from gpuledger.queries.availability import Availability, availability_by
-from gpuledger.queries.browse.fleet import observed_subjects, seen_share
+from gpuledger.queries.browse.fleet import seen_share, subjects_by_cluster
 from gpuledger.queries.job_notes import unknown_cause_advice
 from gpuledger.queries.job_success import JobSuccess, job_success, job_success_by
 from gpuledger.queries.ledger import Ledger
@@ -212,9 +212,8 @@ def _doubt_of_jobs(ledger: Ledger, period: Scope) -> str | None:
     """Why failures could have gone unseen in the period, for any team. None if nothing suggests it."""
     period = replace(period, user=None, account=None, partition=None)
     clusters = cluster_spans(ledger, period)
-    if alone := [
-        name for name in clusters if observed_subjects(ledger, replace(period, cluster=name)) == {"jobs"}
-    ]:
+    subjects = subjects_by_cluster(ledger, period)
+    if alone := [name for name in clusters if subjects.get(name) == {"jobs"}]:
         where = f" in {', '.join(alone)}" if len(clusters) > 1 else ""
         return (
             f"Job success is judged by job records alone{where}, in which a fault or a failed launch "

@@ -55,8 +55,11 @@ def _visits(ledger, link, clock):
     # Streamlit and Plotly import much on first use, which is start-up too.
     _visit(ledger, link, clock)
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
-    st.cache_resource.clear()
-    return _visit(ledger, link, clock), _visit(ledger, link, clock), peak
+    firsts = []
+    for _ in range(3):
+        st.cache_resource.clear()
+        firsts.append(_visit(ledger, link, clock))
+    return min(firsts), _visit(ledger, link, clock), peak
 
 
 def page_seconds(ledger, links=LINKS, clock=time.perf_counter):
