@@ -7,7 +7,8 @@ LAG_SECONDS = 3600
 
 
 def is_ongoing(start: str, end: str) -> str:
-    return f"{start} <= $until and coalesce({end} > $until, true)"
+    # Spelt so, the test lets DuckDB skip blocks of the past.
+    return f"{start} <= $until and ({end} is null or {end} > $until)"
 
 
 HOSTS = f"""(

@@ -24,6 +24,7 @@ from gpuledger.queries.scope import (
 )
 
 HORIZON = timedelta(hours=48)
+_HITS = pl.col("lead_seconds").filter(pl.col("lead_seconds") <= HORIZON.total_seconds())
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,15 @@ def warning_times(
     group = "family" if by == "family" else group_of(by)
     failures = _failures(ledger, scope, group)
     alerts = _alerts(ledger, scope, group)
-    failures_of, alerts_of = by_group(failures), dict(_leads(alerts, "group"))
+    failures_of, alerts_of = by_group(failures), {name: own for name, *own in _outcomes(alerts, "group")}
     names = sorted(failures_of.keys() | alerts_of.keys(), key=lambda name: (-len(failures_of[name]), name))
-    groups = [_summarise(name, failures_of[name], alerts_of.get(name, [])) for name in names] if by else []
-    return [_summarise(EVERYTHING, failures, alerts["lead_seconds"].to_list()), *groups]
+    groups = (
+        [_summarise(name, failures_of[name], *alerts_of.get(name, (0, []))) for name in names] if by else []
+    )
+    return [
+        _summarise(EVERYTHING, failures, len(alerts), alerts.select(_HITS).to_series().to_list()),
+        *groups,
+    ]
 
 
 def track_records(ledger: Ledger, scope: Scope) -> dict[tuple[str, str], WarningTime]:
@@ -70,14 +76,15 @@ def track_records(ledger: Ledger, scope: Scope) -> dict[tuple[str, str], Warning
     alerts = _alerts(ledger, scope, "family")
     both = pl.concat([alerts, alerts.with_columns(group=pl.lit(EVERYTHING))])
     return {
-        (cluster, group): _summarise(group, [], leads)
-        for cluster, group, leads in _leads(both, "cluster", "group")
+        (cluster, group): _summarise(group, [], *own)
+        for cluster, group, *own in _outcomes(both, "cluster", "group")
     }
 
 
 def rows_behind(ledger: Ledger, scope: Scope) -> tuple[list[Row], list[Row]]:
     """The failures and the alerts that `warning_times` counts, each with its family as `group`."""
-    return _watched(_failures(ledger, scope, "family")), _alerts(ledger, scope, "family").to_dicts()
+    alerts = _alerts(ledger, scope, "family", "host", "meaning")
+    return _watched(_failures(ledger, scope, "family")), alerts.to_dicts()
 
 
 def _watched(failures: list[Row]) -> list[Row]:
@@ -107,12 +114,12 @@ def _failures(ledger: Ledger, scope: Scope, group: str) -> list[Row]:
     )
 
 
-def _leads(alerts: pl.DataFrame, *keys: str) -> list[tuple[Any, ...]]:
-    """Each group's keys, and the seconds from each of its alerts to the next failure."""
-    return alerts.group_by(keys).agg("lead_seconds").rows()
+def _outcomes(alerts: pl.DataFrame, *keys: str) -> list[tuple[Any, ...]]:
+    """Each group's keys, its number of alerts, and the lead of each that came true."""
+    return alerts.group_by(keys).agg(pl.len(), _HITS).rows()
 
 
-def _alerts(ledger: Ledger, scope: Scope, group: str) -> pl.DataFrame:
+def _alerts(ledger: Ledger, scope: Scope, group: str, *more_columns: str) -> pl.DataFrame:
     """A host's first warning, then none for 48 hours. Alerts whose 48 hours are not over are left out."""
     warnings = ledger.frame(
         f"""
@@ -123,7 +130,7 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> pl.DataFrame:
                 and {as_it_was("occurred_at")}
                 and plus_seconds(occurred_at, $horizon) <= least(last_at, {UNTIL})
         )
-        select cluster, host, "group", meaning, epoch(occurred_at) as "at", own.host_id,
+        select {", ".join(("cluster", *more_columns))}, "group", epoch(occurred_at) as "at", own.host_id,
             seconds_between(occurred_at, next.started_at) as lead_seconds
         from own asof left join (select hash(cluster, host) as host_id, started_at from failures) as next
             on next.host_id = own.host_id and own.occurred_at < next.started_at
@@ -140,15 +147,15 @@ def _alerts(ledger: Ledger, scope: Scope, group: str) -> pl.DataFrame:
         if host not in alerted_at or at - alerted_at[host] >= horizon:
             alerted_at[host] = at
             alerts.append(index)
-    return warnings[alerts].filter(scope.since is None or pl.col("at") >= scope.since.timestamp())
+    return warnings[pl.Series(alerts, dtype=pl.UInt32)].filter(
+        scope.since is None or pl.col("at") >= scope.since.timestamp()
+    )
 
 
-def _summarise(group: str, failures: list[Row], alerts: list[float | None]) -> WarningTime:
+def _summarise(group: str, failures: list[Row], alerts: int, hits: list[float]) -> WarningTime:
     watched = _watched(failures)
     leads = [row["lead_seconds"] for row in watched if row["lead_seconds"] is not None]
-    horizon = HORIZON.total_seconds()
-    hits = [lead for lead in alerts if lead is not None and lead <= horizon]
-    low, high = share_interval(len(hits), len(alerts))
+    low, high = share_interval(len(hits), alerts)
     return WarningTime(
         group=group,
         failures=len(watched),
@@ -157,12 +164,12 @@ def _summarise(group: str, failures: list[Row], alerts: list[float | None]) -> W
         no_warning_share=share(len(watched) - len(leads), len(watched)),
         median_lead_seconds=median(leads) if leads else None,
         shortest_lead_seconds=min(leads, default=None),
-        alerts=len(alerts),
+        alerts=alerts,
         confirmed=len(hits),
-        precision=share(len(hits), len(alerts)),
+        precision=share(len(hits), alerts),
         precision_low=low,
         precision_high=high,
         median_alert_lead_seconds=median(hits) if hits else None,
         coverage=share(len(watched), len(failures)),
-        is_too_few=len(watched) < FEWEST_FAILURES or 0 < len(alerts) < FEWEST_FAILURES,
+        is_too_few=len(watched) < FEWEST_FAILURES or 0 < alerts < FEWEST_FAILURES,
     )
