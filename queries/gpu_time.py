@@ -12,8 +12,8 @@ from gpuledger.queries.scope import HOST_TIME, SINCE, UNTIL, Row, Scope, in_peri
 LONG_OUTAGE_SECONDS = DAY
 LONG_DRAIN_SECONDS = 4 * HOUR
 # GPUs are counted in whole units of this many each, so that running totals of shares of a host stay exact.
-_UNITS = 720720
-_GPU_HOUR = _UNITS * HOUR * 1e6
+_UNITS_PER_GPU = 720720
+_GPU_HOUR = _UNITS_PER_GPU * HOUR * 1e6
 _SQL = (
     files(__package__)
     .joinpath("gpu_time.sql")
@@ -24,10 +24,10 @@ _SQL = (
         since=SINCE,
         until=UNTIL,
         in_period=in_period("started_at"),
-        units=_UNITS,
+        units=_UNITS_PER_GPU,
     )
 )
-_STATE, _HELD, _OWN, _LENGTH = map(pl.col, ("state", "held", "units", "length"))
+_STATE, _HELD, _UNITS, _LENGTH = map(pl.col, ("state", "held", "units", "length"))
 
 
 def gpu_time(ledger: Ledger, scope: Scope) -> list[Row]:
@@ -40,7 +40,7 @@ def gpu_time(ledger: Ledger, scope: Scope) -> list[Row]:
     spans = spans.with_row_index("span")
     losses = (
         stays.join(losses, on="attempt_id")
-        .filter(_OWN.is_not_null(), pl.col("lost_from") < pl.col("to_at"))
+        .filter(_UNITS.is_not_null(), pl.col("lost_from") < pl.col("to_at"))
         .with_columns(from_at=pl.max_horizontal("from_at", "lost_from"))
         .with_row_index("loss")
     )
@@ -49,7 +49,7 @@ def gpu_time(ledger: Ledger, scope: Scope) -> list[Row]:
         # A host's spans never overlap, so the total of their numbers is the number of one.
         span=spans.with_columns(units=pl.col("span") + 1),
         held=stays.drop_nulls("units"),
-        uncounted=stays.filter(_OWN.is_null()).with_columns(units=1),
+        uncounted=stays.filter(_UNITS.is_null()).with_columns(units=1),
         lost=losses,
         covered=covered.with_columns(units=1),
     )
@@ -65,7 +65,7 @@ def _pieces(spans: pl.DataFrame, **layers: pl.DataFrame) -> pl.DataFrame:
             "host_key",
             moment=end,
             layer=pl.lit(number, pl.UInt8),
-            change=_OWN.cast(pl.Int64) * sign,
+            change=_UNITS.cast(pl.Int64) * sign,
             loss="loss" if "loss" in rows.columns else pl.lit(None, pl.UInt32),
         )
         for number, rows in enumerate(layers.values())
@@ -83,12 +83,12 @@ def _pieces(spans: pl.DataFrame, **layers: pl.DataFrame) -> pl.DataFrame:
         .with_columns(span=pl.when(_LENGTH > 0, pl.col("span") > 0).then(pl.col("span") - 1).cast(pl.UInt32))
         .with_columns(pl.lit(spans[name]).gather("span") for name in ("units", "late_from"))
         # Where jobs claim more GPUs than the host has, each gets its share of those that there are.
-        .with_columns(share=pl.when(_HELD > _OWN).then(_OWN / _HELD).otherwise(1) * _LENGTH)
+        .with_columns(share=pl.when(_HELD > _UNITS).then(_UNITS / _HELD).otherwise(1) * _LENGTH)
     )
 
 
 def _by_span(pieces: pl.DataFrame) -> pl.DataFrame:
-    free = (_OWN - _HELD).clip(0)
+    free = (_UNITS - _HELD).clip(0)
     late = (_LENGTH - (pl.col("late_from") - pl.col("moment")).clip(0) / _GPU_HOUR).clip(0)
     has_uncounted = pl.col("uncounted") > 0
     return (
@@ -100,7 +100,7 @@ def _by_span(pieces: pl.DataFrame) -> pl.DataFrame:
             late=(free * late).sum(),
             useful=((_HELD - pl.col("lost")) * pl.col("share")).sum(),
             held=(_HELD * _LENGTH).sum(),
-            overbooked=((_HELD - _OWN).clip(0) * _LENGTH).sum(),
+            overbooked=((_HELD - _UNITS).clip(0) * _LENGTH).sum(),
             has_uncounted=has_uncounted.any(),
         )
         .collect()
@@ -133,7 +133,7 @@ def _lost(losses: pl.DataFrame, pieces: pl.DataFrame, scope: Scope) -> pl.DataFr
         .agg(pl.max("elapsed") - pl.min("elapsed"))
         .filter(pl.col("elapsed") > 0)
     )
-    hours, seconds = _OWN * pl.col("elapsed"), pl.col("lost_seconds")
+    hours, seconds = _UNITS * pl.col("elapsed"), pl.col("lost_seconds")
     return (
         losses.join(elapsed, on="loss")
         .group_by("cause", "family", "is_repeat", "is_unrepaired", "is_loss_assumed")
@@ -150,10 +150,10 @@ def _lost(losses: pl.DataFrame, pieces: pl.DataFrame, scope: Scope) -> pl.DataFr
 
 def _totals(spans: pl.DataFrame, used: pl.DataFrame) -> pl.DataFrame:
     """Useful work, and figures that are no parts. Capacity is from the hosts alone, so it checks the sum."""
-    are_jobs_known, is_state_known = pl.col("are_jobs_known"), (_STATE != "unknown") & (_OWN > 0)
+    are_jobs_known, is_state_known = pl.col("are_jobs_known"), (_STATE != "unknown") & (_UNITS > 0)
     totals = used.select(
         pl.col("useful", "overbooked").sum(),
-        on_uncounted_hosts=_HELD.filter(_OWN.is_null()).sum(),
+        on_uncounted_hosts=_HELD.filter(_UNITS.is_null()).sum(),
         # Where no job has a GPU count, the gaps between them do not show that no work was done.
         with_jobs_known=(_HELD > 0).any() | (are_jobs_known.any() & ~pl.col("has_uncounted").any()),
         with_state_known=is_state_known.any(),
@@ -161,8 +161,8 @@ def _totals(spans: pl.DataFrame, used: pl.DataFrame) -> pl.DataFrame:
     )
     capacity = spans.select(
         part=pl.lit("capacity"),
-        gpu_hours=((pl.col("to_at") - pl.col("from_at")) / _GPU_HOUR * _OWN).sum(),
-        hosts=pl.col("host_key").filter(_OWN.is_null()).n_unique(),
+        gpu_hours=((pl.col("to_at") - pl.col("from_at")) / _GPU_HOUR * _UNITS).sum(),
+        hosts=pl.col("host_key").filter(_UNITS.is_null()).n_unique(),
     )
     totals = totals.cast(pl.Float64).unpivot(variable_name="part", value_name="gpu_hours")
     return pl.concat([totals, capacity], how="diagonal")
