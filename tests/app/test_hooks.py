@@ -217,7 +217,9 @@ def test_a_pass_while_the_step_may_still_come_does_not_release_the_host(lab):
 def test_a_rebuild_settles_before_a_release_whatever_boots_and_passes(lab):
     lab.configure(REPAIR.replace("reboot =", "rebuild ="))
     lab.invoke("record", "repair", "gpu01", "--step", "power-cycle", "--note", "BMC")
-    lab.land(*checked("gpu01", datetime.now(UTC) + timedelta(seconds=1)))
+    failed_at = datetime.now(UTC) + timedelta(seconds=1)
+    lab.land(*checked("gpu01", failed_at))
+    wait_for(lambda: datetime.now(UTC) > failed_at)
     wait_for(lambda: any(each.startswith("gpu01 ran rebuild") for each in lab.apply("--confirm")))
     lab.land(boot("gpu01", datetime.now(UTC)), *checked("gpu01", datetime.now(UTC), has_passed=True))
     lab.apply("--confirm")
