@@ -20,7 +20,7 @@ _HOST_LABELS = (
     *("Hostname", "hostname", "host", "host.name", "instance"),
 )
 # How DCGM and its exporter spell a text that they do not have.
-_BLANK_TEXT = "^(?:$|<<<|SKIPPING DCGM VALUE|ERROR - FAILED TO CONVERT)"
+_BLANK_TEXTS = ("<<<", "SKIPPING DCGM VALUE", "ERROR - FAILED TO CONVERT")
 # In another unit than their metric's other names, so they must not continue those series.
 _OTHER_UNITS = {
     "DCGM_FI_DEV_GPU_UTIL_RATIO": "ratio",
@@ -80,9 +80,9 @@ class _LabelSets:
         present = [name for name in names if name in self._names]
         for name in present:
             if f"={name}" not in self._columns:
-                self._columns[f"={name}"] = pl.Series(
-                    [labels.get(name) for labels in self._sets], dtype=pl.String
-                )
+                texts = (labels.get(name) for labels in self._sets)
+                known = [text if text and not text.startswith(_BLANK_TEXTS) else None for text in texts]
+                self._columns[f"={name}"] = pl.Series(known, dtype=pl.String)
         return [pl.col(f"={name}") for name in present]
 
     def first(self, *names: str) -> pl.Expr:
@@ -92,11 +92,7 @@ class _LabelSets:
         return {labels.get(name, "") for labels in self._sets} if name in self._names else set()
 
     def targets(self, where: pl.Expr, **columns: pl.Expr) -> pl.LazyFrame:
-        labels = pl.col("^=.*$")
-        known = pl.LazyFrame(self._columns).with_columns(
-            pl.when(~labels.str.contains(_BLANK_TEXT)).then(labels)
-        )
-        return known.filter(where).select("series", **columns)
+        return pl.LazyFrame(self._columns).filter(where).select("series", **columns)
 
 
 def targets_of(label_sets: Mapping[int, Labels], labelling: Labelling) -> pl.DataFrame:
