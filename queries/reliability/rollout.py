@@ -1,6 +1,6 @@
 """Should a driver version that is on its first hosts go on to the rest?"""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from gpuledger.models.errors import Refusal
 from gpuledger.models.stats.rollout import BAD, Judgement, judge
@@ -73,8 +73,7 @@ class Rollout(Judgement):
 
 def rollout_verdict(ledger: Ledger, scope: Scope, version: str) -> Rollout:
     """The version against the others at the same time, on the same GPU model in the same cluster."""
-    parameters = {**asdict(scope), "version": version}
-    spans = ledger.frame(f"from {_SPANS}", **parameters)
+    spans = scope.frame(ledger, f"from {_SPANS}", version=version)
     own = spans.filter("is_new")
     if own.is_empty():
         known = ", ".join(spans["driver_version"].unique().sort()) or "none"
@@ -82,7 +81,8 @@ def rollout_verdict(ledger: Ledger, scope: Scope, version: str) -> Rollout:
             f"No host is known to have been in service on driver {version!r}. Versions: {known}. "
             "They come from kernel logs or DCGM metrics, beside the hosts' states."
         )
-    failures = ledger.frame(
+    failures = replace(scope, since=None).frame(
+        ledger,
         f"""
         select hash(cluster, model) as stratum, host, failure_id, epoch(burst_started_at) as "at",
             if(is_covered and (started_at < $judged_from::timestamptz) is not true,
@@ -90,9 +90,10 @@ def rollout_verdict(ledger: Ledger, scope: Scope, version: str) -> Rollout:
             cause = 'driver' as is_driver
         from {FAILURES}
         """,
-        **parameters | {"since": None, "judged_from": scope.since},
+        version=version,
+        judged_from=scope.since,
     )
-    watched = ledger.frame(_WATCHED, **parameters)
+    watched = scope.frame(ledger, _WATCHED, version=version)
     seconds, watched_seconds = (float((each["end"] - each["start"]).sum()) for each in (own, watched))
     return Rollout(
         **asdict(judge(spans, watched, failures)),

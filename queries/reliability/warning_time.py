@@ -1,6 +1,6 @@
 """How much warning failures give, and how often a warning is right."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from statistics import median
 from typing import Any, Literal
@@ -121,7 +121,8 @@ def _outcomes(alerts: pl.DataFrame, *keys: str) -> list[tuple[Any, ...]]:
 
 def _alerts(ledger: Ledger, scope: Scope, group: str, *more_columns: str) -> pl.DataFrame:
     """A host's first warning, then none for 48 hours. Alerts whose 48 hours are not over are left out."""
-    warnings = ledger.frame(
+    warnings = replace(scope, since=scope.since and scope.since - HORIZON).frame(
+        ledger,
         f"""
         with own as (
             select warnings.*, {group} as "group", hash(cluster, host) as host_id
@@ -137,7 +138,6 @@ def _alerts(ledger: Ledger, scope: Scope, group: str, *more_columns: str) -> pl.
         order by occurred_at, "group"
         """,
         horizon=(horizon := HORIZON.total_seconds()),
-        **asdict(replace(scope, since=scope.since and scope.since - HORIZON)),
     )
     alerted_at: dict[int, float] = {}
     alerts = []
