@@ -6,6 +6,7 @@ from duckdb import DuckDBPyConnection
 
 from gpuledger.queries.build.steps import Bound
 
+# The columns that are no part of the key. A step may leave input before `read_from` unread.
 _MOMENTS = ("since", "sealed_until", "read_from")
 
 

@@ -170,8 +170,13 @@ def sightings(
     return _ages(rows, now, max_age, clusters), hosts
 
 
-def freshness(ledger: Ledger, now: datetime, max_age: timedelta | None) -> list[Freshness]:
-    clusters = [row["cluster"] for row in ledger.rows("select cluster from clusters order by all")]
+def freshness(
+    ledger: Ledger, now: datetime, max_age: timedelta | None, clusters: list[str] | None = None
+) -> list[Freshness]:
+    """That of these clusters, or of all."""
+    clusters = clusters or [
+        row["cluster"] for row in ledger.rows("select cluster from clusters order by all")
+    ]
     return _ages(_hosts_seen(ledger, now, max_age, clusters), now, max_age, clusters)
 
 
@@ -180,10 +185,7 @@ def is_any_fresh(ledger: Ledger, now: datetime, max_age: timedelta | None, clust
     oldest = now - timedelta(seconds=max(_allowed_seconds(max_age), LONGEST_SILENCE_SECONDS))
     spans = cluster_spans(ledger, Scope(cluster))
     newest_first = sorted(((last, name) for name, (_, last) in spans.items() if last >= oldest), reverse=True)
-    return any(
-        not _ages(_hosts_seen(ledger, now, max_age, [name]), now, max_age, [name])[0].is_stale
-        for _, name in newest_first
-    )
+    return any(not freshness(ledger, now, max_age, [name])[0].is_stale for _, name in newest_first)
 
 
 def _allowed_seconds(max_age: timedelta | None) -> float:

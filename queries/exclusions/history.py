@@ -10,7 +10,7 @@ import polars as pl
 from gpuledger.models.exclusion.claims import Lookback
 from gpuledger.models.exclusion.history import NEVER, HostHistory, Sign
 from gpuledger.queries.ledger import Ledger
-from gpuledger.queries.reliability.risk_history import REPLACEMENTS
+from gpuledger.queries.reliability.risk_history import HOST_REPLACEMENTS
 
 _HOSTS = """
 -- One row per host. It is still there at the last moment of its service.
@@ -53,7 +53,7 @@ signs as not materialized (
         least(replaced_at, shared_at, first_after(replaced_ats, started_at)) as until,
         coalesce(reason, 'an outage with no reason given') as text, null as rule
     from failures
-    left join {replacements} using (cluster, host)
+    left join {host_replacements} using (cluster, host)
     left join replacements using (incident_id)
     left join shared_events using (shared_event_id, family)
     union all
@@ -133,7 +133,7 @@ def _histories(
 ) -> list[HostHistory]:
     if not clusters:
         return []
-    sql = _SIGNS.format(signs=signs, replacements=REPLACEMENTS)
+    sql = _SIGNS.format(signs=signs, host_replacements=HOST_REPLACEMENTS)
     rows = ledger.frame(sql, clusters=clusters, until=until, never=NEVER, **parameters)
     lists: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
     for cluster, host, name, *sign in rows_of(rows):

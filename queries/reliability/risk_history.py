@@ -17,7 +17,7 @@ from gpuledger.queries.scope import IN_FLEET, Scope
 
 _Arrays = dict[str, NDArray[Any]]
 
-REPLACEMENTS = """(
+HOST_REPLACEMENTS = """(
     select cluster, host, list(repaired_at) as replaced_ats from repairs where step = 'replace' group by all
 )"""
 # All clusters are read at once, since a query for each would cost more than its rows.
@@ -69,7 +69,7 @@ select cluster_index, number, occurred_at, weight::double as weight, reason,
     ) as forgotten_at
 from (
     select signs.*, first_after(replaced_ats, occurred_at) as repaired_at
-    from signs left join {REPLACEMENTS} using (cluster, host)
+    from signs left join {HOST_REPLACEMENTS} using (cluster, host)
 )
 join known_hosts using (cluster, host)
 left join (select cluster, host, gpu_uuid, replaced_at from gpus where replaced_at is not null)
